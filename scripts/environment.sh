@@ -1,0 +1,70 @@
+# Sourced by ./dev: creates the package environments, outside the checkout. Prints to standard error only.
+
+cache=${TWINRUN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinrun}
+micromamba_version=2.9.0-0
+micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+
+say() { echo "dev: $*" >&2; }
+die() { say "$@"; exit 2; }
+digest() { cat "$@" | sha256sum | cut -c1-12; }
+
+# Prints the path of a conda-compatible installer, fetching micromamba if PATH has none.
+find_installer() {
+  local name fetched=$cache/micromamba-$micromamba_version/micromamba
+  for name in micromamba mamba conda; do
+    command -v "$name" && return
+  done
+  if [[ ! -x $fetched ]]; then
+    [[ $(uname -sm) == "Linux x86_64" ]] || die "install micromamba, mamba or conda first"
+    local url=https://github.com/mamba-org/micromamba-releases/releases/download/$micromamba_version/micromamba-linux-64
+    say "fetching micromamba $micromamba_version"
+    mkdir -p "$(dirname "$fetched")"
+    curl -fsSL "$url" -o "$fetched.part" || wget -q "$url" -O "$fetched.part" ||
+      die "could not download $url; install micromamba, mamba or conda, and try again"
+    sha256sum --check --status <<<"$micromamba_sha256  $fetched.part" || die "the download of $url has the wrong checksum"
+    chmod +x "$fetched.part"
+    mv "$fetched.part" "$fetched"
+  fi
+  echo "$fetched"
+}
+
+# create_once DIR COMMAND...: runs COMMAND to fill DIR, unless an earlier call got to its end.
+create_once() {
+  local dir=$1
+  shift
+  [[ -e $dir/.complete ]] && return
+  mkdir -p "$cache"
+  (
+    flock 9
+    [[ -e $dir/.complete ]] && exit
+    rm -rf "$dir"
+    "$@" >&2
+    touch "$dir/.complete"
+  ) 9>"$dir.lock"
+}
+
+install_main_environment() {
+  local installer
+  installer=$(find_installer)
+  say "installing the compiler and libraries in $prefix (once, a few minutes)"
+  "$installer" env create --yes --quiet --prefix "$prefix" --file "$root/environment.yml"
+}
+
+# An environment is named after its description, so checkouts of different commits never disturb each other.
+use_main_environment() {
+  prefix=$cache/env-$(digest "$root/environment.yml")
+  create_once "$prefix" install_main_environment
+  export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix CXX=$prefix/bin/g++ TWINRUN_CACHE=$cache
+  export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 PYTHONNOUSERSITE=1
+}
+
+install_peer_environment() {
+  say "installing the export tools and the peer runtimes in $peers (once, several GB)"
+  "$prefix/bin/python" -m venv "$peers"
+  "$peers/bin/pip" install --quiet --requirement "$root/models/requirements.txt"
+}
+
+use_peer_environment() {
+  peers=$cache/peers-$(digest "$root/models/requirements.txt")
+  create_once "$peers" install_peer_environment
+}
