@@ -1,0 +1,1 @@
+"""The embedded model: a small network that reads handwritten digits."""
