@@ -1,0 +1,5 @@
+"""The zoo's own error."""
+
+
+class ZooError(Exception):
+    """A failure that its one-line message explains in full."""

@@ -1,0 +1,1 @@
+"""How the zoo's models are made. The manifest names each recipe as `module.function`."""
