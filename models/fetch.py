@@ -6,15 +6,15 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
-from rich.console import Console
-from rich.table import Table
 
 from models import inputs, manifest
 from models.errors import ZooError
 from models.manifest import Model
+from models.tables import print_table
 
 # The manifest entry that a folder was made from.
 STAMP = "made_from.json"
@@ -66,18 +66,28 @@ def fetch(model: Model) -> None:
         print(f"{model.name}: done in {time.monotonic() - start:.0f} s", file=sys.stderr)
 
 
+def fetch_or_exit(models: Iterable[Model]) -> None:
+    for model in models:
+        try:
+            fetch(model)
+        except (ZooError, OSError) as error:
+            print(f"{model.name}: {error}", file=sys.stderr)
+            sys.exit(2)
+
+
 def _print_list() -> None:
-    table = Table("model", "source", "made by", "cases", "fetched", box=None, caption=f"in {manifest.zoo_folder()}")
-    table.columns[0].no_wrap = True
-    for model in manifest.load():
-        table.add_row(
+    rows = [
+        (
             model.name,
             model.source.repo if model.source else "seeded",
             model.recipe.exporter,
             " ".join(case.name for case in model.cases),
             f"{model.file.stat().st_size / 1e6:.0f} MB" if is_fetched(model) else "no",
         )
-    Console(width=None if sys.stdout.isatty() else 160).print(table)
+        for model in manifest.load()
+    ]
+    print_table(["model", "source", "exporter", "cases"], ["fetched"], rows)
+    print(f"\nThe cache is {manifest.zoo_folder()}")
 
 
 def main() -> int:
@@ -90,16 +100,10 @@ def main() -> int:
     if arguments.list:
         _print_list()
         return 0
-    status = 0
     for model in manifest.load() if arguments.all else manifest.select(parser, arguments.names):
-        try:
-            fetch(model)
-        except (ZooError, OSError) as error:
-            print(f"{model.name}: {error}", file=sys.stderr)
-            status = 2
-        else:
-            print(model.file, flush=True)
-    return status
+        fetch_or_exit([model])
+        print(model.file, flush=True)
+    return 0
 
 
 if __name__ == "__main__":

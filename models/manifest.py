@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 MANIFEST = Path(__file__).with_name("zoo.json")
 
@@ -16,8 +16,10 @@ def zoo_folder() -> Path:
     return Path(os.environ.get("TWINRUN_CACHE") or default) / "zoo"
 
 
-class Record(BaseModel, extra="forbid"):
+class Record(BaseModel):
     """A part of the manifest. A misspelt key is an error. docs/zoo.md describes the keys."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class Input(Record):

@@ -46,7 +46,7 @@ class _CachedDecoder(torch.nn.Module):
             # Filled directly: update() would leave a concatenation with an empty tensor in the graph.
             cache.update(key[:, :, :0], value[:, :, :0], index)
             cache.layers[index].keys, cache.layers[index].values = key, value
-        logits = self.network(input_ids=ids, attention_mask=mask, past_key_values=cache, use_cache=True).logits
+        logits = self.network(input_ids=ids, attention_mask=mask, cache=cache, use_cache=True).logits
         return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
 
