@@ -1,0 +1,1 @@
+"""Checks and times Twinrun on the zoo, against other runtimes."""

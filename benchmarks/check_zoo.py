@@ -1,0 +1,110 @@
+"""Checks every case of the zoo: against the interpreter, against ONNX Runtime, and for slow fallbacks."""
+
+import argparse
+import os
+import sys
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+from benchmarks import peer_runtimes, twinrun_command
+from benchmarks.job import MIN_RUNS, EngineError, Job, clear_blas_overrides
+from models import compare, manifest
+from models.fetch import fetch_or_exit
+from models.tables import print_table
+
+HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
+MAX_INTERPRETER_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Finding:
+    figure: str
+    problem: str | None = None
+
+
+def check_verify(job: Job) -> Finding:
+    start = time.monotonic()
+    twinrun_command.report("verify", job)  # A mismatch is a non-zero exit, which raises.
+    return Finding(f"{time.monotonic() - start:.1f} s")
+
+
+def check_agreement(job: Job) -> Finding:
+    expected = peer_runtimes.measure("onnxruntime", job, seconds=0).outputs
+    error = compare.worst_error(twinrun_command.outputs(job), expected)
+    problem = f"the outputs differ from ONNX Runtime's, relative RMS error {error:.1e}"
+    return Finding(f"{error:.1e}", problem if error > compare.TOLERANCE else None)
+
+
+def check_plan(job: Job) -> Finding:
+    plan = twinrun_command.report("inspect", job, "--plan")["plan"]
+    if not plan:
+        return Finding("-", "the plan has no steps")
+    heavy = [step for step in plan if step["backend"] == "interpreter" and step["op"] in HEAVY_OPERATORS]
+    if not heavy:
+        return Finding("0")
+    return Finding(
+        str(len(heavy)), f"{len(heavy)} heavy step(s) on the interpreter, first {heavy[0]['op']} {heavy[0]['nodes']}"
+    )
+
+
+def check_interpreter_share(job: Job) -> Finding:
+    profile = twinrun_command.report("bench", job, "--profile", "--runs", MIN_RUNS)["results"][0]["profile"]
+    total_ms = sum(step["ms"] for step in profile)
+    if not total_ms > 0:
+        return Finding("-", "the profile holds no time")
+    shares: dict[str, float] = defaultdict(float)
+    for step in profile:
+        if step["backend"] == "interpreter":
+            shares[step["op"]] += step["ms"] / total_ms
+    share = sum(shares.values())
+    largest = ", ".join(f"{op} {shares[op]:.1%}" for op in sorted(shares, key=lambda op: -shares[op])[:5])
+    problem = f"{share:.1%} of the time is in the interpreter: {largest}"
+    return Finding(f"{share:.2%}", problem if share >= MAX_INTERPRETER_SHARE else None)
+
+
+CHECKS = {
+    "verify": check_verify,
+    "error vs onnxruntime": check_agreement,
+    "heavy fallbacks": check_plan,
+    "interpreter time": check_interpreter_share,
+}
+
+
+def check(job: Job) -> list[Finding]:
+    findings = []
+    for run_check in CHECKS.values():
+        try:
+            findings.append(run_check(job))
+        except EngineError as error:
+            findings.append(Finding("failed", str(error)))
+    return findings
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.check_zoo", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="zoo models (default: all)")
+    models = manifest.select(parser, parser.parse_args().names) or manifest.load()
+    if not twinrun_command.PROGRAM.exists():
+        parser.error(twinrun_command.NOT_BUILT)
+    fetch_or_exit(models)
+    clear_blas_overrides()
+
+    # The interpreter's share grows with the other steps' threads, so it is measured at the same count everywhere.
+    threads = min(2, len(os.sched_getaffinity(0)))
+    rows, problems = [], []
+    for model in models:
+        for case in model.cases:
+            print(f"{model.name} {case.name}", file=sys.stderr)
+            findings = check(Job(model, case, threads))
+            found = [f"{model.name} {case.name}: {finding.problem}" for finding in findings if finding.problem]
+            rows.append([model.name, case.name, *(finding.figure for finding in findings), "FAIL" if found else "ok"])
+            problems += found
+    print_table(["model", "case"], [*CHECKS, "result"], rows)
+    for problem in problems:
+        print(problem)
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
