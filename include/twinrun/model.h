@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "twinrun/value.h"
+
+namespace twinrun {
+
+/// One axis of a model's input or output.
+struct Dimension {
+  int64_t size = -1;   ///< -1 when the size is known only at run time.
+  std::string symbol;  ///< The model's name for such a size, if it has one.
+};
+
+/// An input or output of a model.
+struct Port {
+  std::string name;
+  Value::Kind kind = Value::Kind::tensor;
+  bool optional = false;
+  DType dtype = DType::undefined;               ///< As `Value::dtype`.
+  std::optional<std::vector<Dimension>> shape;  ///< Absent when even the rank is unknown.
+};
+
+struct LoadOptions {
+  /// Inputs that have a stored value are constants, unless they are named here.
+  std::vector<std::string> overridden_initializers;
+  /// Input axes with the same symbol must be equally long. Set this for a model that uses its symbols loosely.
+  bool independent_dims = false;
+};
+
+/// A loaded model. It is immutable, and copies share it.
+class Model {
+ public:
+  static Model load(const std::filesystem::path& file, const LoadOptions& options = {});
+  /// `bytes` are not needed after the call. External data is looked for in `folder`, and refused without one.
+  static Model load_from_memory(std::span<const std::byte> bytes, const std::filesystem::path& folder = {},
+                                const LoadOptions& options = {});
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+
+ private:
+  friend struct Internals;
+  struct Impl;
+  explicit Model(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<const Impl> impl_;
+};
+
+}  // namespace twinrun

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "twinrun/model.h"
+#include "twinrun/value.h"
+
+namespace twinrun {
+
+struct SessionOptions {
+  /// A backend's name, or several with commas between them: a node goes to the first that takes it.
+  std::string backend = "cpu";
+  /// Threads for each run. 0 means the cores that the affinity mask and the cgroup quota allow.
+  int threads = 0;
+  /// Whether a node that no named backend takes may run on the interpreter.
+  bool fallback = true;
+  /// Names of rewrites to leave out, or "all".
+  std::vector<std::string> disabled_rewrites;
+  /// Forces an algorithm for an operator, such as {"MatMul", "matmul.openblas"}.
+  std::map<std::string, std::string> kernels;
+  /// Seeds the random operators: two sessions with one seed make the same draws, run for run.
+  uint64_t seed = 0;
+};
+
+using Inputs = std::map<std::string, Value, std::less<>>;
+
+/// A model compiled for a backend, for inputs of any shape that the model allows.
+/// Any number of threads may run one session at once. Copies share it.
+class Session {
+ public:
+  /// The session keeps only the weights that it needs. Pass the last copy of `model` to free the rest early.
+  explicit Session(Model model, const SessionOptions& options = {});
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+
+  /// Returns the outputs in the order of `outputs()`. They share memory with nothing else.
+  std::vector<Value> run(const Inputs& inputs) const;
+
+  /// Takes both in the order of `inputs()` and `outputs()`. An entry of `outputs` that holds a tensor is written in
+  /// place: it must have the result's type and shape, and overlap no input. Any other entry is replaced.
+  void run(std::span<const Value> inputs, std::span<Value> outputs) const;
+
+ private:
+  friend struct Internals;
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
+};
+
+struct BackendInfo {
+  std::string name;
+  bool available = false;
+  std::string description;
+  std::map<std::string, std::string> details;  ///< Instruction sets, library versions and the like.
+};
+
+std::vector<BackendInfo> backends();
+
+}  // namespace twinrun

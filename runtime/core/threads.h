@@ -1,0 +1,43 @@
+// All parallel work goes through OpenMP, which oneDNN and OpenBLAS share, so that no two pools compete for cores.
+#pragma once
+
+#include <cstdint>
+
+namespace twinrun {
+
+/// The cores that the affinity mask and the cgroup quota allow.
+int available_cores();
+/// The threads that parallel work started by the calling thread will get.
+int thread_count();
+
+/// Sets the calling thread's `thread_count()` for as long as it lives.
+class ThreadScope {
+ public:
+  explicit ThreadScope(int threads);
+  ~ThreadScope();
+  ThreadScope(const ThreadScope&) = delete;
+  ThreadScope& operator=(const ThreadScope&) = delete;
+
+ private:
+  int previous_, current_;
+};
+
+/// Less work than this, counted in simple operations on one element, is done before another thread could start on it.
+inline constexpr int64_t kWorkPerThread = 16384;
+
+void run_in_parallel(int64_t count, int64_t work_per_item, void (*body)(const void*, int64_t, int64_t),
+                     const void* state);
+
+/// Calls `body(begin, end)` on contiguous pieces of [0, count), one for each thread. It passes on exceptions.
+template <class Body>
+void parallel_for(int64_t count, int64_t work_per_item, const Body& body) {
+  const auto call = [](const void* state, int64_t begin, int64_t end) {
+    (*static_cast<const Body*>(state))(begin, end);
+  };
+  run_in_parallel(count, work_per_item, call, &body);
+}
+
+/// Whether any worker thread has made an invalid floating-point operation since the last call. Clears the flags.
+bool take_invalid_operation_flags();
+
+}  // namespace twinrun

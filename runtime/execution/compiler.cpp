@@ -1,0 +1,77 @@
+#include "runtime/execution/compiler.h"
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/core/log.h"
+#include "runtime/execution/lowering.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace {
+
+std::vector<RewritePass> enabled_rewrites(const Backend& backend, const std::vector<std::string>& disabled) {
+  std::vector<RewritePass> passes = backend.rewrites();
+  std::set<std::string> names;
+  for (const RewritePass& pass : passes) {
+    for (const Rewrite& rewrite : pass) names.insert(rewrite.name);
+  }
+  for (const std::string& name : disabled) {
+    if (name == "all") return {};
+    // With no rewrites at all there is nothing to misspell, and one set of options can serve several backends.
+    if (!names.empty() && !names.contains(name)) {
+      throw UsageError(message("there is no rewrite '{}'; use all or one of {}", name, join(names)));
+    }
+    for (RewritePass& pass : passes) std::erase_if(pass, [&](const Rewrite& rewrite) { return rewrite.name == name; });
+  }
+  return passes;
+}
+
+void check_algorithms(const Backends& backends, const SessionOptions& options) {
+  std::set<std::string> names{"reference"};
+  for (const auto& backend : backends) {
+    for (std::string& name : backend->algorithms()) names.insert(std::move(name));
+  }
+  for (const auto& [op, algorithm] : options.kernels) {
+    if (names.size() > 1 && !names.contains(algorithm)) {
+      throw UsageError(message("there is no algorithm '{}' for {}; the algorithms are {}", algorithm, op, join(names)));
+    }
+  }
+}
+
+/// An outer value that rewrites have made constant becomes the subgraph's own, so that its kernels can pack it.
+Graph with_constant_captures(const Graph& subgraph, const Node& owner) {
+  Graph copy = subgraph.clone();
+  for (int back = 1; back <= owner.capture_count; ++back) {
+    const Wire* outer = owner.inputs[owner.inputs.size() - back];
+    if (!outer->is_constant()) continue;
+    copy.replace_uses(copy.inputs()[copy.inputs().size() - back],
+                      copy.add_constant(outer->name, *outer->type.constant()));
+  }
+  return copy;
+}
+
+}  // namespace
+
+CompiledGraph compile(Graph graph, const Backends& backends, const SessionOptions& options) {
+  check_algorithms(backends, options);
+  const std::vector<RewritePass> passes = enabled_rewrites(*backends.front(), options.disabled_rewrites);
+  CompiledGraph compiled;
+  std::function<std::shared_ptr<const Executor>(Graph)> compile_one = [&](Graph own) {
+    for (const RewritePass& pass : passes) apply_rewrites(own, pass, compiled.rewrites);
+    Plan plan = lower(std::move(own), backends, options);
+    for (Step& step : plan.steps) {
+      for (const auto& [name, attribute] : step.node->attributes) {
+        if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) {
+          step.subplans[subgraph->get()] = compile_one(with_constant_captures(**subgraph, *step.node));
+        }
+      }
+    }
+    return std::make_shared<const Executor>(std::move(plan));
+  };
+  compiled.executor = compile_one(std::move(graph));
+  log_info("compiled to {} steps, after {} rewrites", compiled.executor->plan().steps.size(), compiled.rewrites.size());
+  return compiled;
+}
+
+}  // namespace twinrun

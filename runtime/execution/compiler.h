@@ -1,0 +1,21 @@
+// Graph to plan: rewrites first, then a kernel for each node.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/execution/backend.h"
+#include "runtime/execution/executor.h"
+
+namespace twinrun {
+
+struct CompiledGraph {
+  std::shared_ptr<const Executor> executor;
+  std::vector<AppliedRewrite> rewrites;
+};
+
+/// A node goes to the first of `backends` that takes it. Kernels may refer to their backend, which must outlive them.
+CompiledGraph compile(Graph graph, const std::vector<std::shared_ptr<const Backend>>& backends,
+                      const SessionOptions& options);
+
+}  // namespace twinrun

@@ -1,0 +1,171 @@
+#include "runtime/execution/executor.h"
+
+#include "runtime/core/log.h"
+#include "runtime/core/storage.h"
+#include "runtime/core/threads.h"
+#include "runtime/execution/late_step.h"
+#include "runtime/execution/schedule.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace {
+
+constexpr size_t kCachedSchedules = 64;
+
+/// Keeps a tensor's shape, so that the next run need not allocate it again.
+void release(Value& value) {
+  if (value.is_tensor()) {
+    TensorStorage::release(value.tensor());
+  } else {
+    value = {};
+  }
+}
+
+bool fits(const Tensor& supplied, const Value& result) {
+  return result.is_tensor() && result.dtype() == supplied.dtype() && result.tensor().shape() == supplied.shape();
+}
+
+}  // namespace
+
+class Executor::Workspace {
+ public:
+  explicit Workspace(const Executor& executor)
+      : executor_(executor), plan_(executor.plan_), memos_(plan_.steps.size()) {}
+
+  void run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state) {
+    select_schedule(inputs);
+    if (schedule_->drops_nan) {
+      const auto draws = state.draws;
+      const bool outer_saw_invalid = take_invalid_operation_flags() || state.saw_invalid_operation;
+      state.saw_invalid_operation = false;
+      run_steps(inputs, outputs, state);
+      must_keep_nan_ = take_invalid_operation_flags() || state.saw_invalid_operation;
+      state.saw_invalid_operation = outer_saw_invalid || must_keep_nan_;
+      if (!must_keep_nan_) return deliver(outputs);
+      // The choice is kept: data that has held one NaN is likely to hold more, and a second pass costs far more.
+      log_info("a run met a NaN; from now on activations run apart from the kernels that would drop it");
+      state.draws = draws;
+      release_transients();
+      select_schedule(inputs);
+    }
+    run_steps(inputs, outputs, state);
+    deliver(outputs);
+  }
+
+  void release_transients() {
+    if (!schedule_) return;
+    for (Slot slot : schedule_->transient) release(values_[slot]);
+  }
+
+ private:
+  void select_schedule(std::span<const Value> inputs) {
+    next_key_.assign(1, must_keep_nan_ ? 1 : 0);
+    for (const Value& input : inputs) {
+      next_key_.push_back(-1 - static_cast<int>(input.kind()) - 4 * static_cast<int>(input.dtype()));
+      if (input.is_tensor())
+        next_key_.insert(next_key_.end(), input.tensor().shape().begin(), input.tensor().shape().end());
+    }
+    if (schedule_ && next_key_ == key_) return;
+
+    schedule_.reset();
+    auto schedule = executor_.schedules_.get(
+        next_key_, [&] { return std::make_shared<const Schedule>(make_schedule(plan_, inputs, must_keep_nan_)); });
+    if (!arena_ || schedule->arena_bytes > arena_bytes_) {
+      arena_.reset();
+      arena_ = allocate_bytes(schedule->arena_bytes);
+      arena_bytes_ = schedule->arena_bytes;
+    }
+    values_ = schedule->initial_values;
+    for (const auto [slot, offset] : schedule->placements)
+      TensorStorage::point_at(values_[slot].tensor(), arena_.get() + offset);
+    key_ = next_key_;
+    schedule_ = std::move(schedule);
+  }
+
+  void run_steps(std::span<const Value> inputs, std::span<const Value> outputs, RunState& state) {
+    for (size_t i = 0; i < inputs.size(); ++i) values_[plan_.inputs[i]] = inputs[i];
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Slot root = schedule_->output_roots[i];
+      if (root >= 0 && outputs[i].is_tensor() && fits(outputs[i].tensor(), values_[plan_.outputs[i]])) {
+        TensorStorage::share(values_[root].tensor(), outputs[i].tensor());
+      }
+    }
+    for (const ScheduledStep& scheduled : schedule_->steps) {
+      const StepValues seen(plan_, *scheduled.step, values_.data());
+      if (state.observer != nullptr) state.observer->before(seen);
+      try {
+        run_step(scheduled, state);
+      } catch (...) {
+        rethrow_at(*scheduled.step->node);
+      }
+      if (state.observer != nullptr) state.observer->after(seen);
+      for (Slot slot : scheduled.release) release(values_[slot]);
+    }
+  }
+
+  void run_step(const ScheduledStep& scheduled, RunState& state) {
+    const Step& step = *scheduled.step;
+    if (scheduled.is_late) return run_late_step(step, values_, memos_[&step - plan_.steps.data()], state);
+    const Prepared& prepared = scheduled.prepared;
+    for (Slot slot : scheduled.allocate) {
+      if (values_[slot].tensor().data() == nullptr) TensorStorage::reallocate(values_[slot].tensor());
+    }
+    const RunContext context(values_.data(), step.inputs.data(), step.outputs.data(),
+                             arena_.get() + schedule_->scratch_offset);
+    if (prepared.shares_input >= 0) TensorStorage::share(context.output(), context.input(prepared.shares_input));
+    if (prepared.run) prepared.run(context);
+  }
+
+  void deliver(std::span<Value> outputs) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Value& result = values_[plan_.outputs[i]];
+      if (!outputs[i].is_tensor()) {
+        outputs[i] = result;
+        continue;
+      }
+      Tensor& supplied = outputs[i].tensor();
+      if (!fits(supplied, result)) {
+        throw UsageError(message("the output '{}' is {}, but the buffer given for it is {}",
+                                 plan_.graph.outputs()[i].name, Type::of(result), Type::of(supplied)));
+      }
+      if (supplied.data() != result.tensor().data()) copy_contents(supplied, result.tensor());
+    }
+  }
+
+  const Executor& executor_;
+  const Plan& plan_;
+  Shape key_, next_key_;
+  std::shared_ptr<const Schedule> schedule_;
+  std::vector<Value> values_;
+  std::vector<LateMemo> memos_;
+  std::shared_ptr<std::byte> arena_;
+  size_t arena_bytes_ = 0;
+  bool must_keep_nan_ = false;
+};
+
+Executor::Executor(Plan plan) : plan_(std::move(plan)), schedules_(kCachedSchedules) {}
+
+Executor::~Executor() = default;
+
+void Executor::run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state) const {
+  // A workspace whose run throws is dropped, and with it anything half done.
+  std::unique_ptr<Workspace> workspace = borrow_workspace();
+  workspace->run(inputs, outputs, state);
+  workspace->release_transients();
+  give_back(std::move(workspace));
+}
+
+std::unique_ptr<Executor::Workspace> Executor::borrow_workspace() const {
+  const std::scoped_lock lock(mutex_);
+  if (idle_workspaces_.empty()) return std::make_unique<Workspace>(*this);
+  std::unique_ptr<Workspace> workspace = std::move(idle_workspaces_.back());
+  idle_workspaces_.pop_back();
+  return workspace;
+}
+
+void Executor::give_back(std::unique_ptr<Workspace> workspace) const {
+  const std::scoped_lock lock(mutex_);
+  idle_workspaces_.push_back(std::move(workspace));
+}
+
+}  // namespace twinrun

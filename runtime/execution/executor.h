@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "runtime/core/bounded_cache.h"
+#include "runtime/execution/plan.h"
+#include "runtime/execution/run_state.h"
+
+namespace twinrun {
+
+struct Schedule;
+
+/// Runs a plan, on any number of threads at once. Each run borrows a workspace: the arena and the table of values.
+class Executor {
+ public:
+  explicit Executor(Plan plan);
+  ~Executor();
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+
+  const Plan& plan() const { return plan_; }
+
+  /// An entry of `outputs` that holds a tensor is written in place. Any other is replaced by a value that may share
+  /// memory with an input, a constant or another output, but never with the workspace.
+  void run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state) const;
+
+ private:
+  class Workspace;
+  std::unique_ptr<Workspace> borrow_workspace() const;
+  void give_back(std::unique_ptr<Workspace> workspace) const;
+
+  Plan plan_;
+  BoundedCache<Shape, Schedule> schedules_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;
+};
+
+}  // namespace twinrun

@@ -1,0 +1,88 @@
+// A backend's way to run one node. It is made once, prepared once for each input shape, and run many times at once.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/execution/layout.h"
+#include "runtime/graph/shape_context.h"
+
+namespace twinrun {
+
+/// The number of a place where a run keeps a value; negative for an input or output that is left out.
+using Slot = int;
+
+/// The memory of one step in one run. Outputs are allocated but not initialized.
+class RunContext {
+ public:
+  RunContext(Value* values, const Slot* inputs, const Slot* outputs, std::byte* scratch)
+      : values_(values), inputs_(inputs), outputs_(outputs), scratch_(scratch) {}
+
+  const Tensor& input(int index) const { return values_[inputs_[index]].tensor(); }
+  Tensor& output(int index = 0) const { return values_[outputs_[index]].tensor(); }
+  template <class T = float>
+  const T* in(int index) const {
+    return static_cast<const T*>(input(index).data());
+  }
+  template <class T = float>
+  T* out(int index = 0) const {
+    return static_cast<T*>(output(index).data());
+  }
+  /// `Prepared::scratch_bytes` of aligned memory that no other run uses.
+  template <class T = std::byte>
+  T* scratch() const {
+    return reinterpret_cast<T*>(scratch_);
+  }
+
+ private:
+  Value* values_;
+  const Slot* inputs_;
+  const Slot* outputs_;
+  std::byte* scratch_;
+};
+
+/// A ShapeContext with concrete inputs and outputs, not all of the outputs empty.
+/// Reading an input's elements is allowed: where they are not known ahead, the step is prepared in each run.
+class PrepareContext : public ShapeContext {
+ public:
+  using ShapeContext::ShapeContext;
+
+  /// Whether nothing reads this input after this step, so that the output may take its memory.
+  bool may_overwrite(int input) const { return input < std::ssize(overwritable) && overwritable[input]; }
+
+  std::vector<bool> overwritable;
+  /// False where the kernel may set `Prepared::drops_nan`.
+  bool must_keep_nan = true;
+};
+
+struct Prepared {
+  /// Holds no mutable state. Left empty with no shared input, it hands these shapes to the reference kernel.
+  std::function<void(const RunContext&)> run;
+  size_t scratch_bytes = 0;
+  /// The input whose memory output 0 takes: a view if `run` is empty, and otherwise one that `may_overwrite`.
+  int shares_input = -1;
+  /// `run` may turn a NaN into a number, but then raises the invalid-operation flag, as a vector max does.
+  /// If a run ends with that flag raised, it is done again with `must_keep_nan`.
+  bool drops_nan = false;
+
+  bool is_reference() const { return !run && shares_input < 0; }
+};
+
+struct Kernel {
+  std::string name;  ///< Such as "conv.onednn".
+  /// Empty for the operator's reference kernel.
+  std::function<Prepared(const PrepareContext&)> prepare;
+  /// The layouts that it wants; plain past the end. The plan converts where a value has another.
+  std::vector<Layout> input_layouts;
+  Layout output_layout = Layout::plain;
+  /// Constant inputs of which it has made its own copy, so that the originals can be released.
+  std::vector<int> packed_inputs;
+
+  Layout input_layout(size_t input) const {
+    return input < input_layouts.size() ? input_layouts[input] : Layout::plain;
+  }
+};
+
+}  // namespace twinrun

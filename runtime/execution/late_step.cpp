@@ -1,0 +1,146 @@
+#include "runtime/execution/late_step.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <random>
+
+#include "runtime/core/storage.h"
+#include "runtime/execution/executor.h"
+#include "runtime/execution/schedule.h"
+#include "runtime/graph/reference_context.h"
+
+namespace twinrun {
+namespace {
+
+class StepServices final : public RunServices {
+ public:
+  StepServices(const Step& step, RunState& state) : step_(step), state_(state) {}
+
+  std::vector<Value> run_subgraph(const Graph& subgraph, std::span<const Value> inputs) override {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      // The subgraph's kernels were chosen for the types and ranks that it declares.
+      const Wire& formal = *subgraph.inputs()[i];
+      const bool wrong_type = formal.type.dtype != DType::undefined && formal.type.dtype != inputs[i].dtype();
+      if (inputs[i].is_tensor() &&
+          (wrong_type || (formal.type.dims && formal.type.rank() != inputs[i].tensor().rank()))) {
+        NodeView(*step_.node)
+            .fail("its subgraph takes '{}' as {}, but is given {}", formal.name, formal.type, Type::of(inputs[i]));
+      }
+    }
+    std::vector<Value> outputs(subgraph.outputs().size());
+    step_.subplans.at(&subgraph)->run(inputs, outputs, state_);
+    return outputs;
+  }
+
+  uint64_t next_seed(const Node& node) override {
+    const NodeView view(node);
+    const int id = node.sources.front().id;
+    // A node's own seed stands in for both the session's and the node's identity.
+    uint64_t own = state_.seed, identity = id + 1;
+    if (const Attribute* seed = node.attribute("seed")) {
+      own = std::holds_alternative<int64_t>(*seed) ? view.int_attr("seed")
+                                                   : std::bit_cast<uint64_t>(view.float_attr("seed"));
+      identity = 0;
+    }
+    std::seed_seq mixer{own, own >> 32, identity, state_.run_number, state_.draws[id]++};
+    std::array<uint32_t, 2> words{};
+    mixer.generate(words.begin(), words.end());
+    return std::bit_cast<uint64_t>(words);
+  }
+
+ private:
+  const Step& step_;
+  RunState& state_;
+};
+
+void run_reference(const Step& step, std::span<Value> values, RunState& state) {
+  std::vector<Value> plain(step.inputs.size());
+  std::vector<const Value*> inputs(step.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (step.inputs[i] < 0) continue;
+    const Value& value = values[step.inputs[i]];
+    if (value.is_tensor() && value.tensor().size() > 0 && value.tensor().data() == nullptr) {
+      NodeView(*step.node).fail("{} cannot take these shapes", step.kernel.name);
+    }
+    const Layout layout = step.kernel.input_layout(i);
+    inputs[i] = layout == Layout::plain ? &value : &(plain[i] = to_plain(value, layout));
+  }
+  StepServices services(step, state);
+  const std::vector<Value> results = evaluate(*step.node, inputs, &services);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (step.outputs[i] < 0) continue;
+    // A result may share an input that lives in the arena, whose place is soon taken by something else.
+    values[step.outputs[i]] = step.kernel.output_layout == Layout::plain
+                                  ? with_copies(results[i], TensorStorage::is_borrowed)
+                                  : from_plain(results[i].tensor(), step.kernel.output_layout);
+  }
+}
+
+LateMemo prepare_now(const Step& step, std::span<const Value> values, std::vector<Shape> shapes) {
+  std::vector<Type> types(step.inputs.size());
+  std::vector<const Type*> inputs(step.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (step.inputs[i] < 0) continue;
+    types[i] = Type::of(values[step.inputs[i]]);
+    if (types[i].constant()->data() == nullptr && types[i].constant()->size() > 0) types[i].value = {};
+    inputs[i] = &types[i];
+  }
+  PrepareContext context(*step.node, inputs);
+  context.infer();
+  LateMemo memo{.input_shapes = std::move(shapes), .prepared = prepare_step(step, context)};
+  memo.is_reusable = !context.has_read_values();
+  for (int i = 0; i < context.output_count() && !memo.prepared.is_reference(); ++i) {
+    memo.outputs.push_back(context.has_output(i)
+                               ? Tensor::borrow(context.output_type(i).dtype, context.output_shape(i), nullptr)
+                               : Tensor());
+  }
+  return memo;
+}
+
+}  // namespace
+
+Value with_copies(const Value& value, bool (*needs_copy)(const Tensor&)) {
+  const auto own = [&](const Tensor& tensor) { return needs_copy(tensor) ? tensor.clone() : tensor; };
+  switch (value.kind()) {
+    case Value::Kind::none: break;
+    case Value::Kind::tensor: return own(value.tensor());
+    case Value::Kind::map: return Value::map(own(value.map_keys()), own(value.map_values()));
+    case Value::Kind::sequence: {
+      std::vector<Value> items;
+      items.reserve(value.items().size());
+      for (const Value& item : value.items()) items.push_back(with_copies(item, needs_copy));
+      return Value::sequence(std::move(items), value.dtype());
+    }
+  }
+  return {};
+}
+
+void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, RunState& state) {
+  const auto is_tensor = [&](Slot slot) { return slot < 0 || values[slot].is_tensor(); };
+  if (!step.kernel.prepare || !std::ranges::all_of(step.inputs, is_tensor)) return run_reference(step, values, state);
+
+  std::vector<Shape> shapes;
+  shapes.reserve(step.inputs.size());
+  for (Slot slot : step.inputs) shapes.push_back(slot >= 0 ? values[slot].tensor().shape() : Shape{});
+  if (!memo.is_reusable || shapes != memo.input_shapes) memo = prepare_now(step, values, std::move(shapes));
+  const Prepared& prepared = memo.prepared;
+  if (prepared.is_reference()) return run_reference(step, values, state);
+
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    if (step.outputs[i] < 0) continue;
+    Tensor output = memo.outputs[i];
+    if (i == 0 && prepared.shares_input >= 0) {
+      const Tensor& source = values[step.inputs[prepared.shares_input]].tensor();
+      TensorStorage::share(output, TensorStorage::is_borrowed(source) ? source.clone() : source);
+    } else {
+      TensorStorage::reallocate(output);
+    }
+    values[step.outputs[i]] = std::move(output);
+  }
+  if (!prepared.run) return;
+  const auto scratch = prepared.scratch_bytes > 0 ? allocate_bytes(prepared.scratch_bytes) : nullptr;
+  prepared.run(RunContext(values.data(), step.inputs.data(), step.outputs.data(), scratch.get()));
+}
+
+}  // namespace twinrun

@@ -1,0 +1,161 @@
+#include "runtime/execution/lowering.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "runtime/graph/op_registry.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace {
+
+class Lowering {
+ public:
+  Lowering(Graph graph, const Backends& backends, const SessionOptions& options)
+      : plan_{std::move(graph)}, backends_(backends), options_(options) {}
+
+  Plan run() {
+    for (const Wire* input : plan_.graph.inputs()) {
+      plan_.inputs.push_back(add_slot(input, Layout::plain));
+      wires_[input].depends_on_data = true;
+    }
+    for (const Node& node : plan_.graph.nodes()) add_step(node);
+    for (const GraphOutput& output : plan_.graph.outputs()) {
+      plan_.outputs.push_back(slot_in(Layout::plain, output.wire, output.wire->producer, backends_.front().get()));
+    }
+    record_lifetimes();
+    return std::move(plan_);
+  }
+
+ private:
+  struct WireState {
+    std::vector<Slot> slots;  // The producer's first.
+    const Backend* backend = nullptr;
+    size_t packed_uses = 0;
+    bool depends_on_data = false;
+  };
+
+  Slot add_slot(const Wire* wire, Layout layout) {
+    plan_.slots.push_back({wire, layout});
+    return wires_[wire].slots.emplace_back(static_cast<Slot>(plan_.slots.size()) - 1);
+  }
+
+  Slot first_slot(const Wire* wire) {
+    const std::vector<Slot>& slots = wires_[wire].slots;
+    return slots.empty() ? add_slot(wire, Layout::plain) : slots.front();
+  }
+
+  Slot slot_in(Layout layout, Wire* wire, const Node* needed_by, const Backend* consumer) {
+    const Slot source = first_slot(wire);
+    for (Slot slot : wires_[wire].slots) {
+      if (plan_.slots[slot].layout == layout) return slot;
+    }
+    const Backend& backend = layout == Layout::plain ? *wires_[wire].backend : *consumer;
+    const Node& reorder = plan_.reorders.emplace_back(Node{.def = plan_.graph.ops().find("", "Identity", kNewestOpset),
+                                                           .opset = kNewestOpset,
+                                                           .inputs = {wire},
+                                                           .outputs = {wire},
+                                                           .sources = needed_by->sources});
+    plan_.steps.push_back({.node = &reorder,
+                           .backend = name_of(backend),
+                           .kernel = backend.make_reorder(plan_.slots[source].layout, layout),
+                           .inputs = {source},
+                           .outputs = {add_slot(wire, layout)}});
+    return plan_.steps.back().outputs[0];
+  }
+
+  const std::string& name_of(const Backend& backend) {
+    std::string& name = backend_names_[&backend];
+    if (name.empty()) name = backend.info().name;
+    return name;
+  }
+
+  /// A fused node answers to the operators that it stands for.
+  std::string_view forced_algorithm(const Node& node) const {
+    for (const auto& [op, algorithm] : options_.kernels) {
+      const auto is_named = [&](const SourceNode& source) { return source.op == op; };
+      const bool is_fused = node.def->domain == kTwinrunDomain;
+      if (node.op() == op || (is_fused && std::ranges::any_of(node.sources, is_named))) return algorithm;
+    }
+    return {};
+  }
+
+  const Backend& choose_kernel(Step& step) {
+    const Node& node = *step.node;
+    std::vector<Layout> layouts;
+    layouts.reserve(node.inputs.size());
+    for (const Wire* input : node.inputs) {
+      layouts.push_back(input != nullptr ? plan_.slots[first_slot(input)].layout : Layout::plain);
+    }
+    const KernelRequest request(node, layouts, forced_algorithm(node));
+    for (const auto& backend : backends_) {
+      Offer offer;
+      try {
+        offer = backend->make_kernel(request);
+      } catch (const UsageError&) {
+        throw;
+      } catch (...) {
+        rethrow_at(node);
+      }
+      if (offer.kernel) {
+        step.backend = name_of(*backend);
+        step.kernel = std::move(*offer.kernel);
+        if (node.def->reads_only_shapes) step.kernel.input_layouts = layouts;
+        return *backend;
+      }
+      if (!step.fallback_reason.empty()) step.fallback_reason += "; ";
+      step.fallback_reason += message("{}: {}", name_of(*backend), offer.reason);
+    }
+    request.fail("no backend takes it, and fallback is off ({})", step.fallback_reason);
+  }
+
+  void add_step(const Node& node) {
+    Step step{.node = &node};
+    const Backend& backend = choose_kernel(step);
+    bool depends_on_data = !is_pure(node);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      Wire* input = node.inputs[i];
+      step.inputs.push_back(input != nullptr ? slot_in(step.kernel.input_layout(i), input, &node, &backend) : -1);
+      depends_on_data |= input != nullptr && wires_[input].depends_on_data && !node.def->reads_only_shapes;
+    }
+    step.depends_on_shapes_only = !depends_on_data;
+    for (const Wire* output : node.outputs) {
+      step.outputs.push_back(output != nullptr ? add_slot(output, step.kernel.output_layout) : -1);
+      if (output == nullptr) continue;
+      wires_[output].backend = &backend;
+      wires_[output].depends_on_data = depends_on_data;
+    }
+    for (int packed : step.kernel.packed_inputs) {
+      Wire* weights = node.inputs[packed];
+      if (++wires_[weights].packed_uses == weights->use_count() && weights->is_constant()) weights->type.value = {};
+    }
+    plan_.steps.push_back(std::move(step));
+  }
+
+  void record_lifetimes() {
+    int position = 0;
+    for (const Step& step : plan_.steps) {
+      for (const auto* slots : {&step.inputs, &step.outputs}) {
+        for (Slot slot : *slots) {
+          if (slot >= 0) plan_.slots[slot].last_use = position;
+        }
+      }
+      ++position;
+    }
+    for (Slot slot : plan_.outputs) plan_.slots[slot].last_use = position;
+  }
+
+  Plan plan_;
+  const Backends& backends_;
+  const SessionOptions& options_;
+  std::unordered_map<const Wire*, WireState> wires_;
+  std::unordered_map<const Backend*, std::string> backend_names_;
+};
+
+}  // namespace
+
+Plan lower(Graph graph, const Backends& backends, const SessionOptions& options) {
+  return Lowering(std::move(graph), backends, options).run();
+}
+
+}  // namespace twinrun

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/execution/backend.h"
+#include "runtime/execution/plan.h"
+
+namespace twinrun {
+
+using Backends = std::vector<std::shared_ptr<const Backend>>;
+
+/// Picks a kernel for each node, converts layouts where neighbours disagree, and releases weights that kernels packed.
+Plan lower(Graph graph, const Backends& backends, const SessionOptions& options);
+
+}  // namespace twinrun

@@ -1,0 +1,38 @@
+// Watches a plan as it really runs, without changing it.
+#pragma once
+
+#include "runtime/execution/plan.h"
+
+namespace twinrun {
+
+/// A step's values in a run in progress. They last only for the call that is given them.
+class StepValues {
+ public:
+  StepValues(const Plan& plan, const Step& step, const Value* values) : plan_(&plan), step_(&step), values_(values) {}
+
+  const Step& step() const { return *step_; }
+  /// In the kernel's own layout. An input that the kernel has packed has a shape but no elements.
+  const Value& raw_input(int index) const { return values_[step_->inputs[index]]; }
+  const Value& raw_output(int index) const { return values_[step_->outputs[index]]; }
+  /// In plain layout. A step may overwrite an input, so read those before it.
+  Value input(int index) const { return plain(step_->inputs[index]); }
+  Value output(int index) const { return plain(step_->outputs[index]); }
+
+ private:
+  Value plain(Slot slot) const { return to_plain(values_[slot], plan_->slots[slot].layout); }
+
+  const Plan* plan_;
+  const Step* step_;
+  const Value* values_;
+};
+
+/// The steps of a subgraph come between the two calls for the step that owns it.
+/// Steps whose results follow from the input shapes do not run, and are not seen.
+class StepObserver {
+ public:
+  virtual ~StepObserver() = default;
+  virtual void before(const StepValues& values) = 0;
+  virtual void after(const StepValues& values) = 0;
+};
+
+}  // namespace twinrun

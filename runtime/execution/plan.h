@@ -1,0 +1,47 @@
+// A graph lowered to kernels. It serves every input shape, and never changes once it is made.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/execution/kernel.h"
+#include "runtime/graph/graph.h"
+
+namespace twinrun {
+
+class Executor;
+
+struct Step {
+  /// For a change of layout, an Identity that stands for the node that needs it.
+  const Node* node = nullptr;
+  std::string backend;
+  Kernel kernel;
+  /// Why the backends before this one refused the node.
+  std::string fallback_reason;
+  /// Its result follows from the input shapes alone.
+  bool depends_on_shapes_only = false;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+  std::map<const Graph*, std::shared_ptr<const Executor>> subplans;
+};
+
+/// A wire in one layout.
+struct SlotInfo {
+  const Wire* wire = nullptr;
+  Layout layout = Layout::plain;
+  /// The last step that needs it: past the end for an output.
+  int last_use = -1;
+};
+
+struct Plan {
+  Graph graph;
+  std::list<Node> reorders;
+  std::vector<Step> steps;
+  std::vector<SlotInfo> slots;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+};
+
+}  // namespace twinrun

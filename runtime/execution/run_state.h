@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+
+#include "runtime/execution/observer.h"
+
+namespace twinrun {
+
+/// What the steps of one run share, those of subgraphs included.
+struct RunState {
+  uint64_t seed = 0;
+  /// How many runs the session had started before this one.
+  uint64_t run_number = 0;
+  StepObserver* observer = nullptr;
+  /// How often each random source node has drawn.
+  std::map<int, uint64_t> draws;
+  /// Whether the invalid-operation flags were found raised, and cleared, on the way.
+  bool saw_invalid_operation = false;
+};
+
+}  // namespace twinrun

@@ -1,0 +1,204 @@
+#include "runtime/execution/schedule.h"
+
+#include <algorithm>
+
+#include "runtime/core/shape.h"
+#include "runtime/core/storage.h"
+#include "runtime/execution/arena_planner.h"
+#include "runtime/graph/reference_context.h"
+
+namespace twinrun {
+namespace {
+
+/// Values up to this size that follow from the input shapes are computed once, with the schedule.
+constexpr int64_t kMostFoldedElements = 1024;
+
+class Scheduler {
+ public:
+  Scheduler(const Plan& plan, bool must_keep_nan)
+      : plan_(plan), must_keep_nan_(must_keep_nan), types_(plan.slots.size()), states_(plan.slots.size()) {}
+
+  Schedule run(std::span<const Value> inputs) {
+    for (size_t slot = 0; slot < plan_.slots.size(); ++slot) {
+      if (plan_.slots[slot].wire->producer == nullptr) types_[slot] = plan_.slots[slot].wire->type;
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      types_[plan_.inputs[i]] = Type::of(inputs[i]).without_value();
+      schedule_.transient.push_back(plan_.inputs[i]);
+    }
+    for (const Step& step : plan_.steps) {
+      add(step);
+      ++position_;
+    }
+    place_values();
+    return std::move(schedule_);
+  }
+
+ private:
+  /// Memory that a prepared step writes. Views and in-place steps join the block of their input.
+  struct Block {
+    Slot root;
+    Lifetime lifetime;
+    size_t scheduled_step;
+    bool is_pinned = false;  // A late step has read it, and may still refer to it.
+  };
+  struct SlotState {
+    int block = -1;
+    bool is_computed = false;  // By a scheduled step.
+  };
+
+  void add(const Step& step) {
+    std::vector<const Type*> inputs;
+    inputs.reserve(step.inputs.size());
+    for (Slot slot : step.inputs) inputs.push_back(slot >= 0 ? &types_[slot] : nullptr);
+    PrepareContext context(*step.node, inputs);
+    context.infer();
+    if (fold(step, context)) return;
+
+    ScheduledStep scheduled{.step = &step};
+    const auto is_concrete = [](const Type* type) { return type == nullptr || type->shape(); };
+    if (step.kernel.prepare && std::ranges::all_of(inputs, is_concrete)) {
+      context.must_keep_nan = must_keep_nan_;
+      for (Slot slot : step.inputs) context.overwritable.push_back(is_overwritable(slot, step));
+      scheduled.prepared = prepare_step(step, context);
+    }
+    scheduled.is_late = scheduled.prepared.is_reference();
+    for (size_t i = 0; i < step.outputs.size(); ++i) {
+      const Slot slot = step.outputs[i];
+      if (slot < 0) continue;
+      types_[slot] = context.output_type(static_cast<int>(i)).without_value();
+      states_[slot].is_computed = true;
+      const int shared = i == 0 ? scheduled.prepared.shares_input : -1;
+      if (!scheduled.is_late) join_block(slot, shared >= 0 ? step.inputs[shared] : -1);
+    }
+    for (Slot slot : step.inputs) {
+      if (scheduled.is_late && slot >= 0 && states_[slot].block >= 0) blocks_[states_[slot].block].is_pinned = true;
+    }
+    scratch_bytes_ = std::max(scratch_bytes_, scheduled.prepared.scratch_bytes);
+    schedule_.drops_nan |= scheduled.prepared.drops_nan;
+    schedule_.steps.push_back(std::move(scheduled));
+  }
+
+  bool fold(const Step& step, const PrepareContext& context) {
+    if (step.kernel.output_layout != Layout::plain || !is_pure(*step.node)) return false;
+    bool outputs_known = true, outputs_small = true, inputs_known = true;
+    for (int i = 0; i < context.output_count(); ++i) {
+      if (!context.has_output(i)) continue;
+      const std::optional<Shape> shape = context.output_type(i).shape();
+      outputs_known = outputs_known && context.output_type(i).constant() != nullptr;
+      outputs_small = outputs_small && shape && element_count(*shape) <= kMostFoldedElements;
+    }
+    std::vector<const Value*> inputs;
+    for (Slot slot : step.inputs) {
+      const Tensor* known = slot >= 0 ? types_[slot].constant() : nullptr;
+      inputs_known = inputs_known && (slot < 0 || (known != nullptr && known->size() <= kMostFoldedElements));
+      inputs.push_back(slot >= 0 ? &types_[slot].value : nullptr);
+    }
+    const bool evaluates = inputs_known && outputs_small;
+    if (!evaluates && !outputs_known) return false;
+    const std::vector<Value> results = evaluates ? evaluate(*step.node, inputs) : std::vector<Value>{};
+    for (int i = 0; i < context.output_count(); ++i) {
+      if (context.has_output(i)) types_[step.outputs[i]] = evaluates ? Type::of(results[i]) : context.output_type(i);
+    }
+    return true;
+  }
+
+  bool is_overwritable(Slot slot, const Step& step) const {
+    const int block = slot >= 0 ? states_[slot].block : -1;
+    if (block < 0 || blocks_[block].is_pinned || blocks_[block].lifetime.last_step != position_) return false;
+    return std::ranges::count_if(step.inputs,
+                                 [&](Slot other) { return other >= 0 && states_[other].block == block; }) == 1;
+  }
+
+  /// Gives `slot` the block of `shared`, or a new one if that is negative.
+  void join_block(Slot slot, Slot shared) {
+    int& block = states_[slot].block;
+    if (shared >= 0) {
+      block = states_[shared].block;
+    } else {
+      block = static_cast<int>(blocks_.size());
+      const size_t bytes = storage_bytes(types_[slot].dtype, *types_[slot].shape());
+      blocks_.push_back({slot, {bytes, position_, position_}, schedule_.steps.size()});
+    }
+    if (block < 0) return;
+    int& last_step = blocks_[block].lifetime.last_step;
+    last_step = std::max(last_step, plan_.slots[slot].last_use);
+  }
+
+  bool leaves_the_run(const Block& block) const { return block.lifetime.last_step == position_; }
+
+  void place_values() {
+    std::vector<Lifetime> lifetimes;
+    for (const Block& block : blocks_) {
+      lifetimes.push_back(leaves_the_run(block) ? Lifetime{} : block.lifetime);
+      if (leaves_the_run(block)) schedule_.steps[block.scheduled_step].allocate.push_back(block.root);
+    }
+    const ArenaLayout arena = plan_arena(lifetimes);
+    schedule_.scratch_offset = arena.bytes;
+    schedule_.arena_bytes = arena.bytes + scratch_bytes_;
+
+    for (Slot slot = 0; slot < std::ssize(types_); ++slot) {
+      const std::optional<Shape> shape = types_[slot].shape();
+      const bool needs_shell = shape && types_[slot].constant() == nullptr;
+      schedule_.initial_values.push_back(needs_shell ? Tensor::borrow(types_[slot].dtype, *shape, nullptr)
+                                                     : types_[slot].value);
+      const int block = states_[slot].block;
+      if (block >= 0 && !leaves_the_run(blocks_[block])) {
+        schedule_.placements.push_back({slot, arena.offsets[block]});
+      } else if (states_[slot].is_computed) {
+        schedule_.transient.push_back(slot);
+      }
+    }
+    for (Slot slot : plan_.outputs) {
+      schedule_.output_roots.push_back(states_[slot].block >= 0 ? blocks_[states_[slot].block].root : -1);
+    }
+    for (ScheduledStep& scheduled : schedule_.steps) list_released_slots(scheduled);
+  }
+
+  void list_released_slots(ScheduledStep& scheduled) const {
+    const auto position = static_cast<int>(scheduled.step - plan_.steps.data());
+    for (const auto* slots : {&scheduled.step->inputs, &scheduled.step->outputs}) {
+      for (Slot slot : *slots) {
+        if (slot >= 0 && states_[slot].is_computed && states_[slot].block < 0 &&
+            plan_.slots[slot].last_use == position) {
+          scheduled.release.push_back(slot);
+        }
+      }
+    }
+  }
+
+  const Plan& plan_;
+  bool must_keep_nan_;
+  std::vector<Type> types_;
+  std::vector<SlotState> states_;
+  std::vector<Block> blocks_;
+  size_t scratch_bytes_ = 0;
+  int position_ = 0;
+  Schedule schedule_;
+};
+
+}  // namespace
+
+Prepared prepare_step(const Step& step, const PrepareContext& context) {
+  bool has_elements = false;
+  for (int i = 0; i < context.output_count(); ++i) {
+    if (!context.has_output(i)) continue;
+    const std::optional<Shape> shape = context.output_type(i).shape();
+    if (!shape || context.output_type(i).dtype == DType::string) return {};
+    has_elements = has_elements || element_count(*shape) > 0;
+  }
+  if (!has_elements) return {.run = [](const RunContext&) {}};
+  try {
+    return step.kernel.prepare(context);
+  } catch (const NotYetKnown&) {
+    return {};
+  } catch (...) {
+    rethrow_at(*step.node);
+  }
+}
+
+Schedule make_schedule(const Plan& plan, std::span<const Value> inputs, bool must_keep_nan) {
+  return Scheduler(plan, must_keep_nan).run(inputs);
+}
+
+}  // namespace twinrun

@@ -1,0 +1,46 @@
+// A plan made ready for one set of input shapes: shape arithmetic done, kernels prepared, memory laid out.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/execution/plan.h"
+
+namespace twinrun {
+
+struct ScheduledStep {
+  const Step* step = nullptr;
+  /// Its shapes depend on data, or it is a reference kernel: it is prepared, and makes its outputs, as it runs.
+  bool is_late = false;
+  Prepared prepared;
+  std::vector<Slot> allocate;  ///< Outputs that leave the run, so that they need memory of their own.
+  std::vector<Slot> release;   ///< Values outside the arena that end here.
+};
+
+struct Schedule {
+  struct Placement {
+    Slot slot;
+    size_t offset;
+  };
+
+  /// Less the steps whose results are known from the shapes.
+  std::vector<ScheduledStep> steps;
+  /// For each slot: its value if that is known, or else a tensor without memory if its shape is.
+  std::vector<Value> initial_values;
+  std::vector<Placement> placements;
+  /// For each output, the slot whose fresh memory it ends up in, or -1.
+  std::vector<Slot> output_roots;
+  /// The slots that must let go of their memory when a run ends.
+  std::vector<Slot> transient;
+  size_t scratch_offset = 0;
+  size_t arena_bytes = 0;
+  bool drops_nan = false;
+};
+
+Schedule make_schedule(const Plan& plan, std::span<const Value> inputs, bool must_keep_nan);
+
+/// Applies the kernel's `prepare` to an inferred context. Returns the reference kernel's stand-in where the outputs
+/// are not plain numbers of known shape.
+Prepared prepare_step(const Step& step, const PrepareContext& context);
+
+}  // namespace twinrun
