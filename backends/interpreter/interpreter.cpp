@@ -1,0 +1,18 @@
+#include "backends/interpreter/interpreter.h"
+
+namespace twinrun {
+namespace {
+
+class Interpreter final : public Backend {
+ public:
+  BackendInfo info() const override {
+    return {.name = "interpreter", .available = true, .description = "plain loops that sum in float64; the reference"};
+  }
+  Offer make_kernel(const KernelRequest& /*request*/) const override { return Kernel{.name = "reference"}; }
+};
+
+}  // namespace
+
+std::shared_ptr<const Backend> make_interpreter_backend() { return std::make_shared<Interpreter>(); }
+
+}  // namespace twinrun

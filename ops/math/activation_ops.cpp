@@ -1,0 +1,123 @@
+// Activation functions.
+#include <numbers>
+
+#include "ops/math/unary.h"
+
+namespace twinrun {
+namespace {
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double softplus(double x) { return max_or_nan(x, 0) + std::log1p(std::exp(-std::abs(x))); }
+double clamped(double x, double low, double high) { return min_or_nan(max_or_nan(x, low), high); }
+
+void gelu_shape(ShapeContext& c) {
+  c.choice_attr("approximate", {"none", "tanh"});
+  same_shape(c);
+}
+
+void gelu_reference(ReferenceContext& c) {
+  if (c.string_attr("approximate", "none") == "none") {
+    return map_doubles(c, [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); });
+  }
+  map_doubles(c, [](double x) {
+    return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  });
+}
+
+void clip_shape(ShapeContext& c) {
+  c.require_same_type({0, 1, 2});
+  same_shape(c);
+  for (int bound : {1, 2}) {
+    if (c.has_input(bound) && product(c.dims(bound)).conflicts_with(1))
+      c.fail("the bound '{}' must be a scalar", c.input_name(bound));
+  }
+}
+
+/// Where the bounds cross, the upper one wins.
+void clip_reference(ReferenceContext& c) {
+  if (is_float(c.dtype(0))) {
+    const double unbounded = c.opset() < 11 ? std::numeric_limits<float>::max() : kInfinity;
+    const double low = c.has_input(1) ? c.scalar(1) : c.float_attr("min", -unbounded);
+    const double high = c.has_input(2) ? c.scalar(2) : c.float_attr("max", unbounded);
+    return map_doubles(c, [&](double x) { return clamped(x, low, high); });
+  }
+  const auto less = [&](int64_t a, int64_t b) {
+    return is_unsigned(c.dtype(0)) ? static_cast<uint64_t>(a) < static_cast<uint64_t>(b) : a < b;
+  };
+  std::vector<int64_t> values = c.ints(0);
+  for (int64_t& x : values) {
+    if (c.has_input(1)) x = std::max(x, c.int_scalar(1), less);
+    if (c.has_input(2)) x = std::min(x, c.int_scalar(2), less);
+  }
+  c.store(0, values);
+}
+
+struct Parameter {
+  std::string_view name;
+  double fallback = 0;
+};
+
+void add_parametric(OpRegistry& ops, OpDef def, Parameter first, Parameter second,
+                    double (*function)(double, double, double)) {
+  if (def.types.contains(kAllTypes)) def.types = kFloats;
+  def.shape = same_shape;
+  def.reference = [=](ReferenceContext& c) {
+    const double a = c.float_attr(first.name, first.fallback), b = c.float_attr(second.name, second.fallback);
+    map_doubles(c, [&](double x) { return function(x, a, b); });
+  };
+  ops.add(std::move(def));
+}
+
+}  // namespace
+
+void add_activation_ops(OpRegistry& ops) {
+  add_function(ops, "Sigmoid", 1, sigmoid);
+  add_function(ops, "Softplus", 1, softplus);
+  add_function(ops, "Softsign", 1, [](double x) { return x / (1 + std::abs(x)); });
+  add_function(ops, "HardSwish", 14, [](double x) { return x * clamped(x / 6 + 0.5, 0, 1); });
+  add_function(ops, "Mish", 18, [](double x) { return x * std::tanh(softplus(x)); });
+
+  add_parametric(ops, {.name = "LeakyRelu", .attributes = "alpha consumed_inputs"}, {"alpha", 0.01}, {},
+                 [](double x, double alpha, double) { return x < 0 ? alpha * x : x; });
+  add_parametric(ops, {.name = "Elu", .attributes = "alpha consumed_inputs"}, {"alpha", 1}, {},
+                 [](double x, double alpha, double) { return x < 0 ? alpha * std::expm1(x) : x; });
+  add_parametric(
+      ops, {.name = "Celu", .since = 12, .attributes = "alpha"}, {"alpha", 1}, {},
+      [](double x, double alpha, double) { return max_or_nan(x, 0) + min_or_nan(alpha * std::expm1(x / alpha), 0); });
+  const auto selu = [](double x, double alpha, double gamma) { return gamma * (x <= 0 ? alpha * std::expm1(x) : x); };
+  add_parametric(ops, {.name = "Selu", .attributes = "alpha gamma consumed_inputs"}, {"alpha", 1.6732},
+                 {"gamma", 1.0507}, selu);
+  add_parametric(ops, {.name = "Selu", .since = 6, .attributes = "alpha gamma"}, {"alpha", 1.67326319217681884765625},
+                 {"gamma", 1.05070102214813232421875}, selu);
+  add_parametric(ops, {.name = "HardSigmoid", .attributes = "alpha beta consumed_inputs"}, {"alpha", 0.2},
+                 {"beta", 0.5}, [](double x, double alpha, double beta) { return clamped(alpha * x + beta, 0, 1); });
+  add_parametric(ops, {.name = "Swish", .since = 24, .attributes = "alpha"}, {"alpha", 1}, {},
+                 [](double x, double alpha, double) { return x * sigmoid(alpha * x); });
+  // The standard defines these two by comparisons, which make 0 of a NaN.
+  add_parametric(ops, {.name = "ThresholdedRelu", .since = 10, .attributes = "alpha"}, {"alpha", 1}, {},
+                 [](double x, double alpha, double) { return x > alpha ? x : 0; });
+  add_parametric(ops, {.name = "Shrink", .since = 9, .attributes = "bias lambd", .types = kNumbers}, {"bias", 0},
+                 {"lambd", 0.5}, [](double x, double bias, double lambd) {
+                   return x < -lambd ? x + bias : x > lambd ? x - bias : 0;
+                 });
+
+  ops.add({.name = "Gelu",
+           .since = 20,
+           .attributes = "approximate",
+           .types = kFloats,
+           .shape = gelu_shape,
+           .reference = gelu_reference});
+  ops.add({.name = "Clip",
+           .attributes = "min max consumed_inputs",
+           .types = kFloats,
+           .shape = same_shape,
+           .reference = clip_reference});
+  ops.add({.name = "Clip",
+           .since = 11,
+           .inputs = {1, 3},
+           .types = kNumbers,
+           .shape = clip_shape,
+           .reference = clip_reference});
+}
+
+}  // namespace twinrun

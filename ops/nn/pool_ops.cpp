@@ -1,0 +1,128 @@
+#include "ops/nn/pool.h"
+
+#include "ops/common/op.h"
+
+namespace twinrun {
+namespace {
+
+bool is_global(const NodeView& c) { return c.node().op().find("Global") != std::string_view::npos; }
+
+/// Calls `pool(output position, channel's first position, taps)` for each window.
+template <class Pool>
+void for_each_window(const ReferenceContext& c, const Pool& pool) {
+  const int64_t count = element_count(c.output_shape());
+  if (count == 0) return;
+  const Window window = pool_window(c);
+  const std::vector<int64_t> all_taps = window_taps(window);
+  const int64_t plane = element_count(window.input), positions = element_count(window.output);
+  std::vector<int64_t> taps(element_count(window.kernel));
+  for (int64_t i = 0; i < count; ++i) {
+    for (size_t k = 0; k < taps.size(); ++k) taps[k] = all_taps[k * positions + i % positions];
+    pool(i, i / positions * plane, taps);
+  }
+}
+
+void max_pool_shape(ShapeContext& c) {
+  c.set_dtype(1, DType::i64);
+  pool_shape(c);
+  c.set_dims(1, *c.output_type(0).dims);
+}
+
+int64_t column_major(int64_t position, const Shape& shape) {
+  const Shape index = unravel(position, shape);
+  int64_t result = 0;
+  for (size_t axis = shape.size(); axis-- > 0;) result = result * shape[axis] + index[axis];
+  return result;
+}
+
+/// The first of equal maxima wins, and a NaN beats every number.
+void max_pool_reference(ReferenceContext& c) {
+  const std::vector<double> x = c.doubles(0);
+  const Shape input = spatial_part(c.shape(0));
+  const bool by_columns = c.flag_attr("storage_order");
+  const double nothing = is_float(c.dtype(0)) ? -kInfinity : static_cast<double>(lowest_integer(c.dtype(0)));
+  std::vector<double> y(c.output().size());
+  std::vector<int64_t> indices(y.size());
+  for_each_window(c, [&](int64_t i, int64_t start, const std::vector<int64_t>& taps) {
+    int64_t best = -1;
+    for (int64_t tap : taps) {
+      if (tap >= 0 && (best < 0 || (!std::isnan(x[start + best]) && !(x[start + tap] <= x[start + best])))) best = tap;
+    }
+    y[i] = best < 0 ? nothing : x[start + best];
+    indices[i] = best < 0 ? -1 : start + (by_columns ? column_major(best, input) : best);
+  });
+  c.store(0, y);
+  c.store(1, indices);
+}
+
+/// Declared padding may count towards the divisor; the overhang that ceil_mode adds never does.
+void average_pool_reference(ReferenceContext& c) {
+  const std::vector<double> x = c.doubles(0);
+  const bool counts_padding = c.flag_attr("count_include_pad");
+  std::vector<double> y(c.output().size());
+  for_each_window(c, [&](int64_t i, int64_t start, const std::vector<int64_t>& taps) {
+    double sum = 0, count = 0;
+    for (int64_t tap : taps) {
+      if (tap >= 0) sum += x[start + tap];
+      if (tap >= 0 || (counts_padding && tap == kInPadding)) ++count;
+    }
+    y[i] = sum / count;
+  });
+  c.store(0, y);
+}
+
+void lp_pool_reference(ReferenceContext& c) {
+  const std::vector<double> x = c.doubles(0);
+  const double p = c.opset() < 2 ? c.float_attr("p", 2) : static_cast<double>(c.int_attr("p", 2));
+  std::vector<double> y(c.output().size());
+  for_each_window(c, [&](int64_t i, int64_t start, const std::vector<int64_t>& taps) {
+    double sum = 0;
+    for (int64_t tap : taps) sum += tap >= 0 ? std::pow(std::abs(x[start + tap]), p) : 0;
+    y[i] = std::pow(sum, 1 / p);
+  });
+  c.store(0, y);
+}
+
+}  // namespace
+
+Window pool_window(const ShapeContext& c) {
+  const Shape input = spatial_part(c.shape(0));
+  return window_of(c, input, is_global(c) ? input : c.ints_attr("kernel_shape"));
+}
+
+void pool_shape(ShapeContext& c) {
+  c.require_rank(0, is_global(c) ? 2 : 3, kMany);
+  Dims dims = c.dims(0);
+  const Dims spatial =
+      is_global(c) ? Dims(dims.size() - 2, 1) : window_output(c, spatial_part(dims), c.ints_attr("kernel_shape"));
+  std::ranges::copy(spatial, dims.begin() + 2);
+  c.set_dims(0, std::move(dims));
+}
+
+void add_pool_ops(OpRegistry& ops) {
+  ops.add({.name = "MaxPool",
+           .outputs = {1, 2},
+           .attributes = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
+           .types = kFloats | TypeSet{DType::i8, DType::u8},
+           .shape = max_pool_shape,
+           .reference = max_pool_reference});
+  ops.add({.name = "AveragePool",
+           .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
+           .types = kFloats,
+           .shape = pool_shape,
+           .reference = average_pool_reference});
+  ops.add({.name = "LpPool",
+           .attributes = "auto_pad ceil_mode dilations kernel_shape p pads strides",
+           .types = kFloats,
+           .shape = pool_shape,
+           .reference = lp_pool_reference});
+  ops.add({.name = "GlobalMaxPool", .types = kFloats, .shape = pool_shape, .reference = max_pool_reference});
+  ops.add({.name = "GlobalAveragePool", .types = kFloats, .shape = pool_shape, .reference = average_pool_reference});
+  ops.add({.name = "GlobalLpPool",
+           .attributes = "p",
+           .types = kFloats,
+           .shape = pool_shape,
+           .reference = lp_pool_reference});
+}
+
+}  // namespace twinrun
