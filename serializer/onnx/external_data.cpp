@@ -1,0 +1,68 @@
+#include "serializer/onnx/external_data.h"
+
+#include <algorithm>
+
+#include "runtime/core/dtype.h"
+#include "runtime/core/shape.h"
+#include "runtime/core/text.h"
+#include "serializer/files.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace fs = std::filesystem;
+namespace {
+
+/// A process may have only so many mappings, so small tensors are copied.
+constexpr size_t kLeastMappedBytes = size_t{64} << 10;
+
+bool leaves_folder(const fs::path& relative) {
+  return relative.empty() || relative.is_absolute() || *relative.begin() == "..";
+}
+
+}  // namespace
+
+ExternalData ExternalData::in_folder(const fs::path& folder) {
+  ExternalData data;
+  data.folder_ = folder;
+  if (!folder.empty()) data.allowed_folders_.push_back(fs::weakly_canonical(fs::absolute(folder)));
+  return data;
+}
+
+ExternalData ExternalData::beside(const fs::path& model_file) {
+  ExternalData data = in_folder(fs::absolute(model_file).parent_path());
+  data.allowed_folders_.push_back(fs::weakly_canonical(fs::absolute(model_file)).parent_path());
+  return data;
+}
+
+fs::path ExternalData::resolve(const std::string& location) const {
+  if (folder_.empty())
+    throw FileError(message("its data is in '{}', but the model was loaded without a folder", location));
+  const std::string outside = message("its data is in '{}', which is outside the model's folder", location);
+  if (leaves_folder(fs::path(location).lexically_normal())) throw FileError(outside);
+  std::error_code error;
+  fs::path file = fs::canonical(folder_ / location, error);
+  if (error) {
+    throw FileError(message("its data is in '{}', which must lie beside the model: {}", location, error.message()));
+  }
+  const auto excludes_file = [&](const fs::path& folder) { return leaves_folder(file.lexically_relative(folder)); };
+  if (std::ranges::all_of(allowed_folders_, excludes_file)) throw FileError(outside);
+  return file;
+}
+
+Tensor ExternalData::read(const ExternalLocation& location, DType dtype, Shape shape) const {
+  const fs::path file = resolve(location.file);
+  const size_t needed = storage_bytes(dtype, shape), available = size_of_file(file);
+  if (location.length && *location.length != needed) {
+    throw ModelError(message("it needs {} bytes, but is given {} in '{}'", needed, *location.length, location.file));
+  }
+  if (location.offset > available || needed > available - location.offset) {
+    throw FileError(message("it needs {} bytes at offset {} of '{}', which is truncated at {} bytes", needed,
+                            location.offset, location.file, available));
+  }
+  MappedBytes mapped = map_file(file, location.offset, needed);
+  const Tensor tensor = Tensor::borrow(dtype, std::move(shape), mapped.bytes.data(), std::move(mapped.owner));
+  const bool is_aligned = location.offset % std::max<size_t>(1, byte_width(dtype)) == 0;
+  return is_aligned && needed >= kLeastMappedBytes ? tensor : tensor.clone();
+}
+
+}  // namespace twinrun

@@ -1,0 +1,246 @@
+#include "serializer/onnx/graph_reader.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "runtime/graph/expansion.h"
+#include "runtime/graph/op_registry.h"
+#include "serializer/onnx/node_order.h"
+#include "serializer/onnx/tensor_proto.h"
+#include "serializer/onnx/type_proto.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace {
+
+using NodeProtos = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+
+/// The names that the nodes of one graph, or of one function body, can see.
+struct Scope {
+  Graph& graph;
+  const Opsets& opsets;
+  std::unordered_map<std::string, Wire*> wires;
+  /// In a function body: the node that it stands for, and the scope of that node, which graph attributes may read.
+  const SourceNode* source = nullptr;
+  const Scope* caller = nullptr;
+
+  Wire* find(const std::string& name, std::string_view reader) const {
+    if (name.empty()) return nullptr;
+    if (const auto found = wires.find(name); found != wires.end()) return found->second;
+    if (caller != nullptr) return caller->find(name, reader);
+    throw ModelError(message("'{}' reads '{}', which is no input, initializer or output of a node", reader, name));
+  }
+};
+
+void list_unknown_operators(const NodeProtos& nodes, const Opsets& opsets, const OpRegistry& ops,
+                            std::set<std::string>& unknown) {
+  for (const onnx::NodeProto& node : nodes) {
+    const std::string_view domain = plain_domain(node.domain());
+    const std::string name = domain.empty() ? node.op_type() : message("{}::{}", domain, node.op_type());
+    const auto opset = opsets.find(domain);
+    if (ops.find(domain, node.op_type(), kNewestOpset) == nullptr) {
+      unknown.insert(name);
+    } else if (opset == opsets.end()) {
+      throw ModelError(message("it uses {}, but imports no opset of that operator's domain", name));
+    } else if (ops.find(domain, node.op_type(), opset->second) == nullptr) {
+      unknown.insert(message("{} at opset {}", name, opset->second));
+    }
+    for (const auto& attribute : node.attribute()) list_unknown_operators(attribute.g().node(), opsets, ops, unknown);
+  }
+}
+
+/// Inference is trusted over a declaration, which adds only what inference could not tell.
+Port output_port(const onnx::ValueInfoProto& declared, const Type& inferred) {
+  Type type = read_type(declared.type());
+  if (type.kind == Value::Kind::none) type.kind = inferred.kind;
+  if (inferred.dtype != DType::undefined) type.dtype = inferred.dtype;
+  if (inferred.dims && inferred.rank() != type.rank()) type.dims = inferred.dims;
+  for (int axis = 0; axis < inferred.rank(); ++axis) {
+    const Dim& dim = (*inferred.dims)[axis];
+    if (dim.is_number() || !dim.name().empty()) (*type.dims)[axis] = dim;
+  }
+  return to_port(declared.name(), type);
+}
+
+class GraphReader {
+ public:
+  GraphReader(const ExternalData& external, const OpRegistry& ops) : external_(external), ops_(ops) {}
+
+  LoadedModel read_model(onnx::GraphProto& proto, const Opsets& opsets, const LoadOptions& options) {
+    require_known_operators(proto.node(), opsets);
+    LoadedModel model{Graph(ops_)};
+    Scope scope{model.graph, opsets};
+    read_initializers(proto, scope);
+    for (const std::string& name : options.overridden_initializers) {
+      if (std::ranges::any_of(proto.input(), [&](const auto& input) { return input.name() == name; }))
+        scope.wires.erase(name);
+    }
+    std::map<std::string, Dim> symbols;
+    const auto symbol = [&](const std::string& name) {
+      return options.independent_dims ? Dim::symbol() : symbols.try_emplace(name, Dim::symbol(name)).first->second;
+    };
+    for (const auto& input : proto.input()) {
+      if (scope.wires.contains(input.name())) continue;
+      const Type type = read_type(input.type(), symbol);
+      scope.wires[input.name()] = model.graph.add_input(input.name(), type);
+      model.inputs.push_back(to_port(input.name(), type));
+    }
+    read_body(proto, scope);
+    for (int i = 0; i < proto.output_size(); ++i) {
+      model.outputs.push_back(output_port(proto.output(i), model.graph.outputs()[i].wire->type));
+    }
+    return model;
+  }
+
+ private:
+  void require_known_operators(const NodeProtos& nodes, const Opsets& opsets) const {
+    std::set<std::string> unknown;
+    list_unknown_operators(nodes, opsets, ops_, unknown);
+    if (!unknown.empty()) throw ModelError(message("it uses operators that Twinrun does not have: {}", join(unknown)));
+  }
+
+  void read_initializers(onnx::GraphProto& proto, Scope& scope) const {
+    for (auto& tensor : *proto.mutable_initializer()) {
+      scope.wires[tensor.name()] = scope.graph.add_constant(tensor.name(), take_tensor(tensor, external_));
+    }
+    for (auto& sparse : *proto.mutable_sparse_initializer()) {
+      const std::string name = sparse.values().name();
+      scope.wires[name] = scope.graph.add_constant(name, take_tensor(sparse, external_));
+    }
+  }
+
+  void read_body(onnx::GraphProto& proto, Scope& scope) {
+    read_nodes(*proto.mutable_node(), scope);
+    for (const auto& output : proto.output()) {
+      Wire* wire = scope.find(output.name(), "the list of outputs");
+      if (wire == nullptr) throw ModelError("one of its outputs has no name");
+      scope.graph.add_output(output.name(), wire);
+    }
+  }
+
+  void read_nodes(NodeProtos& nodes, Scope& scope) {
+    for (int position : running_order(nodes)) {
+      onnx::NodeProto& proto = nodes[position];
+      const std::vector<Wire*> outputs = read_node(proto, scope);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        const std::string& name = proto.output(static_cast<int>(i));
+        if (outputs[i] != nullptr && !scope.wires.emplace(name, outputs[i]).second) {
+          throw ModelError(
+              message("the node '{}' writes '{}', which is an input or initializer", display_name(proto), name));
+        }
+      }
+    }
+  }
+
+  std::vector<Wire*> read_node(onnx::NodeProto& proto, Scope& scope) {
+    Node node;
+    const std::string_view domain = plain_domain(proto.domain());
+    node.opset = scope.opsets.find(domain)->second;
+    node.def = ops_.find(domain, proto.op_type(), node.opset);
+    node.sources = {scope.source != nullptr ? *scope.source
+                                            : SourceNode{source_count_++, display_name(proto), proto.op_type()}};
+    for (const std::string& name : proto.input()) node.inputs.push_back(scope.find(name, display_name(proto)));
+    for (const std::string& name : proto.output()) {
+      node.outputs.push_back(name.empty() ? nullptr : scope.graph.add_wire(scope.source != nullptr ? "" : name));
+    }
+    for (auto* wires : {&node.inputs, &node.outputs}) {
+      while (!wires->empty() && wires->back() == nullptr) wires->pop_back();
+    }
+    if (node.outputs.empty()) return {};
+    if (node.def->standard_body) return read_standard_body(proto, std::move(node), scope);
+
+    // Outer constants are copied into the subgraphs. Every other outer value becomes an input of the node.
+    const std::vector<std::string> captured = captured_names(proto);
+    for (const std::string& name : captured) {
+      Wire* outer = scope.find(name, display_name(proto));
+      if (outer->type.constant() != nullptr) continue;
+      node.inputs.push_back(outer);
+      ++node.capture_count;
+    }
+    for (auto& attribute : *proto.mutable_attribute()) {
+      node.attributes.emplace_back(attribute.name(), attribute.has_g()
+                                                         ? read_subgraph(*attribute.mutable_g(), captured, scope)
+                                                         : read_attribute(attribute, node));
+    }
+    return add_or_expand(scope.graph, std::move(node));
+  }
+
+  Attribute read_attribute(onnx::AttributeProto& proto, const Node& node) const {
+    // The oldest files do not say which field is meant, so the fields decide where they can.
+    using Kind = onnx::AttributeProto;
+    if (proto.type() == Kind::INTS || proto.ints_size() > 0)
+      return std::vector<int64_t>(proto.ints().begin(), proto.ints().end());
+    if (proto.type() == Kind::FLOATS || proto.floats_size() > 0)
+      return std::vector<double>(proto.floats().begin(), proto.floats().end());
+    if (proto.type() == Kind::STRINGS || proto.strings_size() > 0)
+      return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
+    if (proto.has_t()) return take_tensor(*proto.mutable_t(), external_);
+    if (proto.has_sparse_tensor()) return take_tensor(*proto.mutable_sparse_tensor(), external_);
+    if (proto.has_tp()) return read_type(proto.tp());
+    if (proto.type() == Kind::INT || proto.has_i()) return proto.i();
+    if (proto.type() == Kind::FLOAT || proto.has_f()) return double{proto.f()};
+    if (proto.type() == Kind::STRING || proto.has_s()) return proto.s();
+    NodeView(node).fail("the attribute '{}' has no value of a kind that any operator takes", proto.name());
+  }
+
+  Attribute read_subgraph(onnx::GraphProto& proto, const std::vector<std::string>& captured, const Scope& outer) {
+    Graph graph(ops_, /*is_subgraph=*/true);
+    Scope scope{graph, outer.opsets, {}, outer.source};
+    read_initializers(proto, scope);
+    for (const auto& input : proto.input()) {
+      if (scope.wires.contains(input.name())) continue;
+      // Loop-carried values often outgrow the sizes that an exporter saw.
+      Type type = read_type(input.type());
+      if (type.dims) type.dims = unknown_dims(type.rank());
+      scope.wires[input.name()] = graph.add_input(input.name(), type);
+    }
+    std::unordered_map<std::string, Wire*> outer_wires;
+    for (const std::string& name : captured) {
+      const Type& type = outer.find(name, proto.name())->type;
+      outer_wires[name] =
+          type.constant() != nullptr ? graph.add_constant(name, *type.constant()) : graph.add_input(name, type);
+    }
+    const Scope captures{graph, outer.opsets, std::move(outer_wires)};
+    scope.caller = &captures;
+    read_body(proto, scope);
+    return std::make_shared<const Graph>(std::move(graph));
+  }
+
+  std::vector<Wire*> read_standard_body(const onnx::NodeProto& proto, Node node, const Scope& caller) {
+    for (const auto& attribute : proto.attribute()) node.attributes.emplace_back(attribute.name(), Attribute{});
+    check_signature(node);
+    try {
+      onnx::FunctionProto body = standard_body(proto, node.opset, node.inputs);
+      Opsets opsets = read_opsets(body.opset_import());
+      opsets.insert(caller.opsets.begin(), caller.opsets.end());
+      require_known_operators(body.node(), opsets);
+      Scope scope{caller.graph, opsets, {}, &node.sources.front(), &caller};
+      for (int i = 0; i < body.input_size(); ++i) scope.wires[body.input(i)] = node.input(i);
+      read_nodes(*body.mutable_node(), scope);
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        if (node.outputs[i] == nullptr) continue;
+        if (std::cmp_greater_equal(i, body.output_size())) NodeView(node).fail("it has no output {}", i);
+        Wire* result = scope.find(body.output(static_cast<int>(i)), proto.op_type());
+        if (result->name.empty()) result->name = node.outputs[i]->name;
+        node.outputs[i] = result;
+      }
+      return node.outputs;
+    } catch (...) {
+      rethrow_at(node);
+    }
+  }
+
+  const ExternalData& external_;
+  const OpRegistry& ops_;
+  int source_count_ = 0;
+};
+
+}  // namespace
+
+LoadedModel read_graph(onnx::GraphProto& proto, const Opsets& opsets, const ExternalData& external,
+                       const OpRegistry& ops, const LoadOptions& options) {
+  return GraphReader(external, ops).read_model(proto, opsets, options);
+}
+
+}  // namespace twinrun

@@ -1,0 +1,29 @@
+// The ONNX format, for code that must not see protobuf.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/graph/graph.h"
+#include "twinrun/model.h"
+
+namespace twinrun {
+
+struct LoadedModel {
+  Graph graph;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
+LoadedModel load_onnx_file(const std::filesystem::path& file, const OpRegistry& ops, const LoadOptions& options);
+/// External data is refused if `folder` is empty.
+LoadedModel load_onnx_bytes(std::string_view bytes, const std::filesystem::path& folder, const OpRegistry& ops,
+                            const LoadOptions& options);
+
+/// A TensorProto, SequenceProto, MapProto or OptionalProto, whichever `port` calls for.
+Value parse_onnx_value(std::string_view bytes, const Port& port);
+std::string serialize_onnx_value(const Value& value, const Port& port);
+
+}  // namespace twinrun

@@ -1,0 +1,28 @@
+// What libonnx knows of the standard: its versions, and the bodies of functions.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/graph/node.h"
+
+namespace twinrun {
+
+/// Versions by domain, with "" for ai.onnx.
+using Opsets = std::map<std::string, int, std::less<>>;
+
+inline std::string_view plain_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
+
+/// Refuses a version that is newer than libonnx, whose operators may have changed their meaning.
+Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports);
+
+/// Replaces each call of one of the model's own functions by its body.
+void inline_local_functions(onnx::ModelProto& model);
+
+/// The standard's body for `node`, with its attributes filled in. `inputs` has a null for each that is left out.
+onnx::FunctionProto standard_body(const onnx::NodeProto& node, int opset, const std::vector<Wire*>& inputs);
+
+}  // namespace twinrun
