@@ -1,0 +1,69 @@
+cmake_minimum_required(VERSION 3.25)
+project(twinrun VERSION 0.1.0 LANGUAGES CXX)
+
+option(TWINRUN_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TWINRUN_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${TWINRUN_WERROR}>:-Werror>)
+add_link_options(LINKER:--as-needed)
+
+set(BLA_VENDOR OpenBLAS)
+find_package(BLAS REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(dnnl CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+set(Iconv_IS_BUILT_IN OFF CACHE BOOL "GNU libiconv is in use, not that of the C library")
+find_package(Iconv REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenMP REQUIRED)
+find_package(protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
+find_package(re2 CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+
+include(cmake/layers.cmake)
+include(cmake/operator_list.cmake)
+
+# Each layer sees the headers of those that it USES, and of theirs.
+twinrun_layer(core runtime/core USES fmt::fmt LIBRARIES spdlog::spdlog OpenMP::OpenMP_CXX)
+target_include_directories(twinrun_core PUBLIC ${PROJECT_SOURCE_DIR}/include)
+twinrun_layer(graph runtime/graph USES twinrun_core)
+twinrun_layer(execution runtime/execution USES twinrun_graph)
+twinrun_layer(ops ops USES twinrun_graph LIBRARIES re2::re2)
+twinrun_add_operator_list(twinrun_ops)
+twinrun_layer(serializer serializer USES twinrun_graph LIBRARIES ONNX::onnx protobuf::libprotobuf re2::re2 Iconv::Iconv)
+twinrun_layer(interpreter backends/interpreter USES twinrun_execution)
+twinrun_layer(cpu backends/cpu USES twinrun_execution twinrun_ops LIBRARIES DNNL::dnnl BLAS::BLAS hwy::hwy)
+twinrun_layer(api api USES twinrun_execution twinrun_serializer LIBRARIES twinrun_ops twinrun_interpreter twinrun_cpu)
+twinrun_layer(inputs tools/inputs USES twinrun_api)
+twinrun_layer(verify tools/verify USES twinrun_inputs LIBRARIES nlohmann_json::nlohmann_json)
+twinrun_layer(bench tools/bench USES twinrun_inputs)
+twinrun_layer(cli tools/cli USES twinrun_verify twinrun_bench LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+# The interpreter's sums are vectorized across results, never within one, and round as they are written.
+target_compile_options(twinrun_ops PRIVATE -ffp-contract=off)
+set_source_files_properties(ops/common/matrix.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+# Nothing in the command is hot, and its libraries take twice as long to optimize as to parse.
+target_compile_options(twinrun_cli PRIVATE -O0)
+set_source_files_properties(tools/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS TWINRUN_VERSION="${PROJECT_VERSION}")
+
+# What a program links: the public headers, and nothing of the layers'.
+add_library(twinrun INTERFACE)
+add_library(twinrun::twinrun ALIAS twinrun)
+target_include_directories(twinrun INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(twinrun INTERFACE cxx_std_20)
+target_link_libraries(twinrun INTERFACE $<LINK_ONLY:twinrun_api>)
+
+add_executable(twinrun-command tools/cli/main.cpp)
+set_target_properties(twinrun-command PROPERTIES OUTPUT_NAME twinrun)
+target_link_libraries(twinrun-command PRIVATE twinrun_cli)
+
+if(TWINRUN_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

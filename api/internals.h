@@ -1,0 +1,43 @@
+// What the project's own tools may reach behind the public API.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "runtime/execution/compiler.h"
+#include "serializer/onnx/onnx.h"
+#include "twinrun/session.h"
+
+namespace twinrun {
+
+struct Model::Impl : LoadedModel {};
+
+struct Session::Impl {
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<std::shared_ptr<const Backend>> backends;
+  CompiledGraph compiled;
+  int threads = 1;
+  uint64_t seed = 0;
+  mutable std::atomic<uint64_t> run_count = 0;
+};
+
+struct Internals {
+  static const Graph& graph(const Model& model) { return model.impl_->graph; }
+  static const CompiledGraph& compiled(const Session& session) { return session.impl_->compiled; }
+  static int threads(const Session& session) { return session.impl_->threads; }
+  /// `Session::run`, with an observer if that is not null.
+  static void run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
+                  StepObserver* observer);
+};
+
+/// Every operator that Twinrun has.
+const OpRegistry& operators();
+
+/// Throws UsageError for an unknown name. Letter case does not matter.
+std::shared_ptr<const Backend> find_backend(std::string_view name);
+/// Makes another backend available to this process, under its own name.
+void add_backend(std::shared_ptr<const Backend> backend);
+
+}  // namespace twinrun

@@ -1,0 +1,31 @@
+#include "twinrun/model.h"
+
+#include "api/internals.h"
+#include "ops/all_ops.h"
+
+namespace twinrun {
+
+const OpRegistry& operators() {
+  static const OpRegistry registry = [] {
+    OpRegistry ops;
+    add_all_ops(ops);
+    return ops;
+  }();
+  return registry;
+}
+
+Model Model::load(const std::filesystem::path& file, const LoadOptions& options) {
+  return Model(std::make_shared<const Impl>(load_onnx_file(file, operators(), options)));
+}
+
+Model Model::load_from_memory(std::span<const std::byte> bytes, const std::filesystem::path& folder,
+                              const LoadOptions& options) {
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return Model(std::make_shared<const Impl>(load_onnx_bytes(text, folder, operators(), options)));
+}
+
+const std::vector<Port>& Model::inputs() const { return impl_->inputs; }
+
+const std::vector<Port>& Model::outputs() const { return impl_->outputs; }
+
+}  // namespace twinrun

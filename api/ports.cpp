@@ -1,0 +1,77 @@
+#include "api/ports.h"
+
+#include "runtime/core/text.h"
+#include "runtime/graph/type.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace {
+
+bool accepts(const Port& port, const Value& value) {
+  if (value.kind() == Value::Kind::none) return port.optional;
+  if (value.kind() != port.kind) return false;
+  const bool is_untyped = port.dtype == DType::undefined || (!value.is_tensor() && value.dtype() == DType::undefined);
+  if (!is_untyped && value.dtype() != port.dtype) return false;
+  const auto fits = [](const Dimension& wanted, int64_t size) { return wanted.size < 0 || wanted.size == size; };
+  return !port.shape || std::ranges::equal(*port.shape, value.tensor().shape(), fits);
+}
+
+/// Rewrites rely on axes of one symbol being equally long.
+void check_symbol(const std::vector<Port>& ports, std::span<const Value> values, size_t input, size_t axis) {
+  const std::string& symbol = (*ports[input].shape)[axis].symbol;
+  const int64_t size = values[input].tensor().shape()[axis];
+  for (size_t first = 0; first <= input; ++first) {
+    if (!ports[first].shape || !values[first].is_tensor()) continue;
+    const auto found = std::ranges::find(*ports[first].shape, symbol, &Dimension::symbol);
+    if (found == ports[first].shape->end()) continue;
+    const int64_t expected = values[first].tensor().shape()[found - ports[first].shape->begin()];
+    if (size == expected) return;
+    throw UsageError(
+        message("the input '{}' has {} = {}; expected {}, as in '{}' (if the model means them to differ, load it with "
+                "independent dims)",
+                ports[input].name, symbol, size, expected, ports[first].name));
+  }
+}
+
+}  // namespace
+
+std::string to_text(const Dimension& dimension) {
+  if (dimension.size >= 0) return to_text(dimension.size);
+  return dimension.symbol.empty() ? "?" : dimension.symbol;
+}
+
+std::string type_text(const Port& port) {
+  return to_text(Type{port.kind, port.dtype, {}, port.optional}) + (port.shape ? to_text(*port.shape) : "");
+}
+
+size_t find_input(const std::vector<Port>& ports, std::string_view name) {
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found != ports.end()) return found - ports.begin();
+  std::vector<std::string> names;
+  names.reserve(ports.size());
+  for (const Port& port : ports) names.push_back(message("'{}'", port.name));
+  throw UsageError(message("the model has no input '{}'; it takes {}", name, names.empty() ? "none" : join(names)));
+}
+
+void check_inputs(const std::vector<Port>& ports, std::span<const Value> values) {
+  if (values.size() != ports.size()) {
+    throw UsageError(message("the model takes {} inputs, but is given {}", ports.size(), values.size()));
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Port& port = ports[i];
+    if (!accepts(port, values[i])) {
+      const std::string given = values[i].kind() == Value::Kind::none ? "missing" : to_text(Type::of(values[i]));
+      throw UsageError(message("the input '{}' is {}; expected {}", port.name, given, type_text(port)));
+    }
+    if (!values[i].is_tensor()) continue;
+    if (values[i].dtype() == DType::undefined ||
+        (values[i].tensor().data() == nullptr && values[i].tensor().size() > 0)) {
+      throw UsageError(message("the input '{}' has no memory", port.name));
+    }
+    for (size_t axis = 0; port.shape && axis < port.shape->size(); ++axis) {
+      if (!(*port.shape)[axis].symbol.empty()) check_symbol(ports, values, i, axis);
+    }
+  }
+}
+
+}  // namespace twinrun

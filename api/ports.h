@@ -1,0 +1,22 @@
+// A model's inputs and outputs: how they read in messages, and what they accept.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "twinrun/model.h"
+
+namespace twinrun {
+
+std::string to_text(const Dimension& dimension);
+/// Such as "float32[batch, 3]".
+std::string type_text(const Port& port);
+
+/// The position of the named input. Throws UsageError, with the names that there are.
+size_t find_input(const std::vector<Port>& ports, std::string_view name);
+
+/// Throws UsageError for a wrong kind, type or shape. It allocates nothing when all is well.
+void check_inputs(const std::vector<Port>& ports, std::span<const Value> values);
+
+}  // namespace twinrun

@@ -1,0 +1,78 @@
+#include "twinrun/session.h"
+
+#include "api/internals.h"
+#include "api/ports.h"
+#include "runtime/core/storage.h"
+#include "runtime/core/threads.h"
+#include "runtime/execution/late_step.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+Graph take_graph(Model&& model) {
+  const Model released_on_return = std::move(model);
+  return Internals::graph(released_on_return).clone();
+}
+
+}  // namespace
+
+Session::Session(Model model, const SessionOptions& options) {
+  if (options.threads < 0 || options.threads > kMostThreads) {
+    throw UsageError(
+        message("{} threads are not possible; use 1 to {}, or 0 for every core", options.threads, kMostThreads));
+  }
+  auto impl = std::make_shared<Impl>();
+  impl->inputs = model.inputs();
+  impl->outputs = model.outputs();
+  impl->threads = options.threads > 0 ? options.threads : available_cores();
+  impl->seed = options.seed;
+  for (const std::string& name : split(options.backend, ',')) impl->backends.push_back(find_backend(name));
+  if (impl->backends.empty()) throw UsageError("no backend is named");
+  if (options.fallback) impl->backends.push_back(find_backend("interpreter"));
+  const ThreadScope threads(impl->threads);
+  impl->compiled = compile(take_graph(std::move(model)), impl->backends, options);
+  impl_ = std::move(impl);
+}
+
+const std::vector<Port>& Session::inputs() const { return impl_->inputs; }
+
+const std::vector<Port>& Session::outputs() const { return impl_->outputs; }
+
+std::vector<Value> Session::run(const Inputs& inputs) const {
+  std::vector<Value> ordered(impl_->inputs.size()), outputs(impl_->outputs.size());
+  for (const auto& [name, value] : inputs) ordered[find_input(impl_->inputs, name)] = value;
+  run(ordered, outputs);
+  return outputs;
+}
+
+void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const {
+  Internals::run(*this, inputs, outputs, nullptr);
+}
+
+void Internals::run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
+                    StepObserver* observer) {
+  const Session::Impl& impl = *session.impl_;
+  check_inputs(impl.inputs, inputs);
+  if (outputs.size() != impl.outputs.size()) {
+    throw UsageError(
+        message("the model has {} outputs, but is given room for {}", impl.outputs.size(), outputs.size()));
+  }
+  std::vector<size_t> replaced;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].is_tensor()) replaced.push_back(i);
+  }
+  const ThreadScope threads(impl.threads);
+  RunState state{
+      .seed = impl.seed, .run_number = impl.run_count.fetch_add(1, std::memory_order_relaxed), .observer = observer};
+  impl.compiled.executor->run(inputs, outputs, state);
+  for (size_t i : replaced) {
+    if (!outputs[i].is_tensor() || TensorStorage::is_shared(outputs[i].tensor())) {
+      outputs[i] = with_copies(outputs[i], TensorStorage::is_shared);
+    }
+  }
+}
+
+}  // namespace twinrun

@@ -1,0 +1,41 @@
+"""Runs the built twinrun command, and finds the data that tests read."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("TWINRUN_BUILD", ROOT / "build/release")) / "bin"
+DIGITS = ROOT / "models/digits"
+BACKENDS = ["interpreter", "cpu"]
+
+
+def twinrun(*args, status=0, program="twinrun", env=None):
+    """Runs the command and checks its exit status; None accepts 0 and 1."""
+    # Tests run side by side, so idle workers must not spin on a core that another test needs.
+    environment = {**os.environ, "OMP_WAIT_POLICY": "passive", **(env or {})}
+    command = [BIN / program, *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, timeout=1200)
+    assert done.returncode in ((0, 1) if status is None else (status,)), done.stdout + done.stderr
+    return done
+
+
+def twinrun_json(*args, **options):
+    return json.loads(twinrun(*args, "--json", **options).stdout)
+
+
+def refusal(*args):
+    """The one line with which the command refuses."""
+    (line,) = twinrun(*args, status=2).stderr.splitlines()
+    return line
+
+
+def shared_folder(name):
+    """A folder of the data that is kept outside the project. Skips the test without it, except in CI."""
+    folder = Path(os.environ.get("TWINRUN_SHARED", ROOT.parent / "shared")) / name
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{folder} is absent; set TWINRUN_SHARED")
+    return folder

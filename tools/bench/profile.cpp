@@ -1,0 +1,72 @@
+#include "tools/bench/profile.h"
+
+#include <unordered_map>
+
+#include "api/internals.h"
+#include "runtime/graph/op_registry.h"
+#include "tools/bench/stopwatch.h"
+
+namespace twinrun {
+namespace {
+
+double flops_of(const StepValues& values) {
+  const Step& step = values.step();
+  if (!step.node->def->flops) return 0;
+  std::vector<Type> types(step.inputs.size());
+  std::vector<const Type*> inputs(types.size());
+  for (int i = 0; i < std::ssize(types); ++i) {
+    if (step.inputs[i] >= 0) inputs[i] = &(types[i] = Type::of(values.raw_input(i)));
+    if (types[i].constant() != nullptr && types[i].constant()->data() == nullptr) types[i].value = {};
+  }
+  ShapeContext context(*step.node, inputs);
+  context.infer();
+  return step.node->def->flops(context);
+}
+
+class Profiler final : public StepObserver {
+ public:
+  void before(const StepValues& /*values*/) override { open_.push_back({clock_.ms(), 0}); }
+
+  void after(const StepValues& values) override {
+    const double end = clock_.ms();
+    const Open closed = open_.back();
+    open_.pop_back();
+    const Step& step = values.step();
+    const auto [entry, is_new] = positions_.try_emplace(&step, steps.size());
+    if (is_new) steps.push_back({StepInfo(step), step.outputs[0] >= 0 ? to_text(Type::of(values.raw_output(0))) : ""});
+    steps[entry->second].ms += end - closed.start - closed.nested;
+    if (counts_flops) steps[entry->second].flops += flops_of(values);
+    if (!open_.empty()) open_.back().nested += clock_.ms() - closed.start;
+  }
+
+  std::vector<StepProfile> steps;
+  bool counts_flops = true;
+
+ private:
+  struct Open {
+    double start, nested;
+  };
+  Stopwatch clock_;
+  std::vector<Open> open_;
+  std::unordered_map<const Step*, size_t> positions_;
+};
+
+}  // namespace
+
+std::vector<StepProfile> profile(const Session& session, std::span<const Value> inputs, size_t runs) {
+  Profiler profiler;
+  for (size_t run = 0; run < runs; ++run, profiler.counts_flops = false) {
+    std::vector<Value> outputs(session.outputs().size());
+    Internals::run(session, inputs, outputs, &profiler);
+  }
+  for (StepProfile& step : profiler.steps) step.ms /= static_cast<double>(runs);
+  return std::move(profiler.steps);
+}
+
+double total_flops(const std::vector<StepProfile>& steps) {
+  double total = 0;
+  for (const StepProfile& step : steps) total += step.flops;
+  return total;
+}
+
+}  // namespace twinrun

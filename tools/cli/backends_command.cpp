@@ -1,0 +1,27 @@
+#include <nlohmann/json.hpp>
+
+#include "tools/cli/options.h"
+#include "tools/cli/output.h"
+
+namespace twinrun::cli {
+
+ExitStatus backends_command(const Options& options) {
+  Table table{"backend", "available", "description"};
+  Json list = Json::array();
+  for (const BackendInfo& info : backends()) {
+    list.push_back({{"name", info.name},
+                    {"available", info.available},
+                    {"description", info.description},
+                    {"details", info.details}});
+    table.add({info.name, info.available ? "yes" : "no", info.description});
+    for (const auto& [key, value] : info.details) table.add({"", "", message("  {}: {}", key, value)});
+  }
+  if (options.json) {
+    print_json({{"backends", list}});
+  } else {
+    table.print();
+  }
+  return kFine;
+}
+
+}  // namespace twinrun::cli

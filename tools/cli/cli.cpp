@@ -1,0 +1,154 @@
+// Parses the command line. This is the one file that includes CLI11, which is slow to compile.
+#include "tools/cli/cli.h"
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "tools/cli/option_values.h"
+#include "tools/cli/options.h"
+#include "tools/cli/output.h"
+
+namespace twinrun::cli {
+namespace {
+
+using Command = ExitStatus (*)(const Options&);
+
+/// A repeatable option, each of whose values goes to `take`.
+void add_repeated(CLI::App& app, const std::string& name, const std::string& form, const std::string& help,
+                  std::function<void(const std::string&)> take) {
+  const auto take_all = [take = std::move(take)](const std::vector<std::string>& values) {
+    for (const std::string& value : values) take(value);
+  };
+  app.add_option_function<std::vector<std::string>>(name, take_all, help)->type_name(form)->allow_extra_args(false);
+}
+
+void add_plan_options(CLI::App& app, Options& o) {
+  app.option_defaults()->group("Backend");
+  add_repeated(app, "--backend", "NAME", "cpu (the default) or interpreter; a,b falls back from a to b",
+               [&o](const std::string& name) { o.backends.push_back(name); });
+  app.add_option("--threads", o.session.threads, "Default: every core that this process may use")
+      ->check(CLI::Range(1, 1024).description(""));
+  add_repeated(app, "--precision", "f32", "The type of the arithmetic; it is never lowered unasked", check_precision);
+  add_repeated(app, "--disable-rewrite", "NAME|all", "Leave out a rewrite of the graph",
+               [&o](const std::string& name) { o.session.disabled_rewrites.push_back(name); });
+  add_repeated(app, "--kernel", "OP=ALGORITHM", "Force an algorithm, such as MatMul=matmul.openblas",
+               [&o](const std::string& text) { o.session.kernels.insert(parse_assignment("--kernel", text)); });
+  app.add_flag_callback(
+      "--no-fallback", [&o] { o.session.fallback = false; }, "Fail rather than run a node on the interpreter");
+  app.add_option("--seed", o.session.seed, "For generated inputs and random operators");
+}
+
+void add_input_options(CLI::App& app, Options& o) {
+  app.option_defaults()->group("Inputs (any that is not given is generated)");
+  add_repeated(app, "--input", "NAME=FILE", "A .npy or ONNX .pb file",
+               [&o](const std::string& text) { o.inputs.files.insert(parse_assignment("--input", text)); });
+  app.add_option("--input-dir", o.inputs.folder, "Holds input_N.npy or input_N.pb")->type_name("DIR");
+  add_repeated(app, "--shape", "NAME=1x128", "The shape of a generated input",
+               [&o](const std::string& text) { o.inputs.shapes.insert(parse_shape(text)); });
+  add_repeated(app, "--dim", "SYMBOL=N", "The size of a named dimension; the default is 1",
+               [&o](const std::string& text) { o.inputs.dims.insert(parse_dim(text)); });
+  add_repeated(app, "--range", "NAME=LO:HI", "The values of a generated input",
+               [&o](const std::string& text) { o.inputs.ranges.insert(parse_range(text)); });
+  app.add_flag("--independent-dims", o.load.independent_dims, "Let input dimensions of one name differ in size");
+}
+
+void add_tolerance_options(CLI::App& app, Options& o) {
+  app.option_defaults()->group("Tolerance");
+  add_repeated(app, "--rtol", "X", "Relative",
+               [&o](const std::string& text) { o.tolerance.rtol = parse_tolerance("--rtol", text); });
+  add_repeated(app, "--atol", "X", "Absolute",
+               [&o](const std::string& text) { o.tolerance.atol = parse_tolerance("--atol", text); });
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.set_version_flag("--version", "twinrun " TWINRUN_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer(
+        "Exit status: 0 fine, 1 results differ or a test failed, 2 bad usage or a bad file.\n\nExample:\n  twinrun "
+        "verify model.onnx");
+    Options& o = options_;
+
+    CLI::App& run = add("run", run_command, "Run a model once", "model.onnx --input x=image.npy --output-dir out");
+    add_model(run);
+    run.add_option("--output-dir", o.output_dir, "Write output_N.npy here")->type_name("DIR");
+
+    CLI::App& verify =
+        add("verify", verify_command, "Compare a backend with the interpreter", "model.onnx --dim batch=4 --seed 1");
+    add_model(verify);
+    verify.add_option("--reference", o.reference, "The backend that is taken to be right")->type_name("NAME");
+    add_tolerance_options(verify, o);
+
+    CLI::App& test = add("test", test_command, "Run folders in ONNX's test layout against their stored outputs",
+                         "cases/ --backend interpreter");
+    test.add_option("DIR", o.paths, "Searched recursively")->required()->type_name("");
+    add_tolerance_options(test, o);
+    add_plan_options(test, o);
+
+    CLI::App& bench = add("bench", bench_command, "Time models; repeat --backend to compare backends",
+                          "model.onnx --threads 2 --profile");
+    bench.add_option("MODEL", o.paths, "ONNX files")->required()->type_name("");
+    bench.add_option("--runs", o.runs, "Default: as many as fit in a second")
+        ->check(CLI::Range(1, 1'000'000'000).description(""));
+    bench.add_flag("--profile", o.profile, "Time each step too");
+
+    CLI::App& inspect =
+        add("inspect", inspect_command, "Show a model's inputs, outputs, operators and cost", "model.onnx --plan");
+    add_model(inspect);
+    inspect.add_flag("--plan", o.plan, "Show which backend and kernel runs each node");
+
+    add("backends", backends_command, "List the backends and what they run on", "--json");
+    for (CLI::App* command : {&run, &verify, &bench, &inspect}) {
+      add_plan_options(*command, o);
+      add_input_options(*command, o);
+    }
+  }
+
+  int run(int argc, const char* const* argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    }
+    if (command_ == nullptr) {
+      std::cerr << app_.help();
+      return kBadUsage;
+    }
+    complete(options_, /*allows_several_backends=*/command_ == bench_command);
+    return command_(options_);
+  }
+
+ private:
+  CLI::App& add(const std::string& name, Command command, const std::string& help, const std::string& example) {
+    CLI::App& app = *app_.add_subcommand(name, help);
+    app.footer("Example:\n  twinrun " + name + " " + example);
+    app.add_flag("--json", options_.json, "Print one JSON document");
+    app.callback([this, command] { command_ = command; });
+    return app;
+  }
+
+  void add_model(CLI::App& app) {
+    app.add_option_function<std::string>(
+           "MODEL", [this](const std::string& path) { options_.paths = {path}; }, "An ONNX file")
+        ->required()
+        ->type_name("");
+  }
+
+  CLI::App app_{"Runs ONNX models fast, and shows that the answer is right.", "twinrun"};
+  Options options_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+
+int run_command_line(int argc, const char* const* argv) noexcept {
+  try {
+    return Parser().run(argc, argv);
+  } catch (const std::exception& error) {
+    print_error(error.what(), /*as_json=*/std::find(argv, argv + argc, std::string_view("--json")) != argv + argc);
+    return kBadUsage;
+  }
+}
+
+}  // namespace twinrun::cli

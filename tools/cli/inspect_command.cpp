@@ -1,0 +1,98 @@
+#include <nlohmann/json.hpp>
+
+#include "api/ports.h"
+#include "tools/bench/summary.h"
+#include "tools/cli/options.h"
+#include "tools/cli/output.h"
+
+namespace twinrun::cli {
+namespace {
+
+struct Cost {
+  double flops = 0;
+  std::vector<std::string> input_types;
+};
+
+/// Absent where an input's shape cannot be made up, as for a sequence.
+std::optional<Cost> cost_of(const Model& model, const InputSources& sources) {
+  const auto has_shape = [&](const Port& port) {
+    return port.shape || sources.shapes.contains(port.name) || sources.files.contains(port.name);
+  };
+  if (sources.folder.empty() && !std::ranges::all_of(model.inputs(), has_shape)) return std::nullopt;
+  const InputSet inputs = gather_inputs(model, sources);
+  Cost cost{count_flops(model, inputs.values)};
+  for (const Value& value : inputs.values) cost.input_types.push_back(to_text(Type::of(value)));
+  return cost;
+}
+
+Json ports_json(const std::vector<Port>& ports) {
+  Json list = Json::array();
+  for (const Port& port : ports) {
+    Json shape = port.shape ? Json::array() : Json();
+    for (const Dimension& d : port.shape.value_or(std::vector<Dimension>{})) {
+      shape.push_back(d.size >= 0 ? Json(d.size) : d.symbol.empty() ? Json() : Json(d.symbol));
+    }
+    list.push_back({{"name", port.name},
+                    {"kind", to_text(port.kind)},
+                    {"optional", port.optional},
+                    {"dtype", to_text(port.dtype)},
+                    {"shape", shape}});
+  }
+  return list;
+}
+
+void print_model(const Model& model, const ModelSummary& summary, const std::optional<Cost>& cost) {
+  Table ports{"", "name", "type"};
+  for (const Port& port : model.inputs()) ports.add({"input", port.name, type_text(port)});
+  for (const Port& port : model.outputs()) ports.add({"output", port.name, type_text(port)});
+  ports.print();
+  print_line();
+  Table operators{"operator", ">nodes"};
+  for (const auto& [name, count] : summary.operators) operators.add({name, to_text(count)});
+  operators.print();
+  print_line();
+  print_line(message("{} parameters, in {} MB.", summary.parameters,
+                     rounded(static_cast<double>(summary.parameter_bytes) / 1e6)));
+  if (cost) print_line(message("{} GFLOP for inputs of {}.", rounded(cost->flops / 1e9), abridged(cost->input_types)));
+}
+
+void print_plan(const std::vector<PlannedStep>& plan) {
+  Table table{">step", "operator", "backend", "kernel", "nodes", "note"};
+  for (size_t i = 0; i < plan.size(); ++i) {
+    const auto& [step, depth, note] = plan[i];
+    table.add({to_text(i), std::string(2 * static_cast<size_t>(depth), ' ') + step.op, step.backend, step.kernel,
+               abridged(step.nodes), note});
+  }
+  print_line();
+  table.print();
+}
+
+}  // namespace
+
+ExitStatus inspect_command(const Options& options) {
+  const Model model = Model::load(options.paths.front(), options.load);
+  const ModelSummary summary = summarize(model);
+  const std::optional<Cost> cost = cost_of(model, options.inputs);
+  const std::vector<PlannedStep> plan =
+      options.plan ? planned_steps(Session(model, options.session)) : std::vector<PlannedStep>{};
+  if (!options.json) {
+    print_model(model, summary, cost);
+    if (options.plan) print_plan(plan);
+    return kFine;
+  }
+  Json json{{"inputs", ports_json(model.inputs())},
+            {"outputs", ports_json(model.outputs())},
+            {"operators", summary.operators},
+            {"parameters", summary.parameters},
+            {"parameter_bytes", summary.parameter_bytes},
+            {"flops", cost ? Json(cost->flops) : Json()}};
+  if (options.plan) json["plan"] = Json::array();
+  for (const auto& [step, depth, note] : plan) {
+    json["plan"].push_back(to_json(step));
+    json["plan"].back().update({{"depth", depth}, {"note", note}});
+  }
+  print_json(json);
+  return kFine;
+}
+
+}  // namespace twinrun::cli

@@ -1,0 +1,86 @@
+#include "tools/cli/option_values.h"
+
+#include <charconv>
+#include <cmath>
+
+#include "api/internals.h"
+#include "twinrun/error.h"
+
+namespace twinrun::cli {
+namespace {
+
+/// An option's value, to be taken apart.
+struct Given {
+  std::string_view option, text, form;
+
+  [[noreturn]] void refuse() const { throw UsageError(message("{} '{}' is not of the form {}", option, text, form)); }
+
+  /// At the last separator, since the names of inputs and symbols may hold any character.
+  std::pair<std::string, std::string_view> split_at(char separator, std::string_view part) const {
+    const size_t at = part.rfind(separator);
+    if (at == std::string_view::npos || at == 0) refuse();
+    return {std::string(part.substr(0, at)), part.substr(at + 1)};
+  }
+
+  template <class T>
+  T number(std::string_view part, T least) const {
+    T value{};
+    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), value);
+    if (error != std::errc() || end != part.data() + part.size() || !std::isfinite(value) || value < least) refuse();
+    return value;
+  }
+};
+
+}  // namespace
+
+std::pair<std::string, std::string> parse_assignment(std::string_view option, const std::string& text) {
+  const size_t at = text.find('=');
+  if (at == std::string::npos || at == 0 || at + 1 == text.size()) Given{option, text, "NAME=VALUE"}.refuse();
+  return {text.substr(0, at), text.substr(at + 1)};
+}
+
+std::pair<std::string, Shape> parse_shape(const std::string& text) {
+  const Given given{"--shape", text, "NAME=1x128"};
+  const auto [name, sizes] = given.split_at('=', text);
+  Shape shape;
+  for (const std::string& size : split(lowercase(sizes), 'x')) shape.push_back(given.number<int64_t>(size, 0));
+  return {name, shape};
+}
+
+std::pair<std::string, int64_t> parse_dim(const std::string& text) {
+  const Given given{"--dim", text, "SYMBOL=N"};
+  const auto [symbol, size] = given.split_at('=', text);
+  return {symbol, given.number<int64_t>(size, 0)};
+}
+
+std::pair<std::string, ValueRange> parse_range(const std::string& text) {
+  const Given given{"--range", text, "NAME=LO:HI, with LO at most HI"};
+  const auto [name, bounds] = given.split_at('=', text);
+  const auto [low_text, high_text] = given.split_at(':', bounds);
+  const auto low = given.number<double>(low_text, -HUGE_VAL);
+  return {name, {low, given.number<double>(high_text, low)}};
+}
+
+double parse_tolerance(std::string_view option, const std::string& text) {
+  return Given{option, text, "1e-4, and not negative"}.number<double>(text, 0);
+}
+
+void check_precision(const std::string& text) {
+  if (lowercase(text) != "f32") throw UsageError(message("--precision '{}' is not supported; use f32", text));
+}
+
+void complete(Options& options, bool allows_several_backends) {
+  if (options.backends.empty()) options.backends.push_back(options.session.backend);
+  if (options.backends.size() > 1 && !allows_several_backends) {
+    throw UsageError("only bench takes --backend more than once; for a fallback write --backend a,b");
+  }
+  for (std::string& list : options.backends) {
+    list = lowercase(list);
+    for (const std::string& name : split(list, ',')) find_backend(name);
+  }
+  options.session.backend = options.backends.front();
+  options.inputs.seed = options.session.seed;
+  for (const auto& [name, file] : options.inputs.files) options.load.overridden_initializers.push_back(name);
+}
+
+}  // namespace twinrun::cli

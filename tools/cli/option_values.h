@@ -1,0 +1,21 @@
+// Reads the values of options. A wrong one throws UsageError, with the form that was expected.
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "tools/cli/options.h"
+
+namespace twinrun::cli {
+
+std::pair<std::string, std::string> parse_assignment(std::string_view option, const std::string& text);
+std::pair<std::string, Shape> parse_shape(const std::string& text);
+std::pair<std::string, int64_t> parse_dim(const std::string& text);
+std::pair<std::string, ValueRange> parse_range(const std::string& text);
+double parse_tolerance(std::string_view option, const std::string& text);
+void check_precision(const std::string& text);
+
+/// Fills in what follows from other options, and checks what can be checked without a model.
+void complete(Options& options, bool allows_several_backends);
+
+}  // namespace twinrun::cli

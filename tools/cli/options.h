@@ -1,0 +1,40 @@
+// Everything that the command line can say.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "tools/inputs/inputs.h"
+#include "tools/verify/verify.h"
+
+namespace twinrun::cli {
+
+enum ExitStatus : uint8_t { kFine = 0, kDiffers = 1, kBadUsage = 2 };
+
+struct Options {
+  /// Models, or folders for `test`.
+  std::vector<std::filesystem::path> paths;
+  bool json = false;
+  LoadOptions load;
+  /// Its backend is the first of `backends`.
+  SessionOptions session;
+  std::vector<std::string> backends;
+  InputSources inputs;
+
+  std::filesystem::path output_dir;
+  std::string reference = "interpreter";
+  ToleranceOverride tolerance;
+  int runs = 0;
+  bool profile = false;
+  bool plan = false;
+};
+
+ExitStatus run_command(const Options& options);
+ExitStatus verify_command(const Options& options);
+ExitStatus test_command(const Options& options);
+ExitStatus bench_command(const Options& options);
+ExitStatus inspect_command(const Options& options);
+ExitStatus backends_command(const Options& options);
+
+}  // namespace twinrun::cli

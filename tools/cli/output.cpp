@@ -1,0 +1,91 @@
+#include "tools/cli/output.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+namespace twinrun::cli {
+namespace {
+
+size_t width_of(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (static_cast<unsigned char>(byte) & 0xc0) != 0x80; });
+}
+
+}  // namespace
+
+void print_line(std::string_view text) { fmt::println("{}", printable(text)); }
+
+void print_json(const Json& document) {
+  fmt::println("{}", document.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+}
+
+void print_error(const char* text, bool as_json) noexcept {
+  try {
+    fmt::println(stderr, "twinrun: {}", printable(text));
+    if (as_json) print_json({{"error", text}});
+  } catch (...) {  // NOLINT(bugprone-empty-catch): there is nowhere left to report to.
+  }
+}
+
+void Table::add(const std::vector<std::string>& cells) {
+  std::ranges::transform(cells, std::back_inserter(rows_.emplace_back()), printable);
+}
+
+void Table::print() const {
+  std::vector<std::vector<std::string>> rows = rows_;
+  const std::vector<std::string>& headings = rows_.front();
+  for (size_t column = 0; column < headings.size(); ++column) {
+    const bool aligns_right = headings[column].starts_with('>');
+    if (aligns_right) rows.front()[column].erase(0, 1);
+    size_t width = 0;
+    for (const auto& row : rows) width = std::max(width, width_of(row.at(column)));
+    for (auto& row : rows)
+      row[column].insert(aligns_right ? 0 : row[column].size(), width - width_of(row[column]), ' ');
+  }
+  for (const auto& row : rows) {
+    std::string line = join(row, "  ");
+    line.erase(line.find_last_not_of(' ') + 1);
+    fmt::println("{}", line);
+  }
+}
+
+std::string rounded(double number) {
+  const int decimals =
+      number > 0 && std::isfinite(number) ? std::clamp(2 - static_cast<int>(std::floor(std::log10(number))), 0, 6) : 0;
+  return fmt::format("{:.{}f}", number, decimals);
+}
+
+std::string scientific(double number) { return number == 0 ? "0" : fmt::format("{:.1e}", number); }
+
+Json json_number(double number) {
+  if (std::isfinite(number)) return number;
+  return std::isnan(number) ? "nan" : to_text(number);
+}
+
+std::string abridged(const std::vector<std::string>& names) {
+  constexpr size_t kShown = 2;
+  if (names.size() <= kShown) return join(names);
+  return message("{} and {} more", join(std::span(names).first(kShown)), names.size() - kShown);
+}
+
+Json to_json(const StepInfo& step) {
+  return {{"nodes", step.nodes}, {"op", step.op}, {"backend", step.backend}, {"kernel", step.kernel}};
+}
+
+void print_generated(const std::vector<Port>& ports, const InputSet& inputs) {
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!inputs.generated[i].empty())
+      print_line(message("Generated the input '{}': {}", ports[i].name, inputs.generated[i]));
+  }
+}
+
+Json generated_json(const std::vector<Port>& ports, const InputSet& inputs) {
+  Json list = Json::array();
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!inputs.generated[i].empty()) list.push_back({{"name", ports[i].name}, {"description", inputs.generated[i]}});
+  }
+  return list;
+}
+
+}  // namespace twinrun::cli

@@ -1,0 +1,46 @@
+// All that the command prints goes through here, where text from a model is made harmless.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+#include "tools/bench/step_info.h"
+#include "tools/inputs/inputs.h"
+
+namespace twinrun::cli {
+
+using Json = nlohmann::ordered_json;
+
+void print_line(std::string_view text = {});
+void print_json(const Json& document);
+/// One line on standard error, and with `as_json` a document with the key "error" too.
+void print_error(const char* text, bool as_json) noexcept;
+
+class Table {
+ public:
+  /// A heading that starts with '>' makes a column of numbers, aligned right.
+  Table(std::initializer_list<std::string> headings) : rows_{headings} {}
+  void add(const std::vector<std::string>& cells);
+  void print() const;
+
+ private:
+  std::vector<std::vector<std::string>> rows_;
+};
+
+/// With about three significant digits, and no exponent.
+std::string rounded(double number);
+/// Such as "1.2e-07".
+std::string scientific(double number);
+/// JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf".
+Json json_number(double number);
+
+/// The first few names of a list.
+std::string abridged(const std::vector<std::string>& names);
+Json to_json(const StepInfo& step);
+
+/// Say which inputs were made up, and how.
+void print_generated(const std::vector<Port>& ports, const InputSet& inputs);
+Json generated_json(const std::vector<Port>& ports, const InputSet& inputs);
+
+}  // namespace twinrun::cli

@@ -1,0 +1,150 @@
+#include "tools/inputs/inputs.h"
+
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "api/internals.h"
+#include "api/ports.h"
+#include "runtime/core/elements.h"
+#include "runtime/graph/op_registry.h"
+#include "serializer/value_file.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace {
+
+using SymbolSizes = std::map<std::string, int64_t>;
+
+/// The rows of the smallest table that `wire` indexes, such as a vocabulary's embeddings; or 0.
+int64_t rows_indexed_by(const Wire* wire) {
+  int64_t rows = 0;
+  for (std::vector<const Wire*> pending{wire}; !pending.empty();) {
+    wire = pending.back();
+    pending.pop_back();
+    for (const Node* reader : wire->consumers) {
+      if ((reader->def->is_view || reader->is("Cast")) && reader->inputs[0] == wire)
+        pending.push_back(reader->output());
+      if (!reader->is("Gather") || reader->inputs[1] != wire || NodeView(*reader).int_attr("axis", 0) != 0) continue;
+      const Tensor* table = reader->inputs[0]->type.constant();
+      if (table != nullptr && table->rank() > 0 && (rows == 0 || table->shape()[0] < rows)) rows = table->shape()[0];
+    }
+  }
+  return rows;
+}
+
+ValueRange default_range(const Port& port, const Wire* wire) {
+  if (is_float(port.dtype)) return {-1, 1};
+  if (const int64_t rows = is_integer(port.dtype) ? rows_indexed_by(wire) : 0; rows > 0) {
+    return {0, static_cast<double>(std::min(rows - 1, highest_integer(port.dtype)))};
+  }
+  // Bytes are pixels or quantized data. Wider integers are mostly masks and indices, for which 0 and 1 are safe.
+  if (!is_integer(port.dtype) || bit_width(port.dtype) > 8) return {0, 1};
+  return {static_cast<double>(lowest_integer(port.dtype)), static_cast<double>(highest_integer(port.dtype))};
+}
+
+Shape shape_for(const Port& port, const InputSources& sources, const SymbolSizes& symbols) {
+  if (const auto given = sources.shapes.find(port.name); given != sources.shapes.end()) return given->second;
+  if (!port.shape) throw UsageError(message("the input '{}' has no declared shape; give one with --shape", port.name));
+  Shape shape;
+  for (const Dimension& dimension : *port.shape) {
+    const auto bound = symbols.find(dimension.symbol);
+    shape.push_back(dimension.size >= 0 ? dimension.size : bound != symbols.end() ? bound->second : 1);
+  }
+  return shape;
+}
+
+Tensor random_tensor(DType dtype, Shape shape, ValueRange range, std::mt19937_64& engine) {
+  Tensor tensor(dtype, std::move(shape));
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    // The standard fixes the engine's output but not that of its distributions, and a seed must mean one thing.
+    const double unit = std::ldexp(static_cast<double>(engine() >> 11), -53);
+    const double low = std::ceil(range.low), whole = low + std::floor(unit * (std::floor(range.high) - low + 1));
+    if (dtype == DType::string) {
+      tensor.values<std::string>()[i] = to_text(whole);
+    } else {
+      set_double(tensor, i, is_float(dtype) ? range.low + unit * (range.high - range.low) : whole);
+    }
+  }
+  return tensor;
+}
+
+void bind_symbols(const Port& port, const Shape& shape, SymbolSizes& symbols) {
+  for (size_t axis = 0; port.shape && axis < std::min(shape.size(), port.shape->size()); ++axis) {
+    if (!(*port.shape)[axis].symbol.empty()) symbols.emplace((*port.shape)[axis].symbol, shape[axis]);
+  }
+}
+
+void check_names(const std::vector<Port>& ports, const InputSources& sources) {
+  for (const auto& entry : sources.files) find_input(ports, entry.first);
+  for (const auto& entry : sources.shapes) find_input(ports, entry.first);
+  for (const auto& entry : sources.ranges) find_input(ports, entry.first);
+  std::set<std::string> symbols;
+  for (const Port& port : ports) {
+    for (const Dimension& dimension : port.shape.value_or(std::vector<Dimension>{})) {
+      if (!dimension.symbol.empty()) symbols.insert(dimension.symbol);
+    }
+  }
+  for (const auto& [symbol, size] : sources.dims) {
+    if (symbols.contains(symbol)) continue;
+    throw UsageError(
+        message("no input has a dimension '{}'; the model has {}", symbol, symbols.empty() ? "none" : join(symbols)));
+  }
+  if (sources.folder.empty()) return;
+  if (!std::filesystem::is_directory(sources.folder))
+    throw FileError(message("there is no folder '{}'", sources.folder.string()));
+  if (const auto extra = numbered_file(sources.folder, "input", ports.size()); !extra.empty()) {
+    throw UsageError(message("'{}' is one too many: the model takes {} inputs", extra.string(), ports.size()));
+  }
+}
+
+}  // namespace
+
+std::filesystem::path numbered_file(const std::filesystem::path& folder, std::string_view stem, size_t index) {
+  for (std::string_view extension : {"npy", "pb", "NPY", "PB"}) {
+    std::filesystem::path file = folder / message("{}_{}.{}", stem, index, extension);
+    if (std::filesystem::exists(file)) return file;
+  }
+  return {};
+}
+
+InputSet gather_inputs(const Model& model, const InputSources& sources) {
+  const std::vector<Port>& ports = model.inputs();
+  check_names(ports, sources);
+  InputSet set{std::vector<Value>(ports.size()), std::vector<std::string>(ports.size())};
+  SymbolSizes symbols = sources.dims;
+  std::vector<size_t> missing;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    std::filesystem::path file = sources.folder.empty() ? "" : numbered_file(sources.folder, "input", i);
+    if (const auto named = sources.files.find(ports[i].name); named != sources.files.end()) file = named->second;
+    if (file.empty()) {
+      missing.push_back(i);
+      if (sources.shapes.contains(ports[i].name)) bind_symbols(ports[i], sources.shapes.at(ports[i].name), symbols);
+      continue;
+    }
+    set.values[i] = read_value(file, ports[i]);
+    if (set.values[i].is_tensor()) bind_symbols(ports[i], set.values[i].tensor().shape(), symbols);
+  }
+
+  for (size_t i : missing) {
+    const Port& port = ports[i];
+    set.generated[i] = "empty";
+    if (port.optional) continue;
+    if (port.kind != Value::Kind::tensor || port.dtype == DType::undefined) {
+      throw UsageError(
+          message("the input '{}' is {}, which cannot be generated; give it with --input", port.name, type_text(port)));
+    }
+    const auto given = sources.ranges.find(port.name);
+    const ValueRange range =
+        given != sources.ranges.end() ? given->second : default_range(port, Internals::graph(model).inputs()[i]);
+    std::seed_seq seeds{sources.seed, sources.seed >> 32, uint64_t{i}};
+    std::mt19937_64 engine(seeds);
+    set.values[i] = random_tensor(port.dtype, shape_for(port, sources, symbols), range, engine);
+    set.generated[i] =
+        message("{}, uniform from {} to {}, seed {}", Type::of(set.values[i]), range.low, range.high, sources.seed);
+  }
+  check_inputs(ports, set.values);
+  return set;
+}
+
+}  // namespace twinrun

@@ -1,0 +1,39 @@
+// Gathers a model's inputs from files, and makes up the rest.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "twinrun/model.h"
+
+namespace twinrun {
+
+struct ValueRange {
+  double low, high;  ///< An integer may be either bound.
+};
+
+struct InputSources {
+  std::map<std::string, std::filesystem::path> files;
+  /// Holds input_N.npy or input_N.pb. `files` come first.
+  std::filesystem::path folder;
+  // For generated inputs.
+  std::map<std::string, Shape> shapes;
+  std::map<std::string, int64_t> dims;
+  std::map<std::string, ValueRange> ranges;
+  uint64_t seed = 0;
+};
+
+struct InputSet {
+  std::vector<Value> values;  ///< In the model's order.
+  /// For each input, how it was generated; empty for one that was read.
+  std::vector<std::string> generated;
+};
+
+InputSet gather_inputs(const Model& model, const InputSources& sources);
+
+/// `folder`/`stem`_`index`.npy or .pb, whichever exists; or an empty path.
+std::filesystem::path numbered_file(const std::filesystem::path& folder, std::string_view stem, size_t index);
+
+}  // namespace twinrun

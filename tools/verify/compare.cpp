@@ -1,0 +1,148 @@
+#include "tools/verify/compare.h"
+
+#include <cmath>
+#include <limits>
+
+#include "runtime/core/dtype.h"
+#include "runtime/core/elements.h"
+#include "runtime/core/shape.h"
+#include "runtime/core/text.h"
+#include "runtime/graph/type.h"
+
+namespace twinrun {
+namespace {
+
+constexpr double kInfinite = std::numeric_limits<double>::infinity();
+
+/// A complex tensor as pairs of reals.
+Tensor as_reals(const Tensor& tensor) {
+  if (!kComplex.contains(tensor.dtype())) return tensor;
+  Shape shape = tensor.shape();
+  shape.push_back(2);
+  return Tensor::borrow(tensor.dtype() == DType::c64 ? DType::f32 : DType::f64, shape, tensor.data());
+}
+
+/// Sums of squares are in long double, whose range holds the square of any double.
+double finite_rms(const Tensor& tensor) {
+  long double squares = 0, count = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const long double x = get_double(tensor, i);
+    if (!std::isfinite(x)) continue;
+    squares += x * x;
+    ++count;
+  }
+  return count > 0 ? static_cast<double>(std::sqrt(squares / count)) : 0;
+}
+
+double integer_distance(const Tensor& a, const Tensor& b, int64_t i) {
+  const auto widened = [i](const Tensor& tensor) {
+    return tensor.dtype() == DType::u64 ? __int128{get_bits(tensor, i)} : __int128{get_int(tensor, i)};
+  };
+  return std::abs(static_cast<double>(widened(a) - widened(b)));
+}
+
+double float_distance(double expected, double got) {
+  if (expected == got || (std::isnan(expected) && std::isnan(got))) return 0;
+  return std::isfinite(expected) && std::isfinite(got) ? std::abs(got - expected) : kInfinite;
+}
+
+class Comparer {
+ public:
+  explicit Comparer(const Tolerance& tolerance) : tolerance_(tolerance) {}
+
+  Comparison run(const Value& expected, const Value& got) {
+    add(expected, got, {});
+    if (error_squares_ > 0)
+      result_.relative_rms_error = static_cast<double>(std::sqrt(error_squares_ / expected_squares_));
+    return result_;
+  }
+
+ private:
+  void add(const Value& expected, const Value& got, const Shape& path) {
+    const bool both_tensors = expected.is_tensor() && got.is_tensor();
+    if (expected.kind() != got.kind() ||
+        (both_tensors && (expected.dtype() != got.dtype() || expected.tensor().shape() != got.tensor().shape()))) {
+      return note_mismatch(message("expected {}, got {}", Type::of(expected), Type::of(got)), path);
+    }
+    if (both_tensors)
+      return expected.dtype() == DType::string ? add_strings(expected.tensor(), got.tensor(), path)
+                                               : add_numbers(as_reals(expected.tensor()), as_reals(got.tensor()), path);
+    if (expected.kind() == Value::Kind::map) {
+      add(expected.map_keys(), got.map_keys(), path);
+      return add(expected.map_values(), got.map_values(), path);
+    }
+    if (expected.kind() != Value::Kind::sequence) return;
+    if (expected.items().size() != got.items().size()) {
+      return note_mismatch(message("expected {} items, got {}", expected.items().size(), got.items().size()), path);
+    }
+    for (int64_t i = 0; i < std::ssize(got.items()); ++i) add(expected.items()[i], got.items()[i], joined(path, {i}));
+  }
+
+  void add_strings(const Tensor& expected, const Tensor& got, const Shape& path) {
+    result_.elements += got.size();
+    for (int64_t i = 0; i < got.size(); ++i) {
+      const std::string &a = expected.values<std::string>()[i], &b = got.values<std::string>()[i];
+      if (a == b) continue;
+      ++result_.failures;
+      note_mismatch(message("expected '{}', got '{}'", a, b), joined(path, unravel(i, got.shape())));
+    }
+  }
+
+  void add_numbers(const Tensor& expected, const Tensor& got, const Shape& path) {
+    const bool floats = is_float(expected.dtype());
+    const double rtol = floats ? tolerance_.rtol : 0;
+    const double atol = tolerance_.atol ? *tolerance_.atol : rtol * finite_rms(expected);
+    result_.rtol = std::max(result_.rtol, rtol);
+    result_.atol = std::max(result_.atol, atol);
+    for (int64_t i = 0; i < got.size(); ++i) {
+      const double a = get_double(expected, i), b = get_double(got, i);
+      const double error = floats ? float_distance(a, b) : integer_distance(expected, got, i);
+      const auto here = [&] { return ElementError{joined(path, unravel(i, got.shape())), a, b, error}; };
+      if (result_.elements++ == 0 || error > result_.largest.error) result_.largest = here();
+      const bool finite = std::isfinite(a) && std::isfinite(b);
+      if (finite) {
+        expected_squares_ += static_cast<long double>(a) * a;
+        error_squares_ += static_cast<long double>(error) * error;
+      }
+      const double excess = finite ? error - (atol + rtol * std::abs(a)) : error;
+      if (excess <= 0) continue;
+      ++result_.failures;
+      if (!finite) ++result_.non_finite_failures;
+      if (excess > worst_excess_) {
+        worst_excess_ = excess;
+        result_.worst_failure = here();
+      }
+    }
+  }
+
+  void note_mismatch(const std::string& text, const Shape& path) {
+    if (result_.mismatch.empty()) result_.mismatch = path.empty() ? text : message("at {}: {}", path, text);
+    result_.largest = {.at = path, .error = kInfinite};
+  }
+
+  static Shape joined(Shape path, const Shape& rest) {
+    path.insert(path.end(), rest.begin(), rest.end());
+    return path;
+  }
+
+  Tolerance tolerance_;
+  Comparison result_;
+  long double error_squares_ = 0, expected_squares_ = 0;
+  double worst_excess_ = 0;
+};
+
+}  // namespace
+
+std::string Comparison::summary() const {
+  if (!mismatch.empty() || failures == 0) return mismatch;
+  const std::string special =
+      non_finite_failures > 0 ? message(", {} of them in a NaN or an infinity", non_finite_failures) : "";
+  return message("{} of {} elements differ{}; at {}, expected {} but got {} (rtol {}, atol {})", failures, elements,
+                 special, worst_failure.at, worst_failure.expected, worst_failure.got, rtol, atol);
+}
+
+Comparison compare(const Value& expected, const Value& got, const Tolerance& tolerance) {
+  return Comparer(tolerance).run(expected, got);
+}
+
+}  // namespace twinrun
