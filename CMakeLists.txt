@@ -28,7 +28,7 @@ find_package(re2 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
 include(cmake/layers.cmake)
-include(cmake/operator_list.cmake)
+include(cmake/registration.cmake)
 
 # Each layer sees the headers of those that it USES, and of theirs.
 twinrun_layer(core runtime/core USES fmt::fmt LIBRARIES spdlog::spdlog OpenMP::OpenMP_CXX)
@@ -36,7 +36,6 @@ target_include_directories(twinrun_core PUBLIC ${PROJECT_SOURCE_DIR}/include)
 twinrun_layer(graph runtime/graph USES twinrun_core)
 twinrun_layer(execution runtime/execution USES twinrun_graph)
 twinrun_layer(ops ops USES twinrun_graph LIBRARIES re2::re2)
-twinrun_add_operator_list(twinrun_ops)
 twinrun_layer(serializer serializer USES twinrun_graph LIBRARIES ONNX::onnx protobuf::libprotobuf re2::re2 Iconv::Iconv)
 twinrun_layer(interpreter backends/interpreter USES twinrun_execution)
 twinrun_layer(cpu backends/cpu USES twinrun_execution twinrun_ops LIBRARIES DNNL::dnnl BLAS::BLAS hwy::hwy)
@@ -46,6 +45,13 @@ twinrun_layer(verify tools/verify USES twinrun_inputs LIBRARIES nlohmann_json::n
 twinrun_layer(bench tools/bench USES twinrun_inputs)
 twinrun_layer(cli tools/cli USES twinrun_verify twinrun_bench LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
 
+twinrun_register(TARGET twinrun_ops PATTERN ops/*/*_ops.cpp HEADER ops/all_ops.h
+                 NAMESPACE twinrun FUNCTION add_all_ops REGISTRY OpRegistry)
+twinrun_register(TARGET twinrun_cpu PATTERN backends/cpu/kernels/*_kernels.cpp HEADER backends/cpu/kernels/kernels.h
+                 NAMESPACE twinrun::cpu FUNCTION add_all_kernels REGISTRY KernelTable)
+
+# At -O2, GCC vectorizes only loops whose length it knows.
+target_compile_options(twinrun_cpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
 # The interpreter's sums are vectorized across results, never within one, and round as they are written.
 target_compile_options(twinrun_ops PRIVATE -ffp-contract=off)
 set_source_files_properties(ops/common/matrix.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -6,11 +6,10 @@
 namespace twinrun {
 
 const OpRegistry& operators() {
-  static const OpRegistry registry = [] {
-    OpRegistry ops;
-    add_all_ops(ops);
-    return ops;
-  }();
+  // Filled where it stays, since some definitions refer back to it.
+  static const struct AllOperators : OpRegistry {
+    AllOperators() { add_all_ops(*this); }
+  } registry;
   return registry;
 }
 

@@ -1,18 +1,93 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include <algorithm>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/machine.h"
+#include "backends/cpu/rewrites/rewrites.h"
+#include "runtime/graph/op_registry.h"
+#include "twinrun/error.h"
+
 namespace twinrun {
 namespace {
 
+const cpu::KernelTable& kernel_table() {
+  static const cpu::KernelTable table = [] {
+    cpu::KernelTable filled;
+    cpu::add_all_kernels(filled);
+    return filled;
+  }();
+  return table;
+}
+
+std::span<const cpu::Algorithm> algorithms_for(std::string_view op) {
+  const auto found = kernel_table().by_operator().find(op);
+  return found != kernel_table().by_operator().end() ? std::span(found->second) : std::span<const cpu::Algorithm>();
+}
+
+/// com.microsoft reuses names of the standard and of ours for other operators.
+std::span<const cpu::Algorithm> algorithms_for(const Node& node) {
+  return node.def->domain != kMicrosoftDomain ? algorithms_for(node.op()) : std::span<const cpu::Algorithm>();
+}
+
+Offer offer_of(const cpu::Algorithm& algorithm, const KernelRequest& request) {
+  const Type& result = request.output_type();
+  if (result.dtype == DType::undefined) return refuse("needs to know the element type ahead");
+  if (!algorithm.types.contains(result.dtype)) return refuse("takes no {}", result.dtype);
+  Offer offer = algorithm.make(request);
+  if (offer.kernel) offer.kernel->name = algorithm.name;
+  return offer;
+}
+
 class CpuBackend final : public Backend {
  public:
-  BackendInfo info() const override { return {.name = "cpu", .available = true}; }
-  Offer make_kernel(const KernelRequest& request) const override {
-    return refuse("no kernel for {}", request.node().op());
+  BackendInfo info() const override {
+    return {.name = "cpu", .available = true, .description = "oneDNN, OpenBLAS and Highway", .details = machine_};
   }
+
+  std::vector<RewritePass> rewrites() const override {
+    return cpu::rewrite_passes([](const Node& node) { return !algorithms_for(node).empty(); });
+  }
+
+  Offer make_kernel(const KernelRequest& request) const override {
+    const std::string_view forced = request.algorithm();
+    if (forced == "reference") return refuse("the reference kernel is forced");
+    std::vector<std::string> reasons;
+    for (const cpu::Algorithm& algorithm : algorithms_for(request.node())) {
+      if (!forced.empty() && forced != algorithm.name) continue;
+      Offer offer = offer_of(algorithm, request);
+      if (offer.kernel) return offer;
+      reasons.push_back(message("{} {}", algorithm.name, offer.reason));
+    }
+    if (!forced.empty()) {
+      throw UsageError(message("{} cannot run {}: {}", forced, request.node().label(),
+                               reasons.empty() ? "it is for other operators" : join(reasons)));
+    }
+    return refuse("{}", reasons.empty() ? "no kernel" : join(reasons));
+  }
+
+  std::vector<std::string> algorithms() const override {
+    std::vector<std::string> names;
+    for (const auto& [op, algorithms] : kernel_table().by_operator()) {
+      for (const cpu::Algorithm& algorithm : algorithms) names.emplace_back(algorithm.name);
+    }
+    return names;
+  }
+
+  Kernel make_reorder(Layout from, Layout to) const override { return cpu::make_reorder_kernel(from, to); }
+
+ private:
+  std::map<std::string, std::string> machine_ = cpu::set_up_machine();
 };
 
 }  // namespace
 
 std::shared_ptr<const Backend> make_cpu_backend() { return std::make_shared<CpuBackend>(); }
+
+std::vector<std::string> cpu_algorithms(std::string_view op) {
+  std::vector<std::string> names;
+  for (const cpu::Algorithm& algorithm : algorithms_for(op)) names.emplace_back(algorithm.name);
+  return names;
+}
 
 }  // namespace twinrun

@@ -1,0 +1,56 @@
+// Float32 arithmetic, element by element, in place where an input ends here.
+#include "backends/cpu/broadcast.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/unary_function.h"
+
+namespace twinrun::cpu {
+namespace {
+
+Offer make_unary(const KernelRequest& request) {
+  const std::optional<simd::UnaryFunction> function = unary_function_of(request.node());
+  if (!function) return refuse("needs constant bounds, or the constant exponent 2 or 3");
+  const auto prepare = [f = *function](const PrepareContext& c) -> Prepared {
+    return {.run = [f](const RunContext& r) { apply_in_parallel(f, r.in(0), r.out(), r.output().size()); },
+            .shares_input = overwritable_input(c, {0})};
+  };
+  return Kernel{.prepare = prepare, .input_layouts = {request.layout(0)}, .output_layout = request.layout(0)};
+}
+
+/// More than two inputs are folded from the left, through the output.
+Prepared prepare_binary(const PrepareContext& c, const Kernel& layouts, simd::Binary kind) {
+  const Shape shape = c.output_shape(), strides = strides_of(shape, layouts.output_layout);
+  std::vector<StridedLoop> loops{elementwise_loop(c, layouts, {0, 1})};
+  for (int input = 2; input < c.input_count(); ++input) {
+    loops.push_back({shape, {strides, strides, broadcast_strides(c.shape(input), layouts.input_layout(input), shape)}});
+  }
+  const auto run = [=](const RunContext& r) {
+    for (int i = 0; i < std::ssize(loops); ++i)
+      combine(kind, loops[i], i == 0 ? r.in(0) : r.out(), r.in(i + 1), r.out());
+  };
+  return {.run = run, .shares_input = overwritable_input(c, {0, 1})};
+}
+
+void add_binary(KernelTable& table, const std::vector<std::string_view>& ops, simd::Binary kind) {
+  const auto make = [kind](const KernelRequest& request) -> Offer {
+    if (request.input_count() < 2) return refuse("needs two inputs or more");
+    Kernel kernel = elementwise_layouts(request);
+    kernel.prepare = [kind, layouts = kernel](const PrepareContext& c) { return prepare_binary(c, layouts, kind); };
+    return kernel;
+  };
+  table.add(ops, {"elementwise.highway", kFloat32, make});
+}
+
+}  // namespace
+
+void add_elementwise_kernels(KernelTable& table) {
+  table.add(unary_operators(), {"elementwise.highway", kFloat32, make_unary});
+  add_binary(table, {"Add", "Sum"}, simd::Binary::add);
+  add_binary(table, {"Sub"}, simd::Binary::subtract);
+  add_binary(table, {"Mul"}, simd::Binary::multiply);
+  add_binary(table, {"Div"}, simd::Binary::divide);
+  add_binary(table, {"Max"}, simd::Binary::max);
+  add_binary(table, {"Min"}, simd::Binary::min);
+  add_binary(table, {"PRelu"}, simd::Binary::prelu);
+}
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,69 @@
+// Pooling over windows, on oneDNN. Global pooling is a reduction.
+#include <atomic>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/onednn/primitive.h"
+#include "backends/cpu/simd/rows.h"
+#include "ops/nn/pool.h"
+#include "runtime/graph/reference_context.h"
+
+namespace twinrun::cpu {
+namespace {
+
+constexpr Layout kLayout = Layout::channels_last;
+
+bool has_non_finite(const Tensor& x) {
+  std::atomic<bool> found = false;
+  parallel_for(x.size(), 1, [&](int64_t begin, int64_t end) {
+    if (simd::has_non_finite(x.values<float>().data() + begin, end - begin)) found = true;
+  });
+  return found;
+}
+
+/// oneDNN's maximum passes over NaN and stops at the lowest finite number, so such data takes the slow way.
+void run_reference(const Node& node, const RunContext& r) {
+  const Value x = to_plain(r.input(0), kLayout);
+  const Tensor y = from_plain(evaluate(node, std::array{&x}).front().tensor(), kLayout);
+  std::ranges::copy(y.values<float>(), r.out());
+}
+
+Prepared prepare_pool(const PrepareContext& c) {
+  Window w = pool_window(c);
+  const bool is_max = c.node().is("MaxPool"), counts_padding = c.flag_attr("count_include_pad");
+  for (size_t axis = 0; axis < w.input.size(); ++axis) {
+    // ceil_mode becomes more padding, which oneDNN would count. Nor does it take a window of nothing but padding.
+    const int64_t needed = (w.output[axis] - 1) * w.strides[axis] + w.extent(axis) - w.input[axis] - w.pads_begin[axis];
+    if (counts_padding && needed > w.pads_end[axis]) return {};
+    w.pads_end[axis] = std::max<int64_t>(needed, 0);
+    if (std::max(w.pads_begin[axis], w.pads_end[axis]) >= w.kernel[axis] || w.input[axis] < w.dilations[axis])
+      return {};
+  }
+  const dnnl::algorithm algorithm = is_max           ? dnnl::algorithm::pooling_max
+                                    : counts_padding ? dnnl::algorithm::pooling_avg_include_padding
+                                                     : dnnl::algorithm::pooling_avg_exclude_padding;
+  const dnnl::pooling_forward::primitive_desc descriptor(
+      engine(), dnnl::prop_kind::forward_inference, algorithm, describe(c.shape(0), kLayout),
+      describe(c.output_shape(), kLayout), w.strides, w.kernel, gaps_of(w.dilations), w.pads_begin, w.pads_end,
+      base_attributes(), /*allow_empty=*/true);
+  if (!descriptor) return {};
+  const auto primitive = std::make_shared<const Primitive>(descriptor, std::vector{DNNL_ARG_SRC, DNNL_ARG_DST});
+  const auto run = [primitive, is_max, &node = c.node()](const RunContext& r) {
+    if (is_max && has_non_finite(r.input(0))) return run_reference(node, r);
+    primitive->run({r.in(0), r.out()}, r.scratch());
+  };
+  return {.run = run, .scratch_bytes = primitive->scratch_bytes()};
+}
+
+Offer make_pool(const KernelRequest& request) {
+  if (request.type(0).rank() < 3 || request.type(0).rank() > 5) return refuse("needs 1 to 3 spatial axes, known ahead");
+  if (request.has_output(1)) return refuse("gives no indices");
+  return Kernel{.prepare = prepare_pool, .input_layouts = {kLayout}, .output_layout = kLayout};
+}
+
+}  // namespace
+
+void add_pool_kernels(KernelTable& table) {
+  table.add({"MaxPool", "AveragePool"}, {"pool.onednn", kFloat32, make_pool});
+}
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,125 @@
+#include "backends/cpu/kernels/product.h"
+
+#include "backends/cpu/blas.h"
+#include "backends/cpu/broadcast.h"
+#include "backends/cpu/epilogue.h"
+#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/unary_function.h"
+#include "ops/fused/fused.h"
+#include "runtime/core/shape.h"
+
+namespace twinrun::cpu {
+namespace {
+
+MatrixStack permuted(const Shape& shape, const Shape& permutation) {
+  const Shape strides = strides_of(shape);
+  MatrixStack stack{shape, strides};
+  for (size_t axis = 0; axis < permutation.size(); ++axis) {
+    stack.shape[axis] = shape[permutation[axis]];
+    stack.strides[axis] = strides[permutation[axis]];
+  }
+  return stack;
+}
+
+Shape inverse_of(const Shape& permutation) {
+  Shape inverse(permutation.size());
+  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
+  return inverse;
+}
+
+void insert_axis(MatrixStack& stack, size_t position) {
+  stack.shape.insert(stack.shape.begin() + static_cast<int64_t>(position), 1);
+  stack.strides.insert(stack.strides.begin() + static_cast<int64_t>(position), 1);
+}
+
+/// Where every matrix of a meets the same b, and the rows lie evenly, one tall product does the work of all.
+void merge_batch_into_rows(ProductStacks& s) {
+  const auto rows_of = [](const Shape& values) { return Shape(values.begin(), values.end() - 1); };
+  const StridedLoop rows(rows_of(s.result.shape), {rows_of(s.result.strides), rows_of(s.a.strides)});
+  if (element_count(s.b.shape, 0, s.b.shape.size() - 2) != 1 || rows.axes().size() != 1) return;
+  s.a = {{rows.size(), s.a.columns()}, {rows.steps()[1], s.a.column_stride()}};
+  s.b = {{s.b.rows(), s.b.columns()}, {s.b.row_stride(), s.b.column_stride()}};
+  s.result = {{rows.size(), s.result.columns()}, {rows.steps()[0], s.result.column_stride()}};
+}
+
+bool is_by_columns(const MatrixStack& m) { return m.column_stride() != 1; }
+int64_t leading_stride(const MatrixStack& m) { return is_by_columns(m) ? m.column_stride() : m.row_stride(); }
+
+template <class T>
+void multiply_stacks(const Gemm& gemm, const StridedLoop& batch, const RunContext& r) {
+  const auto multiply_range = [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const StridedLoop::Offsets at = batch.offsets_of(i);
+      multiply(gemm, r.in<T>(0) + at[1], r.in<T>(1) + at[2], r.out<T>() + at[0]);
+    }
+  };
+  if (batch.size() < thread_count()) return multiply_range(0, batch.size());
+  parallel_for(batch.size(), gemm.m * gemm.n * gemm.k / 8 + 64, multiply_range);
+}
+
+}  // namespace
+
+ProductSettings::ProductSettings(const NodeView& node)
+    : perm_a(node.flag_attr("transA") ? Shape{1, 0} : node.ints_attr("perm_a")),
+      perm_b(node.flag_attr("transB") ? Shape{1, 0} : node.ints_attr("perm_b")),
+      perm_result(node.ints_attr("perm_result")),
+      alpha(node.float_attr("alpha", 1)),
+      beta(node.float_attr("beta", 1)) {
+  for (int input : {kFusedBias, kFusedAddend}) {
+    if (node.node().input(input) != nullptr && beta != 0) addends.push_back(input);
+  }
+}
+
+ProductStacks::ProductStacks(const PrepareContext& c, const ProductSettings& settings)
+    : a(permuted(c.shape(0), settings.perm_a)),
+      b(permuted(c.shape(1), settings.perm_b)),
+      result(permuted(c.output_shape(), inverse_of(settings.perm_result))) {
+  if (b.shape.size() == 1) {
+    insert_axis(b, 1);
+    insert_axis(result, result.shape.size());
+  }
+  if (a.shape.size() == 1) {
+    insert_axis(a, 0);
+    insert_axis(result, result.shape.size() - 1);
+  }
+  for (MatrixStack* operand : {&a, &b}) {
+    while (operand->shape.size() < result.shape.size()) insert_axis(*operand, 0);
+    for (size_t axis = 0; axis + 2 < operand->shape.size(); ++axis) {
+      if (operand->shape[axis] == 1) operand->strides[axis] = 0;
+    }
+  }
+  merge_batch_into_rows(*this);
+}
+
+Prepared prepare_blas_product(const PrepareContext& c) {
+  const ProductSettings settings(c);
+  const ProductStacks s(c, settings);
+  if (s.a.columns() == 0) return {};
+  Gemm gemm{s.a.rows(),          s.b.columns(),       s.a.columns(),         is_by_columns(s.a), is_by_columns(s.b),
+            leading_stride(s.a), leading_stride(s.b), s.result.row_stride(), settings.alpha};
+  const auto batch_of = [](const Shape& values) { return Shape(values.begin(), values.end() - 2); };
+  const StridedLoop batch(batch_of(s.result.shape),
+                          {batch_of(s.result.strides), batch_of(s.a.strides), batch_of(s.b.strides)});
+
+  // The first addend is put in the result, for BLAS to add to.
+  const Shape shape = c.output_shape();
+  const int first = settings.addends.empty() ? -1 : settings.addends.front();
+  std::optional<StridedCopy> start;
+  Epilogue epilogue;
+  const int shared = first >= 0 ? overwritable_input(c, {first}) : -1;
+  if (first >= 0) gemm.beta = settings.beta;
+  if (first >= 0 && shared < 0)
+    start.emplace(shape, strides_of(shape), twinrun::broadcast_strides(c.shape(first), shape), byte_width(c.dtype(0)));
+  if (settings.addends.size() > 1) epilogue.add_input(c, settings.addends[1], Layout::plain);
+  epilogue.set_activation(fused_activation_of(c.node()));
+
+  const auto product = c.dtype(0) == DType::f32 ? multiply_stacks<float> : multiply_stacks<double>;
+  const auto run = [=](const RunContext& r) {
+    if (start) (*start)(r.out<void>(), r.in<void>(first));
+    product(gemm, batch, r);
+    epilogue(r);
+  };
+  return {.run = run, .shares_input = shared};
+}
+
+}  // namespace twinrun::cpu

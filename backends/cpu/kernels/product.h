@@ -1,0 +1,40 @@
+// MatMul, Gemm and FusedMatMul in one form: result = alpha × a × b + the addends.
+#pragma once
+
+#include <vector>
+
+#include "runtime/execution/kernel.h"
+
+namespace twinrun::cpu {
+
+struct ProductSettings {
+  explicit ProductSettings(const NodeView& node);
+
+  /// Empty where there is no transpose.
+  Shape perm_a, perm_b, perm_result;
+  double alpha = 1;
+  /// Scales the first addend.
+  double beta = 1;
+  std::vector<int> addends;
+};
+
+/// A stack of matrices somewhere in a tensor. Its last two axes are the rows and the columns.
+struct MatrixStack {
+  Shape shape, strides;
+
+  int64_t rows() const { return shape[shape.size() - 2]; }
+  int64_t columns() const { return shape.back(); }
+  int64_t row_stride() const { return strides[strides.size() - 2]; }
+  int64_t column_stride() const { return strides.back(); }
+};
+
+/// All three have one rank. Where an operand is broadcast, its size is 1 and its stride 0.
+struct ProductStacks {
+  ProductStacks(const PrepareContext& c, const ProductSettings& settings);
+
+  MatrixStack a, b, result;
+};
+
+Prepared prepare_blas_product(const PrepareContext& c);
+
+}  // namespace twinrun::cpu

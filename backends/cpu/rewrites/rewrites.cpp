@@ -1,0 +1,65 @@
+#include "backends/cpu/rewrites/rewrites.h"
+
+#include "backends/cpu/unary_function.h"
+#include "ops/fused/fused.h"
+#include "runtime/core/elements.h"
+
+namespace twinrun::cpu {
+
+std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel) {
+  RewritePass fusions = conv_fusions();
+  std::ranges::move(matmul_fusions(), std::back_inserter(fusions));
+  fusions.push_back(activation_fusion());
+  // Compound operators come before fusions, which would take their first and last nodes away.
+  return {simplifications(has_kernel), compound_operators(), std::move(fusions)};
+}
+
+std::optional<double> scalar_beside(const Wire* constant, const Wire* other) {
+  const Tensor* tensor = constant->type.constant();
+  if (tensor == nullptr || tensor->size() != 1 || tensor->rank() > std::max(0, other->type.rank())) return std::nullopt;
+  return get_double(*tensor, 0);
+}
+
+bool fits_into(const Wire* addend, const Wire* result) {
+  return addend->type.dims && result->type.dims && broadcasts_into(*addend->type.dims, *result->type.dims);
+}
+
+void set_attribute(Attributes& attributes, const std::string& name, Attribute value) {
+  std::erase_if(attributes, [&](const auto& entry) { return entry.first == name; });
+  attributes.emplace_back(name, std::move(value));
+}
+
+FusedNode::FusedNode(const Node& node)
+    : op(node.op().ends_with("Conv") ? "twinrun::FusedConv" : "twinrun::FusedMatMul"),
+      inputs(node.inputs),
+      attributes(node.attributes) {
+  inputs.resize(kFusedAddend + 1);
+}
+
+Wire* FusedNode::add_to(Patch& patch) const { return patch.add(op, inputs, attributes); }
+
+Rewrite activation_fusion() {
+  using namespace pattern;
+  Rewrite rewrite{.name = "fuse-activation"};
+  for (std::string_view activation :
+       {"Relu", "Clip", "LeakyRelu", "Gelu", "HardSigmoid", "HardSwish", "Swish", "Sigmoid", "Tanh"}) {
+    for (std::string_view core : {"Conv", "FusedConv", "MatMul", "FusedMatMul"})
+      rewrite.patterns.push_back(op(activation, {op(core).as("y")}));
+  }
+  rewrite.apply = [](Patch& p) -> Outcome {
+    if (!is_float32(p["y"])) return decline("it is not float32");
+    if (NodeView(p.producer("y")).has_attr("activation")) return decline("there is an activation already");
+    const std::optional<simd::UnaryFunction> function = unary_function_of(p.node());
+    if (!function) return decline("its bounds are not constant numbers");
+    FusedNode fused(p.producer("y"));
+    fused.attributes.emplace_back("activation", std::string(p.node().op()));
+    const Attributes bounds{{"min", double{function->alpha}}, {"max", double{function->beta}}};
+    for (const auto& [name, value] : p.node().is("Clip") ? bounds : p.node().attributes) {
+      if (name != "consumed_inputs") fused.attributes.emplace_back(std::string(kActivationPrefix) + name, value);
+    }
+    return fused.add_to(p);
+  };
+  return rewrite;
+}
+
+}  // namespace twinrun::cpu

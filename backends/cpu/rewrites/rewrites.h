@@ -1,0 +1,49 @@
+// The CPU backend's rewrites. Each states the conditions under which its result means the same as its pattern.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "runtime/graph/rewriter.h"
+
+namespace twinrun::cpu {
+
+using HasKernel = std::function<bool(const Node&)>;
+
+/// In the order in which they run.
+std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel);
+
+/// Removes work that need not be done in a run, and decomposes operators that have no kernel.
+RewritePass simplifications(const HasKernel& has_kernel);
+/// Finds the operators that exporters spell out: the normalizations, GELU and SiLU.
+RewritePass compound_operators();
+/// Folds what stands around a convolution into it.
+RewritePass conv_fusions();
+/// Folds what stands around a matrix product into it.
+RewritePass matmul_fusions();
+/// Folds an activation into the convolution or matrix product before it.
+Rewrite activation_fusion();
+
+inline bool is_float32(const Wire* wire) { return wire->type.dtype == DType::f32; }
+
+/// The value of a constant of one element, unless its rank could widen what it is combined with.
+std::optional<double> scalar_beside(const Wire* constant, const Wire* other);
+
+/// Whether `addend` certainly broadcasts into `result` without widening it.
+bool fits_into(const Wire* addend, const Wire* result);
+
+/// Replaces any attribute of that name.
+void set_attribute(Attributes& attributes, const std::string& name, Attribute value);
+
+/// A Conv, MatMul or fused node, as the parts of a fused node that is yet to be added.
+struct FusedNode {
+  explicit FusedNode(const Node& node);
+  Wire* add_to(Patch& patch) const;
+
+  std::string op;
+  std::vector<Wire*> inputs;  ///< All four.
+  Attributes attributes;
+};
+
+}  // namespace twinrun::cpu

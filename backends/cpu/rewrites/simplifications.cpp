@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/rewrites/rewrites.h"
+#include "ops/tensor/strided.h"
+#include "runtime/core/shape.h"
+#include "runtime/graph/op_registry.h"
+#include "runtime/graph/reference_context.h"
+#include "twinrun/error.h"
+
+namespace twinrun::cpu {
+namespace {
+
+using namespace pattern;
+
+/// A larger result is left to be computed in each run, rather than held for the session's life.
+constexpr size_t kMostFoldedBytes = size_t{1} << 30;
+
+std::vector<Wire*> as_constants(Patch& p, const std::vector<Value>& values) {
+  std::vector<Wire*> constants;
+  constants.reserve(values.size());
+  for (const Value& value : values) constants.push_back(value.is_tensor() ? p.constant(value.tensor()) : nullptr);
+  return constants;
+}
+
+Outcome fold_constants(Patch& p) {
+  const Node& node = p.node();
+  if (!is_pure(node)) return {};
+  std::vector<const Value*> inputs;
+  for (const Wire* input : node.inputs) {
+    if (input != nullptr && !input->is_constant()) return {};
+    inputs.push_back(input != nullptr ? &input->type.value : nullptr);
+  }
+  for (const Wire* output : node.outputs) {
+    if (output == nullptr) continue;
+    if (!output->type.is_tensor()) return {};
+    const std::optional<Shape> shape = output->type.shape();
+    if (shape && !inputs.empty() && storage_bytes(output->type.dtype, *shape) > kMostFoldedBytes)
+      return decline("its result is too large to keep");
+  }
+  try {
+    return as_constants(p, evaluate(node, inputs));
+  } catch (const ModelError& error) {
+    // The node may lie in a branch that never runs.
+    return decline("{}", error.what());
+  }
+}
+
+/// A target that is computed from the data's own sizes can often be written with Reshape's 0 and -1.
+Outcome fold_reshape_target(Patch& p) {
+  const Type &data = p.input(0)->type, &result = p.node().output()->type;
+  if (!p.has_input(1) || !p.input(1)->type.sizes || !data.dims || !result.dims) return {};
+  Shape target;
+  for (int axis = 0; axis < result.rank(); ++axis) {
+    const Dim& dim = (*result.dims)[axis];
+    if (dim == 0) return {};
+    target.push_back(dim.is_number() ? dim.number() : axis < data.rank() && dim == (*data.dims)[axis] ? 0 : -1);
+  }
+  // Beside a copied size, which may turn out to be 0, a -1 could be ambiguous.
+  const int64_t unknown = std::ranges::count(target, -1), copied = std::ranges::count(target, 0);
+  if (unknown > 1 || (unknown == 1 && copied > 0))
+    return decline("its target {} needs the sizes of a run", *result.dims);
+  return p.add("Reshape", {p.input(0), p.ints(target)});
+}
+
+Outcome fold_shapes(Patch& p) {
+  const Node& node = p.node();
+  if (node.is("Reshape") && node.output()->type.constant() == nullptr) return fold_reshape_target(p);
+  const auto is_variable = [](const Wire* input) { return input != nullptr && !input->is_constant(); };
+  if (node.outputs.size() != 1 || node.output()->type.constant() == nullptr ||
+      std::ranges::none_of(node.inputs, is_variable))
+    return {};
+  return p.constant(*node.output()->type.constant());
+}
+
+Outcome remove_identity(Patch& p) {
+  const Node& node = p.node();
+  const Type &before = node.input(0)->type, &after = node.output()->type;
+  if (node.is("Identity")) return p.input(0);
+  if (node.is("Cast") || node.is("CastLike")) {
+    if (after.dtype == DType::undefined) return {};
+    if (before.dtype == after.dtype) return p.input(0);
+    if (node.is("Cast")) return {};
+    Attributes attributes = node.attributes;
+    attributes.emplace_back("to", static_cast<int64_t>(after.dtype));
+    // The casts to the narrowest types changed their meaning between opsets.
+    return kTinyFloats.contains(after.dtype) ? Outcome{} : p.add("Cast", {p.input(0)}, std::move(attributes));
+  }
+  if (node.is("Transpose"))
+    return before.dims && std::ranges::is_sorted(permutation_of(p, before.rank())) ? p.input(0) : Outcome{};
+  return before.dims && before.dims == after.dims ? p.input(0) : Outcome{};
+}
+
+Outcome merge_transposes(Patch& p) {
+  const int rank = p["x"]->type.rank();
+  if (rank < 0) return decline("the rank is unknown");
+  const Shape first = permutation_of(NodeView(p.producer("inner")), rank);
+  Shape merged;
+  for (int64_t axis : permutation_of(p, rank)) merged.push_back(first[axis]);
+  return std::ranges::is_sorted(merged) ? p["x"] : p.add("Transpose", {p["x"]}, {{"perm", merged}});
+}
+
+bool same_tensor(const Tensor& a, const Tensor& b) {
+  constexpr size_t kMostComparedBytes = 256;
+  return a.dtype() == b.dtype() && a.shape() == b.shape() && a.dtype() != DType::string &&
+         a.byte_size() <= kMostComparedBytes && std::memcmp(a.data(), b.data(), a.byte_size()) == 0;
+}
+
+bool same_input(const Wire* a, const Wire* b) {
+  return a == b || (a != nullptr && b != nullptr && a->is_constant() && b->is_constant() &&
+                    same_tensor(*a->type.constant(), *b->type.constant()));
+}
+
+bool same_attribute(const Attributes::value_type& a, const Attributes::value_type& b) {
+  const auto same_value = [&]<class T>(const T& value) {
+    if constexpr (std::is_same_v<T, Tensor>) {
+      return same_tensor(value, std::get<T>(b.second));
+    } else if constexpr (std::is_same_v<T, Type>) {
+      return false;
+    } else {
+      return value == std::get<T>(b.second);
+    }
+  };
+  return a.first == b.first && a.second.index() == b.second.index() && std::visit(same_value, a.second);
+}
+
+Outcome merge_duplicates(Patch& p) {
+  const Node& node = p.node();
+  const auto shared =
+      std::ranges::find_if(node.inputs, [](const Wire* input) { return input != nullptr && !input->is_constant(); });
+  if (shared == node.inputs.end() || !is_pure(node) || node.outputs.size() != 1) return {};
+  const auto is_twin = [&](const Node* other) {
+    return other != &node && other->def == node.def && other->opset == node.opset && other->outputs.size() == 1 &&
+           std::ranges::equal(other->inputs, node.inputs, same_input) &&
+           std::ranges::equal(other->attributes, node.attributes, same_attribute);
+  };
+  // Source ids follow the running order, so a twin with a lower one has run already. The search is cut short, so that
+  // a value with thousands of readers does not make it quadratic.
+  constexpr size_t kMostSearched = 64;
+  const std::vector<Node*>& readers = (*shared)->consumers;
+  for (const Node* other : std::span(readers).first(std::min(readers.size(), kMostSearched))) {
+    if (other->sources.back().id < node.sources.back().id && is_twin(other)) return other->output();
+  }
+  return {};
+}
+
+}  // namespace
+
+RewritePass simplifications(const HasKernel& has_kernel) {
+  const auto decompose = [has_kernel](Patch& p) -> Outcome {
+    if (!p.node().def->expand || has_kernel(p.node())) return {};
+    try {
+      return p.node().def->expand(p);
+    } catch (const ModelError& error) {
+      return decline("{}", error.what());
+    }
+  };
+  return {
+      {"fold-constants", {any()}, fold_constants},
+      {"fold-shapes", {any()}, fold_shapes},
+      {"remove-identity",
+       {op("Identity"), op("Cast"), op("CastLike"), op("Reshape"), op("Expand"), op("Transpose")},
+       remove_identity},
+      {"merge-transposes", {op("Transpose", {op("Transpose", {any("x")}).as("inner")})}, merge_transposes},
+      {"merge-duplicates", {any()}, merge_duplicates},
+      {"decompose", {any()}, decompose},
+  };
+}
+
+}  // namespace twinrun::cpu

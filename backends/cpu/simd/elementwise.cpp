@@ -1,0 +1,131 @@
+#include "backends/cpu/simd/elementwise.h"
+
+#include "backends/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/elementwise.cpp"  // NOLINT(bugprone-suspicious-include)
+#include <hwy/foreach_target.h>
+
+// These follow foreach_target.h, so that they are read once for each target.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "backends/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace twinrun::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+/// Highway's own functions are wrong outside their ranges, so such rare vectors go through the C library.
+HWY_NOINLINE Vector lane_by_lane(Vector x, float (*function)(float)) {
+  HWY_ALIGN float lanes[hn::MaxLanes(kFloats)];
+  hn::Store(x, kFloats, lanes);
+  for (size_t i = 0; i < hn::Lanes(kFloats); ++i) lanes[i] = function(lanes[i]);
+  return hn::Load(kFloats, lanes);
+}
+
+HWY_INLINE bool all_within(Vector x, float low, float high) {
+  return hn::AllTrue(kFloats, hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high))));
+}
+
+constexpr float kLargestAngle = 1000;
+
+HWY_INLINE Vector log(Vector x) {
+  return all_within(x, 1e-37F, 1e38F) ? hn::CallLog(kFloats, x) : lane_by_lane(x, ::logf);
+}
+HWY_INLINE Vector sin(Vector x) {
+  return all_within(x, -kLargestAngle, kLargestAngle) ? hn::CallSin(kFloats, x) : lane_by_lane(x, ::sinf);
+}
+HWY_INLINE Vector cos(Vector x) {
+  return all_within(x, -kLargestAngle, kLargestAngle) ? hn::CallCos(kFloats, x) : lane_by_lane(x, ::cosf);
+}
+
+HWY_INLINE Vector softplus(Vector x) {
+  return hn::Add(max_or_nan(x, splat(0)), hn::CallLog1p(kFloats, exp_of_negative(hn::Neg(hn::Abs(x)))));
+}
+
+HWY_INLINE Vector elu(Vector x, Vector alpha) {
+  return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(alpha, hn::CallExpm1(kFloats, clamp(x, splat(-80), splat(0)))), x);
+}
+
+HWY_INLINE Vector leaky_relu(Vector x, Vector slope) {
+  return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, slope), x);
+}
+
+void apply_function(const UnaryFunction& f, const float* x, float* y, int64_t count) {
+  const auto map = [&](const auto& function) HWY_ATTR {
+    for_each_vector(count, [&](auto part) HWY_ATTR { part.store(function(part.load(x)), y); });
+  };
+  const Vector alpha = splat(f.alpha), beta = splat(f.beta), zero = splat(0), one = splat(1);
+  switch (f.kind) {
+    case Unary::abs: return map([](Vector v) HWY_ATTR { return hn::Abs(v); });
+    case Unary::affine: return map([&](Vector v) HWY_ATTR { return hn::MulAdd(v, alpha, beta); });
+    case Unary::ceil: return map([](Vector v) HWY_ATTR { return hn::Ceil(v); });
+    case Unary::clip: return map([&](Vector v) HWY_ATTR { return clamp(v, alpha, beta); });
+    case Unary::cos: return map([](Vector v) HWY_ATTR { return cos(v); });
+    case Unary::cube: return map([](Vector v) HWY_ATTR { return hn::Mul(hn::Mul(v, v), v); });
+    case Unary::elu: return map([&](Vector v) HWY_ATTR { return elu(v, alpha); });
+    case Unary::erf: return map([](Vector v) HWY_ATTR { return erf(v); });
+    case Unary::exp: return map([](Vector v) HWY_ATTR { return exp(v); });
+    case Unary::floor: return map([](Vector v) HWY_ATTR { return hn::Floor(v); });
+    case Unary::gelu: return map([](Vector v) HWY_ATTR { return gelu(v); });
+    case Unary::gelu_by_tanh: return map([](Vector v) HWY_ATTR { return gelu_by_tanh(v); });
+    case Unary::hard_sigmoid:
+      return map([&](Vector v) HWY_ATTR { return clamp(hn::MulAdd(v, alpha, beta), zero, one); });
+    case Unary::hard_swish:
+      return map([&](Vector v)
+                     HWY_ATTR { return hn::Mul(v, clamp(hn::Mul(hn::Add(v, splat(3)), splat(1.0F / 6)), zero, one)); });
+    case Unary::leaky_relu: return map([&](Vector v) HWY_ATTR { return leaky_relu(v, alpha); });
+    case Unary::log: return map([](Vector v) HWY_ATTR { return log(v); });
+    case Unary::negate: return map([](Vector v) HWY_ATTR { return hn::Neg(v); });
+    case Unary::reciprocal: return map([&](Vector v) HWY_ATTR { return hn::Div(one, v); });
+    case Unary::relu: return map([&](Vector v) HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(v, zero), v); });
+    case Unary::round: return map([](Vector v) HWY_ATTR { return hn::Round(v); });
+    case Unary::sigmoid: return map([](Vector v) HWY_ATTR { return sigmoid(v); });
+    case Unary::sin: return map([](Vector v) HWY_ATTR { return sin(v); });
+    case Unary::softplus: return map([](Vector v) HWY_ATTR { return softplus(v); });
+    case Unary::sqrt: return map([](Vector v) HWY_ATTR { return hn::Sqrt(v); });
+    case Unary::square: return map([](Vector v) HWY_ATTR { return hn::Mul(v, v); });
+    case Unary::swish: return map([&](Vector v) HWY_ATTR { return hn::Mul(v, sigmoid(hn::Mul(v, alpha))); });
+    case Unary::tanh: return map([](Vector v) HWY_ATTR { return tanh(v); });
+  }
+}
+
+void combine_runs(Binary kind, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y,
+                  int64_t count) {
+  const Vector first_a = splat(*a), first_b = splat(*b);
+  const auto map = [&](const auto& function) HWY_ATTR {
+    for_each_vector(count, [&](auto part) HWY_ATTR {
+      part.store(function(a_step == 0 ? first_a : part.load(a), b_step == 0 ? first_b : part.load(b)), y);
+    });
+  };
+  switch (kind) {
+    case Binary::add: return map([](Vector u, Vector v) HWY_ATTR { return hn::Add(u, v); });
+    case Binary::subtract: return map([](Vector u, Vector v) HWY_ATTR { return hn::Sub(u, v); });
+    case Binary::multiply: return map([](Vector u, Vector v) HWY_ATTR { return hn::Mul(u, v); });
+    case Binary::divide: return map([](Vector u, Vector v) HWY_ATTR { return hn::Div(u, v); });
+    case Binary::max: return map([](Vector u, Vector v) HWY_ATTR { return max_or_nan(u, v); });
+    case Binary::min: return map([](Vector u, Vector v) HWY_ATTR { return min_or_nan(u, v); });
+    case Binary::prelu: return map([](Vector u, Vector v) HWY_ATTR { return leaky_relu(u, v); });
+  }
+}
+
+}  // namespace
+}  // namespace twinrun::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace twinrun::cpu::simd {
+
+HWY_EXPORT(apply_function);
+HWY_EXPORT(combine_runs);
+
+void apply(const UnaryFunction& function, const float* x, float* y, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(apply_function)(function, x, y, count);
+}
+
+void combine(Binary kind, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y, int64_t count) {
+  if (count > 0) HWY_DYNAMIC_DISPATCH(combine_runs)(kind, a, a_step, b, b_step, y, count);
+}
+
+}  // namespace twinrun::cpu::simd
+#endif

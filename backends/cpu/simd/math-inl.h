@@ -1,0 +1,136 @@
+// Vector loops and functions, compiled once for each of Highway's targets.
+// Every function gives the right result for infinities, and NaN for NaN.
+#if defined(TWINRUN_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TWINRUN_SIMD_MATH_INL_H
+#undef TWINRUN_SIMD_MATH_INL_H
+#else
+#define TWINRUN_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cmath>
+
+HWY_BEFORE_NAMESPACE();
+namespace twinrun::cpu::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+
+HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
+
+/// A whole vector of an array.
+struct Whole {
+  int64_t at;
+  HWY_INLINE Vector load(const float* array, float /*filler*/ = 1) const { return hn::LoadU(kFloats, array + at); }
+  HWY_INLINE void store(Vector v, float* array) const { hn::StoreU(v, kFloats, array + at); }
+  HWY_INLINE Vector zero_spare(Vector v) const { return v; }
+};
+
+/// The end of an array. The default filler of the spare lanes raises no floating-point exception.
+struct Tail {
+  int64_t at;
+  size_t count;
+  HWY_INLINE Vector load(const float* array, float filler = 1) const {
+    return hn::LoadNOr(splat(filler), kFloats, array + at, count);
+  }
+  HWY_INLINE void store(Vector v, float* array) const { hn::StoreN(v, kFloats, array + at, count); }
+  HWY_INLINE Vector zero_spare(Vector v) const { return hn::IfThenElseZero(hn::FirstN(kFloats, count), v); }
+};
+
+/// Calls `body` with each Whole of `count` elements, and then with the Tail if there is one.
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(kFloats));
+  int64_t at = 0;
+  for (; at + lanes <= count; at += lanes) body(Whole{at});
+  if (at < count) body(Tail{at, static_cast<size_t>(count - at)});
+}
+
+template <class... Rest>
+HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
+  Vector sum = splat(highest);
+  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+HWY_INLINE Vector max_or_nan(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
+HWY_INLINE Vector min_or_nan(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
+
+HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+  x = hn::IfThenElse(hn::Lt(x, low), low, x);
+  return hn::IfThenElse(hn::Gt(x, high), high, x);
+}
+
+/// Below this, the exponential is not a normal number.
+constexpr float kLeastExponent = -87.3F;
+
+/// For x from kLeastExponent to 88. The polynomial is a least-squares fit, good to 1e-8.
+HWY_INLINE Vector exp_in_range(Vector x) {
+  // Adding this rounds to a whole number, and leaves that number plus the exponent's bias in the low bits.
+  const Vector shifter = splat(0x1.8p23F + 127), shifted = hn::MulAdd(x, splat(1.44269504F), shifter);
+  const Vector power = hn::Sub(shifted, shifter);
+  const Vector rest = hn::NegMulAdd(power, splat(1.42860682e-6F), hn::NegMulAdd(power, splat(0.693145752F), x));
+  const Vector scale = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  return hn::Mul(
+      polynomial(rest, 0.00137503731F, 0.00836680098F, 0.0416693097F, 0.166665376F, 0.499999905F, 1.0F, 1.0F), scale);
+}
+
+/// For x ≤ 0. Results below the normal range become 0: making them would stall the processor.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  const auto vanishes = hn::Lt(x, splat(kLeastExponent));
+  return hn::IfThenZeroElse(vanishes, exp_in_range(hn::IfThenZeroElse(vanishes, x)));
+}
+
+HWY_INLINE Vector exp(Vector x) {
+  const auto is_extreme = hn::Gt(hn::Abs(x), splat(-kLeastExponent));
+  if (hn::AllFalse(kFloats, is_extreme)) return exp_in_range(x);
+  const Vector root = exp_in_range(clamp(hn::Mul(x, splat(0.5F)), splat(-80), splat(80)));
+  return hn::IfThenElse(is_extreme, hn::Mul(root, root), exp_in_range(hn::IfThenZeroElse(is_extreme, x)));
+}
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector small = exp_of_negative(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)), hn::Add(splat(1), small));
+}
+
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector size = hn::Abs(x), square = hn::Min(hn::Mul(x, x), splat(1)),
+               e = exp_of_negative(hn::Mul(size, splat(-2)));
+  const Vector series = hn::Mul(size, polynomial(square, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F));
+  const Vector quotient = hn::Div(hn::Sub(splat(1), e), hn::Add(splat(1), e));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(0.25F)), series, quotient), x);
+}
+
+/// For z ≥ 0. The polynomial is a fit of erfc(z) × exp(z²) / t, good to a relative 7e-8.
+HWY_INLINE Vector erfc_of_positive(Vector z) {
+  const Vector t = hn::Div(splat(1), hn::MulAdd(z, splat(0.4F), splat(1)));
+  const Vector scaled = polynomial(t, 0.041443383F, -0.141247819F, 0.0859128298F, 0.0857534298F, 0.0812896369F,
+                                   0.192737575F, 0.20205598F, 0.22641942F, 0.225635627F);
+  return hn::Mul(hn::Mul(scaled, t), exp_of_negative(hn::Neg(hn::Mul(z, z))));
+}
+
+HWY_INLINE Vector erf(Vector x) {
+  const Vector size = hn::Abs(x), square = hn::Min(hn::Mul(x, x), splat(1));
+  const Vector series = hn::Mul(hn::Mul(size, splat(1.12837917F)),
+                                polynomial(square, -1.0F / 1320, 1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(0.5F)), series, hn::Sub(splat(1), erfc_of_positive(size))),
+                           x);
+}
+
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector tail = hn::Mul(splat(0.5F), erfc_of_positive(hn::Mul(hn::Abs(x), splat(0.707106781F))));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+}
+
+/// (1 + tanh(u)) / 2 is the sigmoid of 2u, which does not cancel.
+HWY_INLINE Vector gelu_by_tanh(Vector x) {
+  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), 1.59576912F * 0.044715F, 1.59576912F))));
+}
+
+}  // namespace twinrun::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,37 @@
+// Vector code that works on a whole row of float32, on the calling thread. The output may be the input.
+#pragma once
+
+#include <cstdint>
+
+namespace twinrun::cpu::simd {
+
+enum class Reduction : uint8_t { sum, sum_of_squares, max, min };
+/// NaN if any element is.
+double reduce(Reduction kind, const float* x, int64_t count);
+
+/// Whether any element is NaN or infinite.
+bool has_non_finite(const float* x, int64_t count);
+
+/// For rows that are not empty.
+void softmax(const float* x, float* y, int64_t count);
+void log_softmax(const float* x, float* y, int64_t count);
+
+/// x - mean is (x - rough_mean) - correction: one float32 cannot hold a large mean closely enough.
+struct RowStatistics {
+  float rough_mean = 0;
+  float correction = 0;
+  float inverse_deviation = 1;
+};
+/// Without `subtracts_mean` the deviation is the root of the mean square.
+RowStatistics row_statistics(const float* x, int64_t count, float epsilon, bool subtracts_mean);
+/// `scale` and `bias` are rows if `step` is 1, and single numbers if it is 0. `bias` may be null.
+void normalize(const float* x, float* y, int64_t count, const RowStatistics& statistics, const float* scale,
+               const float* bias, int64_t step);
+
+/// to[column × to_stride + row] = from[row × from_stride + column], for any elements of four bytes.
+void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns);
+
+/// The instruction set that all vector code uses.
+const char* instruction_set();
+
+}  // namespace twinrun::cpu::simd
