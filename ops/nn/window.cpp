@@ -57,6 +57,38 @@ void resolve_axis(const NodeView& node, Window& w, size_t axis, int64_t size) {
   if (rounds_up && (w.output[axis] - 1) * stride >= size + w.pads_begin[axis]) --w.output[axis];
 }
 
+/// Empty unless the node names its output's sizes. Some exporters put the batch and channel axes in front of them.
+Shape declared_output(const NodeView& node, size_t rank) {
+  const Shape& sizes = node.ints_attr("output_shape");
+  if (sizes.empty()) return sizes;
+  return checked_list(node, "output_shape", sizes.size() == rank + 2 ? spatial_part(sizes) : sizes, rank, 0);
+}
+
+void resolve_transposed_axis(const NodeView& node, Window& w, size_t axis, int64_t size) {
+  const AutoPad mode = auto_pad_of(node);
+  const Shape declared = declared_output(node, w.kernel.size());
+  const int64_t extra =
+      checked_list(node, "output_padding", node.ints_attr("output_padding"), w.kernel.size(), 0)[axis];
+  const int64_t reached = checked_add(checked_multiply(size - 1, w.strides[axis]), w.extent(axis));
+  const int64_t uncropped = checked_add(reached, extra);
+  w.input[axis] = size;
+  if (!declared.empty() || mode == AutoPad::same_upper || mode == AutoPad::same_lower) {
+    w.output[axis] = declared.empty() ? checked_multiply(size, w.strides[axis]) : declared[axis];
+    const int64_t total = std::max<int64_t>(0, uncropped - w.output[axis]);
+    // Before opset 11, the equations for output_shape put the odd cell on the other side.
+    const bool odd_cell_last = (mode == AutoPad::same_upper) != (node.opset() < 11 && !declared.empty());
+    w.pads_begin[axis] = odd_cell_last ? total / 2 : total - total / 2;
+  } else {
+    w.output[axis] = uncropped - w.pads_begin[axis] - w.pads_end[axis];
+    if (w.output[axis] < 0) node.fail("pads crops more than the {} positions of spatial axis {}", uncropped, axis);
+  }
+  w.pads_end[axis] = reached - w.pads_begin[axis] - w.output[axis];
+}
+
+void require_one_size_per_axis(const NodeView& node, const Dims& input, const Shape& kernel) {
+  if (input.size() != kernel.size()) node.fail("the kernel's shape {} does not fit the spatial axes {}", kernel, input);
+}
+
 }  // namespace
 
 Window window_of(const NodeView& node, const Shape& input, const Shape& kernel) {
@@ -66,7 +98,7 @@ Window window_of(const NodeView& node, const Shape& input, const Shape& kernel) 
 }
 
 Dims window_output(const NodeView& node, const Dims& input, const Shape& kernel) {
-  if (input.size() != kernel.size()) node.fail("the kernel's shape {} does not fit the spatial axes {}", kernel, input);
+  require_one_size_per_axis(node, input, kernel);
   Window w = settings_of(node, kernel);
   const bool is_same = auto_pad_of(node) == AutoPad::same_upper || auto_pad_of(node) == AutoPad::same_lower;
   Dims output;
@@ -79,6 +111,26 @@ Dims window_output(const NodeView& node, const Dims& input, const Shape& kernel)
           w.strides[axis] == 1 && (is_same || w.pads_begin[axis] + w.pads_end[axis] == w.extent(axis) - 1);
       output.push_back(keeps_size ? input[axis] : Dim::symbol());
     }
+  }
+  return output;
+}
+
+Window transposed_window_of(const NodeView& node, const Shape& input, const Shape& kernel) {
+  Window window = settings_of(node, kernel);
+  for (size_t axis = 0; axis < kernel.size(); ++axis) resolve_transposed_axis(node, window, axis, input.at(axis));
+  return window;
+}
+
+Dims transposed_window_output(const NodeView& node, const Dims& input, const Shape& kernel) {
+  require_one_size_per_axis(node, input, kernel);
+  Window w = settings_of(node, kernel);
+  const Shape declared = declared_output(node, kernel.size());
+  if (!declared.empty()) return to_dims(declared);
+  Dims output = unknown_dims(kernel.size());
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    if (!input[axis].is_number()) continue;
+    resolve_transposed_axis(node, w, axis, input[axis].number());
+    output[axis] = w.output[axis];
   }
   return output;
 }

@@ -20,6 +20,11 @@ Window window_of(const NodeView& node, const Shape& input, const Shape& kernel);
 /// The same output sizes, for an input whose sizes may be symbols.
 Dims window_output(const NodeView& node, const Dims& input, const Shape& kernel);
 
+/// The window of an operator that spreads each input position over its output, as ConvTranspose does. It also reads
+/// output_padding and output_shape. Padding is what gets cropped from the output; a negative `pads_end` lengthens it.
+Window transposed_window_of(const NodeView& node, const Shape& input, const Shape& kernel);
+Dims transposed_window_output(const NodeView& node, const Dims& input, const Shape& kernel);
+
 /// What follows the batch and channel axes.
 template <class T>
 std::vector<T> spatial_part(const std::vector<T>& shape) {
