@@ -21,6 +21,9 @@ dependencies:
   - nlohmann_json=3.12.0
   - re2=2025.11.05
   - leptonica=1.87.0
+  # Operator benchmarks.
+  - benchmark=1.9.5
+  - eigen=5.0.1
   # Tests. The onnx package brings the standard's conformance cases; onnxruntime is a second opinion.
   - gtest=1.17.0
   - gmock=1.17.0

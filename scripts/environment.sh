@@ -54,6 +54,8 @@ install_main_environment() {
 use_main_environment() {
   prefix=$cache/env-$(digest "$root/environment.yml")
   create_once "$prefix" install_main_environment
+  # The cache may lie behind a link, and the compiler reports resolved paths.
+  prefix=$(realpath "$prefix")
   export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix CXX=$prefix/bin/g++ TWINRUN_CACHE=$cache
   export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 PYTHONNOUSERSITE=1
 }
