@@ -17,7 +17,7 @@ std::optional<Shape> Type::shape() const {
 }
 
 Type common_type(const Type& a, const Type& b) {
-  if (a.kind != b.kind) return {};
+  if (a.kind != b.kind || a.kind == Value::Kind::none) return {};
   Type common{a.kind, a.dtype == b.dtype ? a.dtype : DType::undefined};
   common.optional = a.optional || b.optional;
   if (a.dims && a.rank() == b.rank()) {

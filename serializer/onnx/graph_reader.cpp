@@ -63,6 +63,17 @@ Port output_port(const onnx::ValueInfoProto& declared, const Type& inferred) {
   return to_port(declared.name(), type);
 }
 
+/// The type of a subgraph's input. `argument` is what its node passes for it, whole or in parts, or null.
+Type formal_type(const onnx::TypeProto& declared, const Wire* argument) {
+  Type type = read_type(declared);
+  // Loop-carried values often outgrow the sizes that an exporter saw.
+  if (type.dims) type.dims = unknown_dims(type.rank());
+  if (argument == nullptr) return type;
+  if (type.kind == Value::Kind::none && argument->type.is_tensor()) type.kind = Value::Kind::tensor;
+  if (type.kind == Value::Kind::tensor && type.dtype == DType::undefined) type.dtype = argument->type.dtype;
+  return type;
+}
+
 class GraphReader {
  public:
   GraphReader(const ExternalData& external, const OpRegistry& ops) : external_(external), ops_(ops) {}
@@ -152,16 +163,19 @@ class GraphReader {
 
     // Outer constants are copied into the subgraphs. Every other outer value becomes an input of the node.
     const std::vector<std::string> captured = captured_names(proto);
+    std::vector<Wire*> arguments = node.inputs;
+    arguments.resize(proto.input_size());
     for (const std::string& name : captured) {
       Wire* outer = scope.find(name, display_name(proto));
+      if (outer == nullptr) NodeView(node).fail("its subgraph reads '{}', which is left out", name);
       if (outer->type.constant() != nullptr) continue;
       node.inputs.push_back(outer);
       ++node.capture_count;
     }
     for (auto& attribute : *proto.mutable_attribute()) {
-      node.attributes.emplace_back(attribute.name(), attribute.has_g()
-                                                         ? read_subgraph(*attribute.mutable_g(), captured, scope)
-                                                         : read_attribute(attribute, node));
+      node.attributes.emplace_back(attribute.name(),
+                                   attribute.has_g() ? read_subgraph(*attribute.mutable_g(), arguments, captured, scope)
+                                                     : read_attribute(attribute, node));
     }
     return add_or_expand(scope.graph, std::move(node));
   }
@@ -184,16 +198,21 @@ class GraphReader {
     NodeView(node).fail("the attribute '{}' has no value of a kind that any operator takes", proto.name());
   }
 
-  Attribute read_subgraph(onnx::GraphProto& proto, const std::vector<std::string>& captured, const Scope& outer) {
+  Attribute read_subgraph(onnx::GraphProto& proto, const std::vector<Wire*>& arguments,
+                          const std::vector<std::string>& captured, const Scope& outer) {
     Graph graph(ops_, /*is_subgraph=*/true);
     Scope scope{graph, outer.opsets, {}, outer.source};
     read_initializers(proto, scope);
+    std::vector<const onnx::ValueInfoProto*> formals;
     for (const auto& input : proto.input()) {
-      if (scope.wires.contains(input.name())) continue;
-      // Loop-carried values often outgrow the sizes that an exporter saw.
-      Type type = read_type(input.type());
-      if (type.dims) type.dims = unknown_dims(type.rank());
-      scope.wires[input.name()] = graph.add_input(input.name(), type);
+      if (!scope.wires.contains(input.name())) formals.push_back(&input);
+    }
+    // In every operator that has a body, the last inputs of the two correspond.
+    int64_t position = std::ssize(arguments) - std::ssize(formals);
+    for (const onnx::ValueInfoProto* formal : formals) {
+      const Wire* argument = position >= 0 ? arguments[position] : nullptr;
+      scope.wires[formal->name()] = graph.add_input(formal->name(), formal_type(formal->type(), argument));
+      ++position;
     }
     std::unordered_map<std::string, Wire*> outer_wires;
     for (const std::string& name : captured) {
