@@ -72,8 +72,11 @@ struct Prepared {
 
 struct Kernel {
   std::string name;  ///< Such as "conv.onednn".
-  /// Empty for the operator's reference kernel.
+  /// With neither this nor `compute`, the operator's reference kernel runs.
   std::function<Prepared(const PrepareContext&)> prepare;
+  /// In place of `prepare`, for outputs that the arena cannot hold: strings, sequences and maps. The shape rule has
+  /// accepted the inputs, which are all tensors.
+  std::function<std::vector<Value>(std::span<const Value* const> inputs)> compute;
   /// The layouts that it wants; plain past the end. The plan converts where a value has another.
   std::vector<Layout> input_layouts;
   Layout output_layout = Layout::plain;

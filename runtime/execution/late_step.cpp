@@ -54,7 +54,9 @@ class StepServices final : public RunServices {
   RunState& state_;
 };
 
-void run_reference(const Step& step, std::span<Value> values, RunState& state) {
+/// Runs what makes its own outputs: `compute`, or if that is empty the reference kernel.
+void run_unprepared(const Step& step, std::span<Value> values, RunState& state,
+                    const decltype(Kernel::compute)& compute = {}) {
   std::vector<Value> plain(step.inputs.size());
   std::vector<const Value*> inputs(step.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -67,8 +69,8 @@ void run_reference(const Step& step, std::span<Value> values, RunState& state) {
     inputs[i] = layout == Layout::plain ? &value : &(plain[i] = to_plain(value, layout));
   }
   StepServices services(step, state);
-  const std::vector<Value> results = evaluate(*step.node, inputs, &services);
-  for (size_t i = 0; i < results.size(); ++i) {
+  const std::vector<Value> results = compute ? compute(inputs) : evaluate(*step.node, inputs, &services);
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
     if (step.outputs[i] < 0) continue;
     // A result may share an input that lives in the arena, whose place is soon taken by something else.
     values[step.outputs[i]] = step.kernel.output_layout == Layout::plain
@@ -88,7 +90,8 @@ LateMemo prepare_now(const Step& step, std::span<const Value> values, std::vecto
   }
   PrepareContext context(*step.node, inputs);
   context.infer();
-  LateMemo memo{.input_shapes = std::move(shapes), .prepared = prepare_step(step, context)};
+  LateMemo memo{.input_shapes = std::move(shapes)};
+  if (step.kernel.prepare) memo.prepared = prepare_step(step, context);
   memo.is_reusable = !context.has_read_values();
   for (int i = 0; i < context.output_count() && !memo.prepared.is_reference(); ++i) {
     memo.outputs.push_back(context.has_output(i)
@@ -98,34 +101,41 @@ LateMemo prepare_now(const Step& step, std::span<const Value> values, std::vecto
   return memo;
 }
 
+bool needs_any_copy(const Value& value, bool (*needs_copy)(const Tensor&)) {
+  switch (value.kind()) {
+    case Value::Kind::none: break;
+    case Value::Kind::tensor: return needs_copy(value.tensor());
+    case Value::Kind::map:
+      return TensorStorage::is_borrowed(value.map_keys()) || TensorStorage::is_borrowed(value.map_values());
+    case Value::Kind::sequence:
+      return std::ranges::any_of(value.items(), [&](const Value& item) { return needs_any_copy(item, needs_copy); });
+  }
+  return false;
+}
+
 }  // namespace
 
 Value with_copies(const Value& value, bool (*needs_copy)(const Tensor&)) {
-  const auto own = [&](const Tensor& tensor) { return needs_copy(tensor) ? tensor.clone() : tensor; };
-  switch (value.kind()) {
-    case Value::Kind::none: break;
-    case Value::Kind::tensor: return own(value.tensor());
-    case Value::Kind::map: return Value::map(own(value.map_keys()), own(value.map_values()));
-    case Value::Kind::sequence: {
-      std::vector<Value> items;
-      items.reserve(value.items().size());
-      for (const Value& item : value.items()) items.push_back(with_copies(item, needs_copy));
-      return Value::sequence(std::move(items), value.dtype());
-    }
-  }
-  return {};
+  if (!needs_any_copy(value, needs_copy)) return value;
+  if (value.is_tensor()) return value.tensor().clone();
+  if (value.kind() == Value::Kind::map) return Value::map(value.map_keys().clone(), value.map_values().clone());
+  std::vector<Value> items;
+  items.reserve(value.items().size());
+  for (const Value& item : value.items()) items.push_back(with_copies(item, needs_copy));
+  return Value::sequence(std::move(items), value.dtype());
 }
 
 void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, RunState& state) {
   const auto is_tensor = [&](Slot slot) { return slot < 0 || values[slot].is_tensor(); };
-  if (!step.kernel.prepare || !std::ranges::all_of(step.inputs, is_tensor)) return run_reference(step, values, state);
+  const bool has_kernel = step.kernel.prepare || step.kernel.compute;
+  if (!has_kernel || !std::ranges::all_of(step.inputs, is_tensor)) return run_unprepared(step, values, state);
 
   std::vector<Shape> shapes;
   shapes.reserve(step.inputs.size());
   for (Slot slot : step.inputs) shapes.push_back(slot >= 0 ? values[slot].tensor().shape() : Shape{});
   if (!memo.is_reusable || shapes != memo.input_shapes) memo = prepare_now(step, values, std::move(shapes));
   const Prepared& prepared = memo.prepared;
-  if (prepared.is_reference()) return run_reference(step, values, state);
+  if (prepared.is_reference()) return run_unprepared(step, values, state, step.kernel.compute);
 
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     if (step.outputs[i] < 0) continue;

@@ -19,6 +19,7 @@ struct LateMemo {
 void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, RunState& state);
 
 /// `value`, with a copy in place of each tensor that `needs_copy` picks.
+/// A map offers its tensors only for reading, so maps may share them: they are copied only if they are borrowed.
 Value with_copies(const Value& value, bool (*needs_copy)(const Tensor&));
 
 }  // namespace twinrun
