@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import numpy_helper
-
+from onnx import helper, numpy_helper
 from support.command import BACKENDS, refusal, twinrun, twinrun_json
 from support.models import single_node
 
@@ -22,15 +21,24 @@ def onnxruntime_outputs(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
+def _map_proto(entries):
+    """ONNX's own conversion takes no string keys. Python's floats, which ONNX Runtime returns, stand for float32."""
+    values = [np.asarray(item, np.float32 if isinstance(item, float) else None) for item in entries.values()]
+    has_string_keys = any(isinstance(key, str) for key in entries)
+    keys = [key.encode() if has_string_keys else key for key in entries]
+    key_type = onnx.TensorProto.STRING if has_string_keys else onnx.TensorProto.INT64
+    return helper.make_map("", key_type, keys, numpy_helper.from_list(values))
+
+
 def _serialized(value, declared):
-    if isinstance(value, dict):
-        value = {key: np.asarray(item) for key, item in value.items()}
     if declared.type.HasField("optional_type"):
         return numpy_helper.from_optional(value).SerializeToString()
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return helper.make_sequence("", onnx.SequenceProto.MAP, list(map(_map_proto, value))).SerializeToString()
     if isinstance(value, list):
         return numpy_helper.from_list(value).SerializeToString()
     if isinstance(value, dict):
-        return numpy_helper.from_dict(value).SerializeToString()
+        return _map_proto(value).SerializeToString()
     return numpy_helper.from_array(np.asarray(value)).SerializeToString()
 
 
