@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cpu/simd/gemm.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/text.h"
 #include "runtime/core/threads.h"
@@ -13,42 +14,56 @@
 namespace twinrun::cpu {
 namespace {
 
-/// Pieces are multiples of this many rows or columns, so that OpenBLAS's register tiles stay whole.
+/// Pieces are multiples of this many rows or columns, so that register tiles stay whole.
 constexpr int64_t kTile = 16;
 /// Multiply-adds in the time of one simple operation on an element.
 constexpr int64_t kProductsPerOperation = 8;
 
-// The threads are ours, not OpenBLAS's: its thread count is global, whereas each session has its own.
 template <class T, class Routine>
-void multiply_in_pieces(Routine routine, const Gemm& g, const T* a, const T* b, T* c) {
-  const auto stride = [](int64_t given, int64_t dense) { return std::max<int64_t>({given, dense, 1}); };
-  const int64_t lda = stride(g.a_stride, g.a_transposed ? g.m : g.k),
-                ldb = stride(g.b_stride, g.b_transposed ? g.k : g.n), ldc = stride(g.c_stride, g.n);
-  if (std::max({g.m, g.n, g.k, lda, ldb, ldc}) > std::numeric_limits<blasint>::max()) {
+void call_blas(Routine routine, const Gemm& g, const T* a, const T* b, T* c) {
+  if (std::max({g.m, g.n, g.k, g.a_stride, g.b_stride, g.c_stride}) > std::numeric_limits<blasint>::max()) {
     throw ModelError(message("a product of {} x {} x {} is too large for OpenBLAS", g.m, g.n, g.k));
   }
+  routine(CblasRowMajor, g.a_transposed ? CblasTrans : CblasNoTrans, g.b_transposed ? CblasTrans : CblasNoTrans, g.m,
+          g.n, g.k, g.alpha, a, g.a_stride, b, g.b_stride, g.beta, c, g.c_stride);
+}
+
+void multiply_piece(const Gemm& g, const double* a, const double* b, double* c) { call_blas(cblas_dgemm, g, a, b, c); }
+
+void multiply_piece(const Gemm& g, const float* a, const float* b, float* c) {
+  if (!g.on_highway) return call_blas(cblas_sgemm, g, a, b, c);
+  const auto view = [](const float* data, bool transposed, int64_t stride) {
+    return transposed ? simd::MatrixView{data, 1, stride} : simd::MatrixView{data, stride, 1};
+  };
+  simd::gemm({g.m, g.n, g.k, view(a, g.a_transposed, g.a_stride), view(b, g.b_transposed, g.b_stride), c, g.c_stride,
+              static_cast<float>(g.alpha), static_cast<float>(g.beta)});
+}
+
+// The threads are ours, not OpenBLAS's: its thread count is global, whereas each session has its own.
+template <class T>
+void multiply_in_pieces(Gemm g, const T* a, const T* b, T* c) {
+  const auto settle = [](int64_t& stride, int64_t dense) { stride = std::max<int64_t>({stride, dense, 1}); };
+  settle(g.a_stride, g.a_transposed ? g.m : g.k);
+  settle(g.b_stride, g.b_transposed ? g.k : g.n);
+  settle(g.c_stride, g.n);
   const bool by_rows = g.m >= g.n;
   const int64_t length = by_rows ? g.m : g.n;
-  parallel_for(ceil_div(length, kTile), kTile * std::min(g.m, g.n) * g.k / kProductsPerOperation,
-               [&](int64_t begin, int64_t end) {
-                 const int64_t first = begin * kTile, count = std::min(end * kTile, length) - first;
-                 const int64_t row = by_rows ? first : 0, column = by_rows ? 0 : first;
-                 routine(CblasRowMajor, g.a_transposed ? CblasTrans : CblasNoTrans,
-                         g.b_transposed ? CblasTrans : CblasNoTrans, by_rows ? count : g.m, by_rows ? g.n : count, g.k,
-                         g.alpha, a + row * (g.a_transposed ? 1 : lda), lda, b + column * (g.b_transposed ? ldb : 1),
-                         ldb, g.beta, c + row * ldc + column, ldc);
-               });
+  // With few rows the time goes into reading b, which counts as much as a row does.
+  const int64_t work = kTile * g.k * (1 + std::min(g.m, g.n) / kProductsPerOperation);
+  parallel_for(ceil_div(length, kTile), work, [&](int64_t begin, int64_t end) {
+    const int64_t first = begin * kTile, row = by_rows ? first : 0, column = by_rows ? 0 : first;
+    Gemm piece = g;
+    (by_rows ? piece.m : piece.n) = std::min(end * kTile, length) - first;
+    multiply_piece(piece, a + row * (g.a_transposed ? 1 : g.a_stride), b + column * (g.b_transposed ? g.b_stride : 1),
+                   c + row * g.c_stride + column);
+  });
 }
 
 }  // namespace
 
-void multiply(const Gemm& gemm, const float* a, const float* b, float* c) {
-  multiply_in_pieces(cblas_sgemm, gemm, a, b, c);
-}
+void multiply(const Gemm& gemm, const float* a, const float* b, float* c) { multiply_in_pieces(gemm, a, b, c); }
 
-void multiply(const Gemm& gemm, const double* a, const double* b, double* c) {
-  multiply_in_pieces(cblas_dgemm, gemm, a, b, c);
-}
+void multiply(const Gemm& gemm, const double* a, const double* b, double* c) { multiply_in_pieces(gemm, a, b, c); }
 
 std::string blas_description() {
   return message("{}, {} kernels", split(OPENBLAS_VERSION, ' ').back(), openblas_get_corename());

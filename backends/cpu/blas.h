@@ -1,4 +1,4 @@
-// Matrix products of run-time operands, on OpenBLAS.
+// Matrix products of run-time operands, on OpenBLAS or on our own kernel.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,8 @@ struct Gemm {
   /// The distances between stored rows; 0 for a dense matrix.
   int64_t a_stride = 0, b_stride = 0, c_stride = 0;
   double alpha = 1, beta = 0;
+  /// Runs `simd::gemm` instead of OpenBLAS; for float32 and k > 0.
+  bool on_highway = false;
 };
 
 /// Splits the product across threads where that pays, unless it is called from parallel work.

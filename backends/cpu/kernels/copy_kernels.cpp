@@ -4,6 +4,7 @@
 #include "backends/cpu/strided_copy.h"
 #include "ops/tensor/concat.h"
 #include "ops/tensor/strided.h"
+#include "runtime/core/storage.h"
 
 namespace twinrun::cpu {
 namespace {
@@ -66,6 +67,13 @@ Prepared prepare_fill(const PrepareContext& c) {
   const Tensor value = c.has_attr("value") ? c.tensor_attr("value") : Tensor(DType::f32, {});
   const StridedCopy fill({element_count(c.output_shape())}, {1}, {0}, width_of(c));
   return {.run = [=](const RunContext& r) { fill(r.out<void>(), value.data()); }};
+}
+
+/// The shape rule has worked out the answer.
+Prepared prepare_shape(const PrepareContext& c) {
+  const Tensor* sizes = c.output_type(0).constant();
+  if (sizes == nullptr) return {};
+  return {.run = [known = *sizes](const RunContext& r) { copy_contents(r.output(), known); }};
 }
 
 /// One input of a Concat or output of a Split, and where it lies in the whole.
@@ -135,6 +143,7 @@ void add_copy_kernels(KernelTable& table) {
   table.add({"Slice"}, in_arriving_layout(prepare_slice));
   table.add({"Concat"}, in_arriving_layout(prepare_concat));
   table.add({"Split"}, in_arriving_layout(prepare_split));
+  table.add({"Shape", "Size"}, "copy.shape", {DType::i64}, prepare_shape);
   table.add({"Expand"}, "copy.strided", kWholeBytes, prepare_expand);
   table.add({"Tile"}, "copy.strided", kWholeBytes, prepare_tile);
   table.add({"ConstantOfShape"}, "copy.strided", kWholeBytes, prepare_fill);

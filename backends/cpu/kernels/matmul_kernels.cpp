@@ -1,4 +1,4 @@
-// Matrix products: oneDNN where there are weights to pack, and OpenBLAS for the rest.
+// Matrix products: oneDNN where there are weights to pack, and OpenBLAS or our own kernel for the rest.
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/product.h"
 #include "backends/cpu/onednn/weighted.h"
@@ -37,7 +37,7 @@ Offer make_onednn_product(const KernelRequest& request) {
     return refuse("takes no scale, and no transpose but that of the second operand");
   }
   if (request.algorithm().empty() && (constant == nullptr || constant->size() <= kSmallWeights))
-    return refuse("OpenBLAS is faster");
+    return refuse("has nothing to gain from packing");
 
   const bool transposed = settings.perm_b == Shape{1, 0};
   const int64_t depth = (*weights)[transposed ? 1 : 0], columns = (*weights)[transposed ? 0 : 1];
@@ -68,12 +68,39 @@ Offer make_onednn_product(const KernelRequest& request) {
   return kernel;
 }
 
+/// The size of the last or the last but one axis of a transposed operand.
+int64_t likely_size(const Type& type, const Shape& perm, int from_back) {
+  if (!type.dims) return kTypicalRows;
+  if (type.rank() < from_back) return 1;
+  const Dim& dim = (*type.dims)[perm.empty() ? type.rank() - from_back : perm[perm.size() - from_back]];
+  return dim.is_number() ? dim.number() : kTypicalRows;
+}
+
+/// OpenBLAS is ahead within its path for small matrices, which leaves out a transposed b, and on large square ones.
+Offer make_highway_product(const KernelRequest& request) {
+  constexpr double kSmallProduct = 1e6;
+  constexpr int64_t kLargeSide = 512;
+  const ProductSettings settings(request);
+  const int64_t m = likely_size(request.type(0), settings.perm_a, 2),
+                k = likely_size(request.type(0), settings.perm_a, 1);
+  const int64_t n = likely_size(request.type(1), settings.perm_b, 1);
+  const bool b_by_rows = settings.perm_b.empty() || settings.perm_b.back() == std::ssize(settings.perm_b) - 1;
+  const bool is_small = b_by_rows && request.output_type().shape() &&
+                        static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k) <= kSmallProduct;
+  if (request.algorithm().empty() && (is_small || std::min({m, n, k}) >= kLargeSide))
+    return refuse("OpenBLAS is faster");
+  return Kernel{.prepare = [](const PrepareContext& c) { return prepare_unpacked_product(c, true); }};
+}
+
+Prepared prepare_openblas_product(const PrepareContext& c) { return prepare_unpacked_product(c, false); }
+
 }  // namespace
 
 void add_matmul_kernels(KernelTable& table) {
   table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.onednn", kFloat32, make_onednn_product});
-  table.add({"MatMul", "Gemm"}, "matmul.openblas", {DType::f32, DType::f64}, prepare_blas_product);
-  table.add({"FusedMatMul"}, "matmul.openblas", kFloat32, prepare_blas_product);
+  table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.highway", kFloat32, make_highway_product});
+  table.add({"MatMul", "Gemm"}, "matmul.openblas", {DType::f32, DType::f64}, prepare_openblas_product);
+  table.add({"FusedMatMul"}, "matmul.openblas", kFloat32, prepare_openblas_product);
 }
 
 }  // namespace twinrun::cpu

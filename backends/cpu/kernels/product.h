@@ -35,6 +35,7 @@ struct ProductStacks {
   MatrixStack a, b, result;
 };
 
-Prepared prepare_blas_product(const PrepareContext& c);
+/// For operands that are read as they lie; see `Gemm::on_highway`.
+Prepared prepare_unpacked_product(const PrepareContext& c, bool on_highway);
 
 }  // namespace twinrun::cpu
