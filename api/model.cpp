@@ -2,6 +2,7 @@
 
 #include "api/internals.h"
 #include "ops/all_ops.h"
+#include "serializer/model_io.h"
 
 namespace twinrun {
 
@@ -14,13 +15,13 @@ const OpRegistry& operators() {
 }
 
 Model Model::load(const std::filesystem::path& file, const LoadOptions& options) {
-  return Model(std::make_shared<const Impl>(load_onnx_file(file, operators(), options)));
+  return Model(std::make_shared<const Impl>(load_model_file(file, operators(), options)));
 }
 
 Model Model::load_from_memory(std::span<const std::byte> bytes, const std::filesystem::path& folder,
                               const LoadOptions& options) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  return Model(std::make_shared<const Impl>(load_onnx_bytes(text, folder, operators(), options)));
+  return Model(std::make_shared<const Impl>(load_model_bytes(text, folder, operators(), options)));
 }
 
 const std::vector<Port>& Model::inputs() const { return impl_->inputs; }

@@ -41,7 +41,7 @@ MappedBytes map_file(const std::filesystem::path& file, size_t offset, size_t le
           std::shared_ptr<void>(start, [total](void* mapped) { munmap(mapped, total); })};
 }
 
-void write_file(const std::filesystem::path& file, std::initializer_list<std::string_view> parts) {
+void write_file(const std::filesystem::path& file, const std::vector<std::string_view>& parts) {
   const std::filesystem::path partial = message("{}.{}.part", file.string(), getpid());
   std::ofstream stream(partial, std::ios::binary);
   for (std::string_view part : parts) stream << part;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace twinrun {
 
@@ -22,6 +23,6 @@ MappedBytes map_file(const std::filesystem::path& file, size_t offset, size_t le
 inline MappedBytes map_file(const std::filesystem::path& file) { return map_file(file, 0, size_of_file(file)); }
 
 /// Writes by rename, so that `file` is always either what it was or the whole of `parts`.
-void write_file(const std::filesystem::path& file, std::initializer_list<std::string_view> parts);
+void write_file(const std::filesystem::path& file, const std::vector<std::string_view>& parts);
 
 }  // namespace twinrun

@@ -1,15 +1,18 @@
 // From the bytes of a model to its protobuf message, with a diagnosis for bytes that are something else.
+#include "serializer/onnx/model_file.h"
+
 #include <fstream>
-#include <limits>
 
 #include "serializer/files.h"
 #include "serializer/onnx/graph_reader.h"
+#include "serializer/onnx/messages.h"
+#include "serializer/onnx/save.h"
+#include "serializer/onnx/tensor_proto.h"
+#include "serializer/onnx/text_forms.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
-
-constexpr size_t kLargestMessage = std::numeric_limits<int>::max();
 
 [[noreturn]] void refuse_bytes(std::string_view bytes) {
   const std::string start = lowercase(bytes.substr(0, 256));
@@ -22,6 +25,8 @@ constexpr size_t kLargestMessage = std::numeric_limits<int>::max();
   if (start.find("<!doctype html") != std::string::npos || start.find("<html") != std::string::npos) {
     throw FileError("it is an HTML page, not a model; download the raw file instead");
   }
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
+    throw FileError("it is UTF-16 text; save it as UTF-8");
   throw FileError("it is truncated, or is not an ONNX model");
 }
 
@@ -36,39 +41,51 @@ LoadedModel read_model(onnx::ModelProto& model, const ExternalData& external, co
   return read_graph(*model.mutable_graph(), read_opsets(model.opset_import()), external, ops, options);
 }
 
-/// Puts `what` in front of any error of `load`, and keeps the error's class.
-template <class Load>
-LoadedModel naming(const std::string& what, const Load& load) {
-  try {
-    return load();
-  } catch (const FileError& error) {
-    throw FileError(message("cannot load {}: {}", what, error.what()));
-  } catch (const ModelError& error) {
-    throw ModelError(message("cannot load {}: {}", what, error.what()));
+/// `file` holds `bytes`, or is empty.
+onnx::ModelProto parse_model(std::string_view bytes, const std::filesystem::path& file) {
+  if (bytes.size() > kLargestMessage) refuse_bytes(bytes);
+  const ModelFormat format = format_to_read(bytes, file);
+  onnx::ModelProto model;
+  bool is_parsed = true;
+  if (format != ModelFormat::onnx) {
+    model = parse_text_form(bytes, format);
+  } else if (file.empty()) {
+    is_parsed = model.ParseFromString(bytes);
+  } else {
+    // Parsed from a stream: reading the mapping would count the whole file towards this process's memory.
+    std::ifstream stream(file, std::ios::binary);
+    is_parsed = model.ParseFromIstream(&stream);
   }
+  if (!is_parsed || !model.has_graph()) refuse_bytes(bytes);
+  return model;
 }
 
 }  // namespace
 
 LoadedModel load_onnx_file(const std::filesystem::path& file, const OpRegistry& ops, const LoadOptions& options) {
-  const MappedBytes mapped = map_file(file);
-  return naming(message("'{}'", file.string()), [&] {
-    // Parsed from a stream: reading the mapping would count the whole file towards this process's memory.
-    onnx::ModelProto model;
-    std::ifstream stream(file, std::ios::binary);
-    if (mapped.bytes.size() > kLargestMessage || !model.ParseFromIstream(&stream) || !model.has_graph())
-      refuse_bytes(mapped.text());
-    return read_model(model, ExternalData::beside(file), ops, options);
-  });
+  onnx::ModelProto model = parse_model(map_file(file).text(), file);
+  return read_model(model, ExternalData::beside(file), ops, options);
 }
 
 LoadedModel load_onnx_bytes(std::string_view bytes, const std::filesystem::path& folder, const OpRegistry& ops,
                             const LoadOptions& options) {
-  return naming("the model", [&] {
-    onnx::ModelProto model;
-    if (bytes.size() > kLargestMessage || !model.ParseFromString(bytes) || !model.has_graph()) refuse_bytes(bytes);
-    return read_model(model, ExternalData::in_folder(folder), ops, options);
+  onnx::ModelProto model = parse_model(bytes, {});
+  return read_model(model, ExternalData::in_folder(folder), ops, options);
+}
+
+onnx::ModelProto read_whole_model(const std::filesystem::path& file) {
+  onnx::ModelProto model = parse_model(map_file(file).text(), file);
+  const ExternalData external = ExternalData::beside(file);
+  for_each<onnx::TensorProto>(model, [&](onnx::TensorProto& proto) {
+    if (proto.data_location() != onnx::TensorProto::EXTERNAL) return;
+    const Tensor tensor = take_tensor(proto, external);
+    proto.clear_data_location();
+    proto.clear_external_data();
+    proto.clear_dims();
+    proto.clear_string_data();
+    write_tensor(tensor, proto);
   });
+  return model;
 }
 
 }  // namespace twinrun

@@ -4,6 +4,7 @@
 #include <onnx/defs/schema.h>
 #include <onnx/inliner/inliner.h>
 
+#include "serializer/onnx/type_proto.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -11,21 +12,6 @@ namespace {
 
 using AttributeMap = std::map<std::string, const onnx::AttributeProto*>;
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
-
-onnx::TypeProto to_proto(const Wire* wire) {
-  onnx::TypeProto proto;
-  if (wire == nullptr || wire->type.dtype == DType::undefined) return proto;
-  const bool is_sequence = wire->type.kind == Value::Kind::sequence;
-  auto& tensor = *(is_sequence ? proto.mutable_sequence_type()->mutable_elem_type() : &proto)->mutable_tensor_type();
-  tensor.set_elem_type(static_cast<int>(wire->type.dtype));
-  if (!wire->type.dims) return proto;
-  auto& shape = *tensor.mutable_shape();
-  for (const Dim& dim : *wire->type.dims) {
-    auto& written = *shape.add_dim();
-    if (dim.is_number()) written.set_dim_value(dim.number());
-  }
-  return proto;
-}
 
 /// Replaces references to the caller's attributes, and drops those that the caller does not give.
 void bind_attributes(Nodes& nodes, const AttributeMap& given) {
@@ -88,7 +74,7 @@ onnx::FunctionProto standard_body(const onnx::NodeProto& node, int opset, const 
   if (schema->HasContextDependentFunction()) {
     std::vector<onnx::TypeProto> types;
     types.reserve(inputs.size());
-    for (const Wire* input : inputs) types.push_back(to_proto(input));
+    for (const Wire* input : inputs) types.push_back(input != nullptr ? write_type(input->type) : onnx::TypeProto());
     if (!schema->BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(call, types), body)) {
       throw ModelError("the standard gives no definition for these attributes and input types");
     }

@@ -32,6 +32,24 @@ Type read_type(const onnx::TypeProto& proto, const std::function<Dim(const std::
   return type;
 }
 
+onnx::TypeProto write_type(const Type& type) {
+  onnx::TypeProto proto;
+  if (type.dtype == DType::undefined || type.kind == Value::Kind::map) return proto;
+  onnx::TypeProto* inner = &proto;
+  if (type.optional) inner = inner->mutable_optional_type()->mutable_elem_type();
+  if (type.kind == Value::Kind::sequence) inner = inner->mutable_sequence_type()->mutable_elem_type();
+  auto& tensor = *inner->mutable_tensor_type();
+  tensor.set_elem_type(static_cast<int>(type.dtype));
+  if (!type.dims) return proto;
+  auto& shape = *tensor.mutable_shape();
+  for (const Dim& dim : *type.dims) {
+    auto& written = *shape.add_dim();
+    if (dim.is_number()) written.set_dim_value(dim.number());
+    if (!dim.name().empty()) written.set_dim_param(dim.name());
+  }
+  return proto;
+}
+
 Port to_port(std::string name, const Type& type) {
   Port port{std::move(name), type.kind == Value::Kind::none ? Value::Kind::tensor : type.kind, type.optional,
             type.dtype};

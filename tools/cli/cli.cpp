@@ -98,6 +98,14 @@ class Parser {
     add_model(inspect);
     inspect.add_flag("--plan", o.plan, "Show which backend and kernel runs each node");
 
+    CLI::App& convert = add("convert", convert_command, "Write a model as .onnx, .json, .onnxtxt or .textproto",
+                            "model.json model.onnx");
+    convert.add_option("FILES", o.paths, "IN, then OUT")->required()->expected(2)->type_name("");
+    convert
+        .add_option("--external-above", o.external_above, "Keep a larger model's weights in OUT.data; default: 2 GiB")
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->type_name("SIZE");
+
     add("backends", backends_command, "List the backends and what they run on", "--json");
     for (CLI::App* command : {&run, &verify, &bench, &inspect}) {
       add_plan_options(*command, o);

@@ -28,6 +28,7 @@ struct Options {
   int runs = 0;
   bool profile = false;
   bool plan = false;
+  size_t external_above = SIZE_MAX;
 };
 
 ExitStatus run_command(const Options& options);
@@ -35,6 +36,7 @@ ExitStatus verify_command(const Options& options);
 ExitStatus test_command(const Options& options);
 ExitStatus bench_command(const Options& options);
 ExitStatus inspect_command(const Options& options);
+ExitStatus convert_command(const Options& options);
 ExitStatus backends_command(const Options& options);
 
 }  // namespace twinrun::cli

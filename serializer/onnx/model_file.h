@@ -1,0 +1,16 @@
+// Between a file in any of ONNX's forms and its protobuf message.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <filesystem>
+
+namespace twinrun {
+
+/// The message, with its external data brought inside.
+onnx::ModelProto read_whole_model(const std::filesystem::path& file);
+
+/// See `save_graph` for the arguments. Nothing is written if the form cannot hold the whole model.
+void write_model_file(onnx::ModelProto model, const std::filesystem::path& file, size_t external_above);
+
+}  // namespace twinrun

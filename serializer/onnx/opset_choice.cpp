@@ -1,0 +1,87 @@
+#include "serializer/onnx/opset_choice.h"
+
+#include <onnx/defs/schema.h>
+
+#include "runtime/graph/op_registry.h"
+
+namespace twinrun {
+namespace {
+
+/// Since `first`, operators have only gained types, inputs and attributes. `last` is ONNX Runtime 1.26's newest.
+struct Domain {
+  std::string_view name;
+  int first, last;
+};
+constexpr Domain kDomains[] = {{"", 22, 26}, {kMlDomain, 3, 5}, {kMicrosoftDomain, 1, 1}};
+
+/// The one change of meaning since then: how infinities saturate in the 8-bit floats.
+constexpr int kSaturationOpset = 24;
+
+int ir_version_for(int opset) { return 10 + std::min(opset, 25) - kDomains[0].first; }
+
+/// Says why one of `wires` does not suit its place among `formals`, or nothing.
+std::string type_obstacle(const onnx::OpSchema& schema, const std::vector<onnx::OpSchema::FormalParameter>& formals,
+                          std::span<Wire* const> wires, int opset) {
+  for (size_t i = 0; i < wires.size(); ++i) {
+    if (wires[i] == nullptr || !wires[i]->type.is_tensor() || wires[i]->type.dtype == DType::undefined) continue;
+    const DType dtype = wires[i]->type.dtype;
+    const std::string wanted =
+        message("tensor({})", lowercase(onnx::TensorProto::DataType_Name(static_cast<int>(dtype))));
+    const auto& allowed = formals[std::min(i, formals.size() - 1)].GetTypes();
+    const bool is_too_old = schema.domain().empty() && kTinyFloats.contains(dtype) && opset < kSaturationOpset;
+    if (is_too_old || std::ranges::none_of(allowed, [&](const std::string* type) { return *type == wanted; }))
+      return message("it has no form for {}", dtype);
+  }
+  return {};
+}
+
+/// Says why the node cannot be written at `opset`, or nothing.
+std::string obstacle(const WrittenNode& written, const Domain& domain, int opset) {
+  // ONNX has no schemas for these, and they have one version.
+  if (domain.name == kMicrosoftDomain) return {};
+  const auto& [node, proto] = written;
+  const auto schema_at = [&](int version) {
+    return onnx::OpSchemaRegistry::Schema(proto->op_type(), version, proto->domain());
+  };
+  const onnx::OpSchema* schema = schema_at(opset);
+  if (schema == nullptr) return "there is no such operator";
+  if (node->opset < domain.first && schema_at(node->opset) != schema_at(domain.first))
+    return message("it has the meaning of opset {}", node->opset);
+  try {
+    schema->Verify(*proto);
+  } catch (const std::exception& error) {
+    return split(error.what(), '\n').front();
+  }
+  const std::string reason =
+      type_obstacle(*schema, schema->inputs(), std::span(node->inputs).first(proto->input_size()), opset);
+  return reason.empty() ? type_obstacle(*schema, schema->outputs(), node->outputs, opset) : reason;
+}
+
+int lowest_opset(const std::vector<WrittenNode>& nodes, const Domain& domain) {
+  for (int opset = domain.first;; ++opset) {
+    const auto misfit = std::ranges::find_if(nodes, [&](const auto& n) { return !obstacle(n, domain, opset).empty(); });
+    if (misfit == nodes.end()) return opset;
+    if (opset == domain.last)
+      NodeView(*misfit->node)
+          .fail("cannot be saved as {} of opset {}: {}", misfit->node->op(), opset, obstacle(*misfit, domain, opset));
+  }
+}
+
+}  // namespace
+
+void choose_opsets(std::span<const WrittenNode> nodes, onnx::ModelProto& model) {
+  std::map<std::string_view, std::vector<WrittenNode>> by_domain{{"", {}}};
+  for (const WrittenNode& written : nodes) by_domain[written.node->def->domain].push_back(written);
+  for (const auto& [name, members] : by_domain) {
+    const auto* domain = std::ranges::find(kDomains, name, &Domain::name);
+    if (domain == std::end(kDomains))
+      NodeView(*members[0].node).fail("cannot be saved: other runtimes do not know the domain '{}'", name);
+    const int opset = lowest_opset(members, *domain);
+    onnx::OperatorSetIdProto& import = *model.add_opset_import();
+    import.set_domain(name);
+    import.set_version(opset);
+    if (name.empty()) model.set_ir_version(ir_version_for(opset));
+  }
+}
+
+}  // namespace twinrun
