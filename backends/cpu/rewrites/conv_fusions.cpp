@@ -13,11 +13,16 @@ namespace {
 using namespace pattern;
 using PerChannel = std::vector<double>;
 
-bool is_constant_or_absent(const Wire* wire) { return wire == nullptr || wire->type.constant() != nullptr; }
+/// The length is checked here too, since inference may have left that to a run.
+bool is_per_channel_or_absent(const Wire* wire, const Node& conv) {
+  if (wire == nullptr) return true;
+  const Tensor* constant = wire->type.constant();
+  return constant != nullptr && constant->shape() == Shape{conv.input(1)->type.constant()->shape()[0]};
+}
 
 bool has_constant_weights(const Node& conv) {
-  return is_float32(conv.output()) && conv.output()->type.dims && conv.input(1)->type.constant() != nullptr &&
-         is_constant_or_absent(conv.input(2));
+  return is_float32(conv.output()) && conv.output()->type.dims && is_float32(conv.input(1)) &&
+         conv.input(1)->type.constant() != nullptr && is_per_channel_or_absent(conv.input(2), conv);
 }
 
 /// The Conv that gives y × scale + shift. An infinite factor would turn the products with zeros into NaN.
@@ -46,7 +51,8 @@ Outcome fold_batch_norm(Patch& p) {
   const Node &conv = p.producer("y"), &norm = p.node();
   if (is_training(p) || !p.flag_attr("spatial", true) || norm.outputs.size() > 1)
     return decline("it does not use one stored statistic for each channel");
-  if (!has_constant_weights(conv) || !std::all_of(norm.inputs.begin() + 1, norm.inputs.end(), is_constant_or_absent)) {
+  const auto is_per_channel = [&](const Wire* wire) { return is_per_channel_or_absent(wire, conv); };
+  if (!has_constant_weights(conv) || !std::all_of(norm.inputs.begin() + 1, norm.inputs.end(), is_per_channel)) {
     return decline("the weights are not float32 constants");
   }
   const auto parameter = [&](int input) { return to_doubles(*p.input(input)->type.constant()); };
