@@ -35,6 +35,22 @@ HWY_INLINE double sum_of(int64_t count, const Term& term) {
   return total;
 }
 
+/// Squares leave the range of float32 long before their root does; such rare rows are summed again in float64.
+HWY_INLINE double sum_of_squares(const float* x, int64_t count, float mean, float correction) {
+  const double total = sum_of(count, [&](auto part, int64_t offset) HWY_ATTR {
+    const Vector centred = hn::Sub(hn::Sub(part.load(x + offset), splat(mean)), splat(correction));
+    return hn::Mul(centred, centred);
+  });
+  constexpr double kLeastSafeTotal = 1e-25;
+  if (std::isfinite(total) && total >= kLeastSafeTotal) return total;
+  double exact = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const double centred = double{x[i]} - mean - correction;
+    exact += centred * centred;
+  }
+  return exact;
+}
+
 /// The largest of sign × x. It may or may not notice a NaN.
 HWY_INLINE float peak_of(const float* x, int64_t count, float sign) {
   Vector peak = splat(-INFINITY), other = peak;
@@ -60,10 +76,7 @@ bool find_non_finite(const float* x, int64_t count) {
 double reduce_row(Reduction kind, const float* x, int64_t count) {
   if (kind == Reduction::sum)
     return sum_of(count, [&](auto part, int64_t offset) HWY_ATTR { return part.load(x + offset); });
-  if (kind == Reduction::sum_of_squares) {
-    return sum_of(count, [&](auto part, int64_t offset)
-                             HWY_ATTR { return hn::Mul(part.load(x + offset), part.load(x + offset)); });
-  }
+  if (kind == Reduction::sum_of_squares) return sum_of_squares(x, count, 0, 0);
   if (any_of(x, count, [](Vector v) HWY_ATTR { return hn::IsNaN(v); })) return NAN;
   const float sign = kind == Reduction::max ? 1 : -1;
   return sign * peak_of(x, count, sign);
@@ -94,15 +107,13 @@ void log_softmax_row(const float* x, float* y, int64_t count) {
 RowStatistics statistics_of(const float* x, int64_t count, float epsilon, bool subtracts_mean) {
   const auto length = static_cast<double>(count);
   RowStatistics s;
-  const auto centred = [&](auto part, int64_t offset) HWY_ATTR {
-    return hn::Sub(hn::Sub(part.load(x + offset), splat(s.rough_mean)), splat(s.correction));
-  };
+  const auto centred = [&](auto part, int64_t offset)
+                           HWY_ATTR { return hn::Sub(part.load(x + offset), splat(s.rough_mean)); };
   if (subtracts_mean) {
     s.rough_mean = static_cast<float>(reduce_row(Reduction::sum, x, count) / length);
     s.correction = static_cast<float>(sum_of(count, centred) / length);
   }
-  const double squares = sum_of(
-      count, [&](auto part, int64_t offset) HWY_ATTR { return hn::Mul(centred(part, offset), centred(part, offset)); });
+  const double squares = sum_of_squares(x, count, s.rough_mean, s.correction);
   s.inverse_deviation = static_cast<float>(1 / std::sqrt(squares / length + epsilon));
   return s;
 }
