@@ -33,7 +33,9 @@ HWY_INLINE Vector log(Vector x) {
   return all_within(x, 1e-37F, 1e38F) ? hn::CallLog(kFloats, x) : lane_by_lane(x, ::logf);
 }
 HWY_INLINE Vector sin(Vector x) {
-  return all_within(x, -kLargestAngle, kLargestAngle) ? hn::CallSin(kFloats, x) : lane_by_lane(x, ::sinf);
+  if (!all_within(x, -kLargestAngle, kLargestAngle)) return lane_by_lane(x, ::sinf);
+  // Highway's loses the sign of a zero.
+  return hn::IfThenElse(hn::Eq(x, splat(0)), x, hn::CallSin(kFloats, x));
 }
 HWY_INLINE Vector cos(Vector x) {
   return all_within(x, -kLargestAngle, kLargestAngle) ? hn::CallCos(kFloats, x) : lane_by_lane(x, ::cosf);
