@@ -39,7 +39,8 @@ void list_unknown_operators(const NodeProtos& nodes, const Opsets& opsets, const
     const std::string_view domain = plain_domain(node.domain());
     const std::string name = domain.empty() ? node.op_type() : message("{}::{}", domain, node.op_type());
     const auto opset = opsets.find(domain);
-    if (ops.find(domain, node.op_type(), kNewestOpset) == nullptr) {
+    // Kernels rely on the conditions under which rewrites make Twinrun's own operators, so a file may not name one.
+    if (domain == kTwinrunDomain || ops.find(domain, node.op_type(), kNewestOpset) == nullptr) {
       unknown.insert(name);
     } else if (opset == opsets.end()) {
       throw ModelError(message("it uses {}, but imports no opset of that operator's domain", name));
