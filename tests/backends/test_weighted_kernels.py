@@ -1,0 +1,223 @@
+"""Convolutions, pooling and matrix products: the kernels on oneDNN and OpenBLAS."""
+
+import itertools
+import math
+import shutil
+
+import numpy as np
+import pytest
+from support.checks import case_folder, check
+from support.command import twinrun
+from support.models import parse, random
+from support.pieces import Piece, check_pieces
+
+
+def listed(shape):
+    return ",".join(map(str, shape))
+
+
+def conv(x, w, attributes="", is_constant=True):
+    """`w` is a shape. The weights are scaled to give outputs of about 1."""
+    weights = {"w": random(*w) / np.float32(np.sqrt(np.prod(w[1:]))), "b": random(w[0])}
+    inputs = "" if is_constant else f", float[{listed(w)}] w, float[{w[0]}] b"
+    node = f"Conv<{attributes}>" if attributes else "Conv"
+    return Piece("conv.onednn", f"(float[{x}] x {inputs}) => (y) {{ y = {node}(x, w, b) }}", **weights)
+
+
+CONVOLUTIONS = [
+    ("2,3,19", (5, 3, 4), "strides=[3], pads=[2,0]"),
+    ("1,16,33", (16, 1, 5), "group=16, dilations=[3], pads=[6,6]"),
+    ("1,1,1", (1, 1, 1), ""),
+    ("1,1,9,7", (17, 1, 3, 2), ""),
+    ("2,17,5,5", (1, 17, 1, 1), "strides=[2,2]"),
+    ("1,33,1,1", (31, 33, 3, 3), "pads=[1,1,1,1]"),
+    ("1,3,40,41", (24, 3, 7, 7), "strides=[2,2], pads=[3,3,3,3]"),
+    ("1,12,9,8", (18, 4, 3, 3), "group=3, dilations=[2,1], pads=[0,1,2,0]"),
+    ("2,19,8,9", (19, 1, 3, 3), 'group=19, strides=[2,2], auto_pad="SAME_LOWER"'),
+    ("1,5,7,7", (10, 1, 2, 2), 'group=5, auto_pad="SAME_UPPER"'),
+    ("1,4,3,3", (8, 4, 1, 1), "pads=[2,3,4,1]"),
+    ("1,16,3,3", (16, 1, 2, 2), "group=16, pads=[3,3,3,3]"),
+    ("1,32,28,28", (48, 32, 3, 3), "pads=[1,1,1,1]"),
+    ("2,4,5,6,7", (6, 2, 2, 3, 2), "group=2, strides=[1,2,1], dilations=[2,1,2], pads=[1,0,1,0,1,1]"),
+]
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_convolutions(is_constant):
+    check_pieces(*(conv(*case, is_constant) for case in CONVOLUTIONS), threads=(1, 3))
+
+
+def test_packed_filters_serve_every_shape():
+    check_pieces(
+        conv("N,3,H,W", (16, 3, 3, 3), "pads=[1,1,1,1]"),
+        conv("N,48,H,W", (40, 48, 1, 1)),
+        conv("N,24,H,W", (24, 1, 5, 5), "group=24, strides=[2,2], pads=[2,2,2,2]"),
+        conv("N,8,H,W", (8, 4, 3, 3), "group=2, pads=[1,1,1,1]", is_constant=False),
+        conv("N,20,W", (9, 20, 3), 'auto_pad="SAME_UPPER"'),
+        sizes=[dict(zip("NHW", s, strict=True)) for s in [(1, 9, 9), (3, 1, 1), (0, 4, 4), (1, 2, 90), (1, 9, 9)]],
+    )
+
+
+def test_weights_shared_by_several_kernels():
+    check_pieces(
+        Piece(
+            "matmul.onednn matmul.onednn elementwise.highway",
+            "(float[3,40] x, float v) => (y, z) { p = MatMul(x, w) y = MatMul(p, w) z = Add(w, v) }",
+            w=random(40, 40) / 4,
+        ),
+        Piece(
+            "conv.onednn conv.onednn", "(float[1,4,5] x) => (y) { c = Conv(x, w) y = Conv(c, w) }", w=random(4, 4, 2)
+        ),
+    )
+
+
+WINDOWS = [
+    ("2,3,17", "kernel_shape=[4], strides=[3]"),
+    ("1,17,9,9", "kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]"),
+    ("1,8,8,7", "kernel_shape=[3,2], strides=[2,2], ceil_mode=1"),
+    ("1,8,6,6", "kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1"),
+    ("1,1,9,9", "kernel_shape=[2,3], dilations=[3,2], pads=[1,0,0,2]"),
+    ("1,5,7,6", 'kernel_shape=[2,3], strides=[2,1], auto_pad="SAME_LOWER"'),
+    ("1,3,1,1", "kernel_shape=[3,3], pads=[1,1,1,1]"),
+    ("N,33,40,40", "kernel_shape=[2,2], strides=[2,2]"),
+    ("2,3,4,5,6", "kernel_shape=[2,3,2], strides=[1,2,2], pads=[1,1,0,0,1,1]"),
+]
+
+
+def test_pooling():
+    pools = ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "]
+    check_pieces(
+        *(
+            Piece("pool.onednn", f"(float[{x}] x) => (y) {{ y = {pool}{window}>(x) }}")
+            for x, window in WINDOWS
+            for pool in pools
+        ),
+        sizes=[{"N": 1}, {"N": 0}],
+        threads=(3,),
+    )
+
+
+@pytest.mark.parametrize("special", [np.nan, -np.inf])
+def test_max_pool_keeps_what_is_not_finite(special):
+    x = random(1, 20, 48, 48)
+    x[0, 19, 46:, 46:] = x[0, 0, 0, 1] = special
+    text = "(float[1,20,48,48] x) => (y) { y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) }"
+    check_pieces(Piece("pool.onednn", text, x=x, expected=lambda x: x.reshape(1, 20, 24, 2, 24, 2).max((3, 5))))
+
+
+def test_batch_norm():
+    def normalized(x, channels, before="c = Identity(x)", plan=""):
+        values = {name: random(channels, low=0.1, seed=seed) for seed, name in enumerate("sbmv")}
+        text = f"(float[{x}] x) => (y) {{ {before} y = BatchNormalization(c, s, b, m, v) }}"
+        return Piece(plan + " batchnorm.onednn", text, w=random(channels, 3, 1, 1), **values)
+
+    check_pieces(
+        normalized("5,7", 7),
+        normalized("2,1,9", 1),
+        normalized("2,17,50,31", 17, "c = Neg(x)", "Neg"),
+        normalized("1,3,2,3,4", 3),
+        normalized("2,3,9,5", 19, "t = Conv(x, w) c = Relu(t)", "FusedConv"),
+        threads=(3,),
+    )
+
+
+def product(kernel, a, b, is_constant=False, element="float"):
+    weights = random(*b, dtype=np.float64 if element == "double" else np.float32) / max(1, b[-2:][0]) ** 0.5
+    inputs = "" if is_constant else f", {element}[{listed(b)}] b"
+    return Piece(kernel, f"({element}[{a}] a {inputs}) => (y) {{ y = MatMul(a, b) }}", b=weights)
+
+
+def test_products_on_openblas():
+    shapes = [
+        ("1,1", (1, 1)),
+        ("17", (17,)),
+        ("17", (2, 17, 3)),
+        ("2,3,17", (17,)),
+        ("2,5,3", (3, 7)),
+        ("5,3", (2, 3, 7)),
+        ("3,1,4,5", (2, 5, 1)),
+        ("131,65", (65, 47)),
+        ("3,129", (129, 1001)),
+        ("2,70,33", (2, 33, 90)),
+        ("7,40,33", (7, 33, 50)),
+    ]
+    check_pieces(
+        *(product("matmul.openblas", a, b, element=element) for a, b in shapes for element in ("float", "double")),
+        threads=(1, 2, 3),
+    )
+
+
+def test_empty_products():
+    shapes = [("0,3", (3,)), ("2,0", (0, 3)), ("2,3", (3, 0)), ("0,2,3", (3, 2))]
+    pieces = [product("matmul.openblas", a, b, is_constant) for a, b in shapes for is_constant in (False, True)]
+    for piece in pieces:
+        piece.expected = lambda a, b: a @ b
+    check_pieces(*pieces)
+
+
+def test_packed_weights_serve_every_number_of_rows():
+    gemm = "(float[N,65] a) => (y) { y = Gemm<transB=1>(a, w, b) }"
+    check_pieces(
+        product("matmul.onednn", "N,65", (65, 47), True),
+        product("matmul.onednn", "2,N,33", (33, 130), True),
+        product("matmul.onednn", "N,1100", (1100, 1), True),
+        product("matmul.onednn", "N,1", (1, 1100), True),
+        product("matmul.onednn", "65", (65, 47), True),
+        Piece("matmul.onednn", gemm, w=random(47, 65) / 8, b=random(47)),
+        sizes=[{"N": rows} for rows in (1, 200, 0, 17, 1)],
+        threads=(1, 3),
+    )
+
+
+@pytest.mark.parametrize("kernel", ["matmul.onednn", "matmul.openblas"])
+def test_either_product_kernel_can_be_forced(kernel):
+    transposed = "(float[5,7] a, float[9,7] b, float[5,9] c) => (y) { t = Transpose(b) p = MatMul(a, t) y = Add(p, c) }"
+    check_pieces(
+        product(kernel, "3,5", (5, 2), True),
+        product(kernel, "3,65", (65, 47), True),
+        product(kernel, "2,3,65", (65, 47)),
+        Piece(kernel, transposed),
+        options=["--kernel", f"MatMul={kernel}"],
+    )
+
+
+SPECIALS = [np.nan, np.inf, -np.inf]
+ACTIVATIONS = {
+    "y = Relu(c)": lambda c: np.maximum(c, 0),
+    "y = Clip(c, low, high)": lambda c: np.clip(c, -1, 1),
+    "y = LeakyRelu<alpha=0.5>(c)": lambda c: np.maximum(c, c / 2),
+    "y = HardSigmoid(c)": lambda c: np.clip(c / 5 + 0.5, 0, 1),
+    "y = HardSwish(c)": lambda c: c * np.clip(c / 6 + 0.5, 0, 1),
+    "s = Sigmoid(c) y = Mul(c, s)": lambda c: c / (1 + np.exp(-c)),
+    "y = Gelu(c)": lambda c: c / 2 * (1 + np.vectorize(math.erf, otypes="f")(c / np.float32(2**0.5))),
+}
+
+
+@pytest.mark.parametrize("core", ["Conv", "MatMul"])
+def test_fused_activations_keep_nan_and_infinities(core, tmp_path):
+    """Each case is a model of its own, since one NaN that is noticed changes how the whole model runs."""
+    w = random(48, 48, low=0) / 8
+    shape, weights = ((1, 48, 300), w.reshape(48, 48, 1)) if core == "Conv" else ((300, 48), w)
+    for number, ((tail, function), special) in enumerate(itertools.product(ACTIVATIONS.items(), SPECIALS)):
+        text = f"(float[{listed(shape)}] x) => (y) {{ c = {core}(x, w) {tail} }}"
+        model = parse(text, w=weights, low=np.float32(-1), high=np.float32(1))
+        ordinary, odd = random(*shape), random(*shape)
+        odd.flat[-1] = special  # In the last thread's share.
+        with np.errstate(all="ignore"):
+            data_sets = [({"x": x}, [function(w @ x if core == "Conv" else x @ w)]) for x in (ordinary, odd)]
+        with case_folder(model, data_sets) as folder:
+            shutil.copytree(folder, tmp_path / f"{number} {tail} of {special}")
+    twinrun("test", tmp_path, "--threads", 3, "--rtol", 1e-5, "--atol", 1e-5)
+
+
+def test_nan_is_noticed_across_subgraphs():
+    """The branch reads and clears the flag that the convolution before it has raised."""
+    text = """(float[1,4,9] x, float[1,4,9] z, bool which) => (y, picked) {
+        c = Conv(x, w) y = Relu(c)
+        picked = If(which) <then_branch = a () => (t) { d = Conv(z, w) t = Relu(d) },
+                            else_branch = b () => (e) { e = Neg(z) }> }"""
+    w = random(4, 4, 1)
+    for spoilt in "xz":
+        feeds = {"x": random(1, 4, 9), "z": random(1, 4, 9, seed=1), "which": np.array(True)}
+        feeds[spoilt][0, 0, 0] = np.nan
+        check(parse(text, w=w), feeds, [np.maximum(w[..., 0] @ feeds[name], 0) for name in "xz"], backends=["cpu"])
