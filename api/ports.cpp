@@ -33,6 +33,24 @@ void check_symbol(const std::vector<Port>& ports, std::span<const Value> values,
   }
 }
 
+bool lacks_memory(const Tensor& tensor) {
+  return tensor.dtype() == DType::undefined || (tensor.data() == nullptr && tensor.size() > 0);
+}
+
+/// The first of `values` that has bytes in common with `buffer`, or null.
+const Port* first_overlap(const Tensor& buffer, const std::vector<Port>& ports, std::span<const Value> values) {
+  const auto begin = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
+  const uintptr_t first = begin(buffer), last = first + buffer.byte_size();
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!values[i].is_tensor()) continue;
+    const Tensor& other = values[i].tensor();
+    if (begin(other) < last && std::max(first, begin(other)) < std::min(last, begin(other) + other.byte_size())) {
+      return &ports[i];
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 std::string to_text(const Dimension& dimension) {
@@ -64,12 +82,29 @@ void check_inputs(const std::vector<Port>& ports, std::span<const Value> values)
       throw UsageError(message("the input '{}' is {}; expected {}", port.name, given, type_text(port)));
     }
     if (!values[i].is_tensor()) continue;
-    if (values[i].dtype() == DType::undefined ||
-        (values[i].tensor().data() == nullptr && values[i].tensor().size() > 0)) {
-      throw UsageError(message("the input '{}' has no memory", port.name));
-    }
+    if (lacks_memory(values[i].tensor())) throw UsageError(message("the input '{}' has no memory", port.name));
     for (size_t axis = 0; port.shape && axis < port.shape->size(); ++axis) {
       if (!(*port.shape)[axis].symbol.empty()) check_symbol(ports, values, i, axis);
+    }
+  }
+}
+
+void check_buffers(const std::vector<Port>& input_ports, std::span<const Value> inputs,
+                   const std::vector<Port>& output_ports, std::span<const Value> outputs) {
+  if (outputs.size() != output_ports.size()) {
+    throw UsageError(
+        message("the model has {} outputs, but is given room for {}", output_ports.size(), outputs.size()));
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].is_tensor()) continue;
+    const Tensor& buffer = outputs[i].tensor();
+    const std::string& name = output_ports[i].name;
+    if (lacks_memory(buffer)) throw UsageError(message("the buffer for '{}' has no memory", name));
+    if (const Port* input = first_overlap(buffer, input_ports, inputs)) {
+      throw UsageError(message("the buffer for '{}' overlaps the input '{}'", name, input->name));
+    }
+    if (const Port* output = first_overlap(buffer, output_ports, outputs.first(i))) {
+      throw UsageError(message("the buffer for '{}' overlaps the output '{}'", name, output->name));
     }
   }
 }

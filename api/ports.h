@@ -18,5 +18,8 @@ size_t find_input(const std::vector<Port>& ports, std::string_view name);
 
 /// Throws UsageError for a wrong kind, type or shape. It allocates nothing when all is well.
 void check_inputs(const std::vector<Port>& ports, std::span<const Value> values);
+/// The same for the caller's output buffers, which must have memory that no input and no other output has.
+void check_buffers(const std::vector<Port>& input_ports, std::span<const Value> inputs,
+                   const std::vector<Port>& output_ports, std::span<const Value> outputs);
 
 }  // namespace twinrun
