@@ -12,6 +12,7 @@
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 #include "runtime/core/text.h"
+#include "serializer/bools.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -112,7 +113,7 @@ Tensor read_numbers(const Header& header, std::string_view data) {
     auto* bytes = static_cast<char*>(tensor.data());
     for (size_t at = 0; at < tensor.byte_size(); at += word) std::reverse(bytes + at, bytes + at + word);
   }
-  return tensor;
+  return with_valid_bools(tensor);
 }
 
 std::string header_for(const std::string& code, const Shape& shape) {

@@ -6,6 +6,7 @@
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/text.h"
+#include "serializer/bools.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -67,9 +68,7 @@ Tensor take_unnamed(onnx::TensorProto& proto, const ExternalData& external) {
   if (!proto.raw_data().empty()) {
     require_count(std::ssize(proto.raw_data()), storage_bytes(dtype, shape), "bytes", dtype, shape);
     const std::shared_ptr<const std::string> bytes(proto.release_raw_data());
-    const Tensor tensor = Tensor::borrow(dtype, shape, bytes->data(), bytes);
-    // Some writers store true as 255, which is no valid C++ bool.
-    return dtype == DType::boolean ? tensor_from_ints(dtype, shape, to_ints(tensor)) : tensor;
+    return Tensor::borrow(dtype, shape, bytes->data(), bytes);
   }
   switch (dtype) {
     case DType::f32:
@@ -87,7 +86,7 @@ Tensor take_unnamed(onnx::TensorProto& proto, const ExternalData& external) {
 
 Tensor take_tensor(onnx::TensorProto& proto, const ExternalData& external) {
   try {
-    return take_unnamed(proto, external);
+    return with_valid_bools(take_unnamed(proto, external));
   } catch (const FileError& error) {
     throw FileError(message("tensor '{}': {}", proto.name(), error.what()));
   } catch (const Error& error) {
