@@ -25,6 +25,9 @@ struct Session::Impl {
 
 struct Internals {
   static const Graph& graph(const Model& model) { return model.impl_->graph; }
+  static const std::vector<std::string>& overridden_inputs(const Model& model) {
+    return model.impl_->overridden_inputs;
+  }
   static const CompiledGraph& compiled(const Session& session) { return session.impl_->compiled; }
   static int threads(const Session& session) { return session.impl_->threads; }
   /// `Session::run`, with an observer if that is not null.

@@ -85,8 +85,8 @@ class GraphReader {
     Scope scope{model.graph, opsets};
     read_initializers(proto, scope);
     for (const std::string& name : options.overridden_initializers) {
-      if (std::ranges::any_of(proto.input(), [&](const auto& input) { return input.name() == name; }))
-        scope.wires.erase(name);
+      const bool is_input = std::ranges::any_of(proto.input(), [&](const auto& input) { return input.name() == name; });
+      if (is_input && scope.wires.erase(name) > 0) model.overridden_inputs.push_back(name);
     }
     std::map<std::string, Dim> symbols;
     const auto symbol = [&](const std::string& name) {

@@ -15,6 +15,8 @@ struct LoadedModel {
   Graph graph;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  /// The inputs that have a stored value which the caller chose to override.
+  std::vector<std::string> overridden_inputs;
 };
 
 LoadedModel load_onnx_file(const std::filesystem::path& file, const OpRegistry& ops, const LoadOptions& options);

@@ -16,7 +16,8 @@ struct Cost {
 /// Absent where an input's shape cannot be made up, as for a sequence.
 std::optional<Cost> cost_of(const Model& model, const InputSources& sources) {
   const auto has_shape = [&](const Port& port) {
-    return port.shape || sources.shapes.contains(port.name) || sources.files.contains(port.name);
+    const bool can_generate = port.dtype != DType::undefined && (port.shape || sources.shapes.contains(port.name));
+    return can_generate || sources.files.contains(port.name);
   };
   if (sources.folder.empty() && !std::ranges::all_of(model.inputs(), has_shape)) return std::nullopt;
   const InputSet inputs = gather_inputs(model, sources);

@@ -34,7 +34,7 @@ int64_t rows_indexed_by(const Wire* wire) {
 }
 
 ValueRange default_range(const Port& port, const Wire* wire) {
-  if (is_float(port.dtype)) return {-1, 1};
+  if (is_float(port.dtype) || kComplex.contains(port.dtype)) return {-1, 1};
   if (const int64_t rows = is_integer(port.dtype) ? rows_indexed_by(wire) : 0; rows > 0) {
     return {0, static_cast<double>(std::min(rows - 1, highest_integer(port.dtype)))};
   }
@@ -56,6 +56,11 @@ Shape shape_for(const Port& port, const InputSources& sources, const SymbolSizes
 
 Tensor random_tensor(DType dtype, Shape shape, ValueRange range, std::mt19937_64& engine) {
   Tensor tensor(dtype, std::move(shape));
+  if (kComplex.contains(dtype)) {
+    const Tensor parts =
+        random_tensor(dtype == DType::c64 ? DType::f32 : DType::f64, {tensor.size(), 2}, range, engine);
+    return Tensor::borrow(dtype, tensor.shape(), parts.data()).clone();
+  }
   for (int64_t i = 0; i < tensor.size(); ++i) {
     // The standard fixes the engine's output but not that of its distributions, and a seed must mean one thing.
     const double unit = std::ldexp(static_cast<double>(engine() >> 11), -53);
@@ -90,11 +95,32 @@ void check_names(const std::vector<Port>& ports, const InputSources& sources) {
     throw UsageError(
         message("no input has a dimension '{}'; the model has {}", symbol, symbols.empty() ? "none" : join(symbols)));
   }
-  if (sources.folder.empty()) return;
+}
+
+/// By the input's name. A folder numbers only the inputs that have no initializer, overridden or not.
+std::map<std::string, std::filesystem::path> input_files(const Model& model, const InputSources& sources) {
+  auto files = sources.files;
+  if (sources.folder.empty()) return files;
   if (!std::filesystem::is_directory(sources.folder))
     throw FileError(message("there is no folder '{}'", sources.folder.string()));
-  if (const auto extra = numbered_file(sources.folder, "input", ports.size()); !extra.empty()) {
-    throw UsageError(message("'{}' is one too many: the model takes {} inputs", extra.string(), ports.size()));
+  size_t count = 0;
+  for (const Port& port : model.inputs()) {
+    if (std::ranges::count(Internals::overridden_inputs(model), port.name) > 0) continue;
+    if (auto file = numbered_file(sources.folder, "input", count++); !file.empty()) files.emplace(port.name, file);
+  }
+  if (const auto extra = numbered_file(sources.folder, "input", count); !extra.empty()) {
+    throw UsageError(message("'{}' is one too many: the model takes {} inputs", extra.string(), count));
+  }
+  return files;
+}
+
+void check_range(const Port& port, ValueRange range) {
+  if (!(kIntegers | kTinyIntegers | kBool).contains(port.dtype)) return;
+  const double low = std::ceil(range.low), high = std::floor(range.high);
+  const double highest = port.dtype == DType::u64 ? 0x1p64 : static_cast<double>(highest_integer(port.dtype));
+  if (low > high || low < static_cast<double>(lowest_integer(port.dtype)) || high > highest) {
+    throw UsageError(message("the input '{}' is {}, which cannot hold the range from {} to {}", port.name, port.dtype,
+                             range.low, range.high));
   }
 }
 
@@ -111,18 +137,17 @@ std::filesystem::path numbered_file(const std::filesystem::path& folder, std::st
 InputSet gather_inputs(const Model& model, const InputSources& sources) {
   const std::vector<Port>& ports = model.inputs();
   check_names(ports, sources);
+  const auto files = input_files(model, sources);
   InputSet set{std::vector<Value>(ports.size()), std::vector<std::string>(ports.size())};
   SymbolSizes symbols = sources.dims;
   std::vector<size_t> missing;
   for (size_t i = 0; i < ports.size(); ++i) {
-    std::filesystem::path file = sources.folder.empty() ? "" : numbered_file(sources.folder, "input", i);
-    if (const auto named = sources.files.find(ports[i].name); named != sources.files.end()) file = named->second;
-    if (file.empty()) {
+    if (!files.contains(ports[i].name)) {
       missing.push_back(i);
       if (sources.shapes.contains(ports[i].name)) bind_symbols(ports[i], sources.shapes.at(ports[i].name), symbols);
       continue;
     }
-    set.values[i] = read_value(file, ports[i]);
+    set.values[i] = read_value(files.at(ports[i].name), ports[i]);
     if (set.values[i].is_tensor()) bind_symbols(ports[i], set.values[i].tensor().shape(), symbols);
   }
 
@@ -137,6 +162,7 @@ InputSet gather_inputs(const Model& model, const InputSources& sources) {
     const auto given = sources.ranges.find(port.name);
     const ValueRange range =
         given != sources.ranges.end() ? given->second : default_range(port, Internals::graph(model).inputs()[i]);
+    check_range(port, range);
     std::seed_seq seeds{sources.seed, sources.seed >> 32, uint64_t{i}};
     std::mt19937_64 engine(seeds);
     set.values[i] = random_tensor(port.dtype, shape_for(port, sources, symbols), range, engine);
