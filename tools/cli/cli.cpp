@@ -2,11 +2,13 @@
 #include "tools/cli/cli.h"
 
 #include <CLI/CLI.hpp>
+#include <cstring>
 #include <iostream>
 
 #include "tools/cli/option_values.h"
 #include "tools/cli/options.h"
 #include "tools/cli/output.h"
+#include "twinrun/error.h"
 
 namespace twinrun::cli {
 namespace {
@@ -22,6 +24,12 @@ void add_repeated(CLI::App& app, const std::string& name, const std::string& for
   app.add_option_function<std::vector<std::string>>(name, take_all, help)->type_name(form)->allow_extra_args(false);
 }
 
+/// As with --rtol, a later setting replaces an earlier one.
+template <class Settings, class Setting>
+void set(Settings& settings, const Setting& setting) {
+  settings.insert_or_assign(setting.first, setting.second);
+}
+
 void add_plan_options(CLI::App& app, Options& o) {
   app.option_defaults()->group("Backend");
   add_repeated(app, "--backend", "NAME", "cpu (the default) or interpreter; a,b falls back from a to b",
@@ -32,7 +40,7 @@ void add_plan_options(CLI::App& app, Options& o) {
   add_repeated(app, "--disable-rewrite", "NAME|all", "Leave out a rewrite of the graph",
                [&o](const std::string& name) { o.session.disabled_rewrites.push_back(name); });
   add_repeated(app, "--kernel", "OP=ALGORITHM", "Force an algorithm, such as MatMul=matmul.openblas",
-               [&o](const std::string& text) { o.session.kernels.insert(parse_assignment("--kernel", text)); });
+               [&o](const std::string& text) { set(o.session.kernels, parse_assignment("--kernel", text)); });
   app.add_flag_callback(
       "--no-fallback", [&o] { o.session.fallback = false; }, "Fail rather than run a node on the interpreter");
   app.add_option("--seed", o.session.seed, "For generated inputs and random operators");
@@ -41,14 +49,14 @@ void add_plan_options(CLI::App& app, Options& o) {
 void add_input_options(CLI::App& app, Options& o) {
   app.option_defaults()->group("Inputs (any that is not given is generated)");
   add_repeated(app, "--input", "NAME=FILE", "A .npy or ONNX .pb file",
-               [&o](const std::string& text) { o.inputs.files.insert(parse_assignment("--input", text)); });
+               [&o](const std::string& text) { set(o.inputs.files, parse_assignment("--input", text)); });
   app.add_option("--input-dir", o.inputs.folder, "Holds input_N.npy or input_N.pb")->type_name("DIR");
   add_repeated(app, "--shape", "NAME=1x128", "The shape of a generated input",
-               [&o](const std::string& text) { o.inputs.shapes.insert(parse_shape(text)); });
+               [&o](const std::string& text) { set(o.inputs.shapes, parse_shape(text)); });
   add_repeated(app, "--dim", "SYMBOL=N", "The size of a named dimension; the default is 1",
-               [&o](const std::string& text) { o.inputs.dims.insert(parse_dim(text)); });
+               [&o](const std::string& text) { set(o.inputs.dims, parse_dim(text)); });
   add_repeated(app, "--range", "NAME=LO:HI", "The values of a generated input",
-               [&o](const std::string& text) { o.inputs.ranges.insert(parse_range(text)); });
+               [&o](const std::string& text) { set(o.inputs.ranges, parse_range(text)); });
   app.add_flag("--independent-dims", o.load.independent_dims, "Let input dimensions of one name differ in size");
 }
 
@@ -118,6 +126,8 @@ class Parser {
       app_.parse(argc, argv);
     } catch (const CLI::Success& request) {
       return app_.exit(request);
+    } catch (const CLI::ExtrasError&) {
+      throw UsageError(message("'{}' is not expected here; see --help", app_.remaining(/*recurse=*/true).at(0)));
     }
     if (command_ == nullptr) {
       std::cerr << app_.help();
@@ -152,7 +162,9 @@ class Parser {
 
 int run_command_line(int argc, const char* const* argv) noexcept {
   try {
-    return Parser().run(argc, argv);
+    const int status = Parser().run(argc, argv);
+    if (std::fflush(stdout) != 0) throw FileError(message("cannot write the report: {}", std::strerror(errno)));
+    return status;
   } catch (const std::exception& error) {
     print_error(error.what(), /*as_json=*/std::find(argv, argv + argc, std::string_view("--json")) != argv + argc);
     return kBadUsage;

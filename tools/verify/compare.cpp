@@ -137,8 +137,9 @@ std::string Comparison::summary() const {
   if (!mismatch.empty() || failures == 0) return mismatch;
   const std::string special =
       non_finite_failures > 0 ? message(", {} of them in a NaN or an infinity", non_finite_failures) : "";
-  return message("{} of {} elements differ{}; at {}, expected {} but got {} (rtol {}, atol {})", failures, elements,
-                 special, worst_failure.at, worst_failure.expected, worst_failure.got, rtol, atol);
+  return message("{} of {} elements differ{}; at {}, expected {} but got {}, off by {} (rtol {}, atol {})", failures,
+                 elements, special, worst_failure.at, worst_failure.expected, worst_failure.got, worst_failure.error,
+                 rtol, atol);
 }
 
 Comparison compare(const Value& expected, const Value& got, const Tolerance& tolerance) {

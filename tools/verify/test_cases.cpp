@@ -23,8 +23,16 @@ ToleranceOverride with_case_defaults(ToleranceOverride tolerance, const fs::path
   if (!fs::exists(file)) return tolerance;
   try {
     const nlohmann::json data = nlohmann::json::parse(map_file(file).text());
-    if (!tolerance.rtol && data.contains("rtol")) tolerance.rtol = data["rtol"].get<double>();
-    if (!tolerance.atol && data.contains("atol")) tolerance.atol = data["atol"].get<double>();
+    const auto read = [&](const char* key, std::optional<double>& setting) {
+      if (setting || !data.contains(key)) return;
+      if (!data[key].is_number() || data[key] < 0) {
+        throw FileError(
+            message("'{}' gives {} as {}; expected a number, 0 or more", file.string(), key, data[key].dump()));
+      }
+      setting = data[key].get<double>();
+    };
+    read("rtol", tolerance.rtol);
+    read("atol", tolerance.atol);
   } catch (const nlohmann::json::exception& error) {
     throw FileError(message("cannot read '{}': {}", file.string(), error.what()));
   }
@@ -55,6 +63,9 @@ std::vector<Value> read_numbered(const fs::path& folder, std::string_view stem, 
 
 std::string check_data_set(const Session& session, const fs::path& folder, const ToleranceOverride& tolerance) {
   const std::vector<Value> expected = read_numbered(folder, "output", session.outputs());
+  if (const fs::path unchecked = numbered_file(folder, "output", expected.size()); !unchecked.empty()) {
+    return message("'{}' is one too many: the model has {} outputs", unchecked.string(), expected.size());
+  }
   std::vector<Value> got(expected.size());
   session.run(read_numbered(folder, "input", session.inputs()), got);
   for (size_t i = 0; i < got.size(); ++i) {
@@ -84,14 +95,19 @@ std::vector<TestCase> find_test_cases(const fs::path& root) {
 }
 
 std::string run_test_case(const fs::path& folder, const SessionOptions& options, const ToleranceOverride& tolerance) {
+  std::optional<Session> session;
   try {
     const ToleranceOverride own = with_case_defaults(tolerance, folder);
-    const Session session(Model::load(folder / "model.onnx"), options);
+    session.emplace(Model::load(folder / "model.onnx"), options);
     for (const fs::path& set : data_sets_of(folder)) {
-      if (std::string wrong = check_data_set(session, set, own); !wrong.empty()) return wrong;
+      if (std::string wrong = check_data_set(*session, set, own); !wrong.empty()) return wrong;
     }
     return {};
-  } catch (const Error& error) {
+  } catch (const UsageError& error) {
+    // A misspelt option is not the case's fault.
+    if (!session) throw;
+    return error.what();
+  } catch (const std::exception& error) {
     return error.what();
   }
 }
