@@ -23,8 +23,8 @@ bool parse_whole(std::string_view text, T& number) {
   return error == std::errc() && end == text.data() + text.size();
 }
 
-void parse_strings(ReferenceContext& c) {
-  Tensor& result = c.output();
+Tensor parsed_strings(const ReferenceContext& c, DType dtype) {
+  Tensor result(dtype, c.shape(0));
   for (int64_t i = 0; i < result.size(); ++i) {
     std::string_view text = c.input(0).values<std::string>()[i];
     if (text.starts_with('+')) text.remove_prefix(1);
@@ -38,6 +38,7 @@ void parse_strings(ReferenceContext& c) {
       c.fail("the string '{}' is not a number", text);
     }
   }
+  return result;
 }
 
 /// The shortest text that reads back as the same number.
@@ -62,7 +63,7 @@ double rounded_to_power(double value, int mode) {
   return mode == 0 && below < std::abs(value) ? 2 * below : below;
 }
 
-void to_tiny_floats(ReferenceContext& c) {
+void to_tiny_floats(ReferenceContext& c, const Tensor& x) {
   Tensor& result = c.output();
   const DType dtype = result.dtype();
   const bool saturate = c.flag_attr("saturate", true);
@@ -70,7 +71,7 @@ void to_tiny_floats(ReferenceContext& c) {
   // Until opset 24, saturation did not reach infinity in the two types that have no negative zero.
   const bool infinity_is_nan = c.opset() < 24 && (dtype == DType::f8e4m3fnuz || dtype == DType::f8e5m2fnuz);
   for (int64_t i = 0; i < result.size(); ++i) {
-    double value = get_double(c.input(0), i);
+    double value = get_double(x, i);
     if (dtype == DType::f8e8m0) value = rounded_to_power(value, round_mode);
     set_bits(result, i, encode_narrow_float(dtype, value, saturate && !(infinity_is_nan && std::isinf(value))));
   }
@@ -80,8 +81,9 @@ void cast_reference(ReferenceContext& c) {
   const Tensor& x = c.input(0);
   const DType target = c.output_type(0).dtype;
   if (target == x.dtype()) return c.set_output(0, x);
-  if (x.dtype() == DType::string) return parse_strings(c);
-  if (kTinyFloats.contains(target)) return to_tiny_floats(c);
+  const bool is_text = x.dtype() == DType::string;
+  if (kTinyFloats.contains(target)) return to_tiny_floats(c, is_text ? parsed_strings(c, DType::f64) : x);
+  if (is_text) return c.set_output(0, parsed_strings(c, target));
   if (target != DType::string) return c.set_output(0, converted(x, target));
   for (int64_t i = 0; i < x.size(); ++i) c.output().values<std::string>()[i] = spelled(x, i);
 }
