@@ -1,0 +1,24 @@
+find_package(GTest CONFIG REQUIRED)
+
+# Nothing here is hot, and GoogleTest's macros take far longer to optimize than to run.
+add_compile_options(-O0)
+
+add_executable(twinrun-classify ${PROJECT_SOURCE_DIR}/examples/classify.cpp)
+target_link_libraries(twinrun-classify PRIVATE twinrun::twinrun)
+
+add_library(twinrun_test_support STATIC support/text_models.cpp)
+target_include_directories(twinrun_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(twinrun_test_support PUBLIC twinrun::twinrun PRIVATE ONNX::onnx protobuf::libprotobuf)
+
+# A target of their own, so that the tests of the public API can include nothing else.
+file(GLOB api_tests CONFIGURE_DEPENDS api/*.cpp)
+add_library(twinrun_api_tests OBJECT ${api_tests})
+target_link_libraries(twinrun_api_tests PRIVATE twinrun_test_support GTest::gmock)
+target_compile_definitions(twinrun_api_tests PRIVATE TWINRUN_DIGITS="${PROJECT_SOURCE_DIR}/models/digits/model.onnx")
+
+file(GLOB runtime_tests CONFIGURE_DEPENDS runtime/*.cpp)
+add_executable(twinrun-tests ${runtime_tests})
+target_link_libraries(twinrun-tests PRIVATE twinrun_api_tests twinrun_test_support twinrun_api GTest::gmock_main)
+
+add_executable(twinrun-faulty support/faulty_main.cpp)
+target_link_libraries(twinrun-faulty PRIVATE twinrun_cli)
