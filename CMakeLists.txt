@@ -77,3 +77,6 @@ target_link_libraries(twinrun-command PRIVATE twinrun_cli)
 if(TWINRUN_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
+
+add_executable(twinrun-operator-table tools/operator_table/main.cpp)
+target_link_libraries(twinrun-operator-table PRIVATE twinrun_api twinrun_cpu)

@@ -44,10 +44,10 @@ void affine_grid_shape(ShapeContext& c) {
   c.set_dims(0, std::move(dims));
 }
 
-/// Where element `index` of `size` lies in [-1, 1].
+/// Where element `index` of `size` lies in [-1, 1]. A lone element lies in the middle.
 double coordinate(int64_t index, int64_t size, bool align_corners) {
   const int64_t span = align_corners ? size - 1 : size;
-  return span == 0 ? -1 : static_cast<double>(2 * index - (size - 1)) / static_cast<double>(span);
+  return span == 0 ? 0 : static_cast<double>(2 * index - (size - 1)) / static_cast<double>(span);
 }
 
 void affine_grid_reference(ReferenceContext& c) {

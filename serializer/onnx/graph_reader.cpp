@@ -6,6 +6,7 @@
 
 #include "runtime/graph/expansion.h"
 #include "runtime/graph/op_registry.h"
+#include "serializer/onnx/local_functions.h"
 #include "serializer/onnx/node_order.h"
 #include "serializer/onnx/tensor_proto.h"
 #include "serializer/onnx/type_proto.h"
@@ -13,8 +14,6 @@
 
 namespace twinrun {
 namespace {
-
-using NodeProtos = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 /// The names that the nodes of one graph, or of one function body, can see.
 struct Scope {
@@ -34,8 +33,12 @@ struct Scope {
 };
 
 void list_unknown_operators(const NodeProtos& nodes, const Opsets& opsets, const OpRegistry& ops,
-                            std::set<std::string>& unknown) {
+                            const LocalFunctions& functions, std::set<std::string>& unknown) {
   for (const onnx::NodeProto& node : nodes) {
+    for (const auto& attribute : node.attribute()) {
+      list_unknown_operators(attribute.g().node(), opsets, ops, functions, unknown);
+    }
+    if (functions.find(node, opsets) != nullptr) continue;
     const std::string_view domain = plain_domain(node.domain());
     const std::string name = domain.empty() ? node.op_type() : message("{}::{}", domain, node.op_type());
     const auto opset = opsets.find(domain);
@@ -47,7 +50,6 @@ void list_unknown_operators(const NodeProtos& nodes, const Opsets& opsets, const
     } else if (ops.find(domain, node.op_type(), opset->second) == nullptr) {
       unknown.insert(message("{} at opset {}", name, opset->second));
     }
-    for (const auto& attribute : node.attribute()) list_unknown_operators(attribute.g().node(), opsets, ops, unknown);
   }
 }
 
@@ -77,10 +79,11 @@ Type formal_type(const onnx::TypeProto& declared, const Wire* argument) {
 
 class GraphReader {
  public:
-  GraphReader(const ExternalData& external, const OpRegistry& ops) : external_(external), ops_(ops) {}
+  GraphReader(const ExternalData& external, const OpRegistry& ops, const LocalFunctions& functions)
+      : external_(external), ops_(ops), functions_(functions) {}
 
   LoadedModel read_model(onnx::GraphProto& proto, const Opsets& opsets, const LoadOptions& options) {
-    require_known_operators(proto.node(), opsets);
+    require_known_operators(proto.node(), opsets, functions_.called());
     LoadedModel model{Graph(ops_)};
     Scope scope{model.graph, opsets};
     read_initializers(proto, scope);
@@ -106,9 +109,13 @@ class GraphReader {
   }
 
  private:
-  void require_known_operators(const NodeProtos& nodes, const Opsets& opsets) const {
+  void require_known_operators(const NodeProtos& nodes, const Opsets& opsets,
+                               const std::vector<const LocalFunction*>& called = {}) const {
     std::set<std::string> unknown;
-    list_unknown_operators(nodes, opsets, ops_, unknown);
+    list_unknown_operators(nodes, opsets, ops_, functions_, unknown);
+    for (const LocalFunction* function : called) {
+      list_unknown_operators(function->proto->node(), function->opsets, ops_, functions_, unknown);
+    }
     if (!unknown.empty()) throw ModelError(message("it uses operators that Twinrun does not have: {}", join(unknown)));
   }
 
@@ -146,6 +153,7 @@ class GraphReader {
   }
 
   std::vector<Wire*> read_node(onnx::NodeProto& proto, Scope& scope) {
+    if (const LocalFunction* function = functions_.find(proto, scope.opsets)) return read_call(proto, *function, scope);
     Node node;
     const std::string_view domain = plain_domain(proto.domain());
     node.opset = scope.opsets.find(domain)->second;
@@ -251,16 +259,39 @@ class GraphReader {
     }
   }
 
+  /// Unlike those of a standard body, the nodes of a model's own function are source nodes themselves.
+  std::vector<Wire*> read_call(const onnx::NodeProto& call, const LocalFunction& function, const Scope& caller) {
+    const std::string& name = display_name(call);
+    onnx::FunctionProto body = function.body_for(call, name + "/");
+    // A graph that is passed as an attribute has not been checked against the function's opsets.
+    require_known_operators(body.node(), function.opsets);
+    Scope scope{caller.graph, function.opsets, {}, caller.source, &caller};
+    for (int i = 0; i < body.input_size(); ++i) {
+      scope.wires[body.input(i)] = i < call.input_size() ? caller.find(call.input(i), name) : nullptr;
+    }
+    read_nodes(*body.mutable_node(), scope);
+    std::vector<Wire*> results(call.output_size());
+    for (int i = 0; i < call.output_size(); ++i) {
+      if (call.output(i).empty()) continue;
+      results[i] = scope.find(body.output(i), name);
+      if (results[i] != nullptr && results[i]->name == body.output(i)) results[i]->name = call.output(i);
+    }
+    return results;
+  }
+
   const ExternalData& external_;
   const OpRegistry& ops_;
+  const LocalFunctions& functions_;
   int source_count_ = 0;
 };
 
 }  // namespace
 
-LoadedModel read_graph(onnx::GraphProto& proto, const Opsets& opsets, const ExternalData& external,
-                       const OpRegistry& ops, const LoadOptions& options) {
-  return GraphReader(external, ops).read_model(proto, opsets, options);
+LoadedModel read_graph(onnx::ModelProto& proto, const ExternalData& external, const OpRegistry& ops,
+                       const LoadOptions& options) {
+  const Opsets opsets = read_opsets(proto.opset_import());
+  const LocalFunctions functions(proto, opsets, ops);
+  return GraphReader(external, ops, functions).read_model(*proto.mutable_graph(), opsets, options);
 }
 
 }  // namespace twinrun

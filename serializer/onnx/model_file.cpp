@@ -36,9 +36,7 @@ LoadedModel read_model(onnx::ModelProto& model, const ExternalData& external, co
   if (model.opset_import().empty() && model.ir_version() < 3) model.add_opset_import()->set_version(1);
   if (model.opset_import().empty())
     throw ModelError("it imports no opset, so its operators have no meaning; it may be truncated");
-  read_opsets(model.opset_import());
-  inline_local_functions(model);
-  return read_graph(*model.mutable_graph(), read_opsets(model.opset_import()), external, ops, options);
+  return read_graph(model, external, ops, options);
 }
 
 /// `file` holds `bytes`, or is empty.

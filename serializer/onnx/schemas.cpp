@@ -2,7 +2,6 @@
 
 #include <onnx/defs/function.h>
 #include <onnx/defs/schema.h>
-#include <onnx/inliner/inliner.h>
 
 #include "serializer/onnx/type_proto.h"
 #include "twinrun/error.h"
@@ -10,23 +9,6 @@
 namespace twinrun {
 namespace {
 
-using AttributeMap = std::map<std::string, const onnx::AttributeProto*>;
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
-
-/// Replaces references to the caller's attributes, and drops those that the caller does not give.
-void bind_attributes(Nodes& nodes, const AttributeMap& given) {
-  for (onnx::NodeProto& node : nodes) {
-    google::protobuf::RepeatedPtrField<onnx::AttributeProto> bound;
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.ref_attr_name().empty()) {
-        if (attribute.has_g()) bind_attributes(*attribute.mutable_g()->mutable_node(), given);
-        *bound.Add() = attribute;
-      } else if (const auto found = given.find(attribute.ref_attr_name()); found != given.end()) {
-        (*bound.Add() = *found->second).set_name(attribute.name());
-      }
-    }
-    node.mutable_attribute()->Swap(&bound);
-  }
 }
 
 }  // namespace
@@ -46,12 +28,18 @@ Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdP
   return opsets;
 }
 
-void inline_local_functions(onnx::ModelProto& model) {
-  if (model.functions().empty()) return;
-  try {
-    onnx::inliner::InlineLocalFunctions(model, /*convert_version=*/true);
-  } catch (const std::exception& error) {
-    throw ModelError(message("its functions cannot be inlined: {}", error.what()));
+void bind_attributes(NodeProtos& nodes, const AttributeMap& given) {
+  for (onnx::NodeProto& node : nodes) {
+    google::protobuf::RepeatedPtrField<onnx::AttributeProto> bound;
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.ref_attr_name().empty()) {
+        if (attribute.has_g()) bind_attributes(*attribute.mutable_g()->mutable_node(), given);
+        *bound.Add() = attribute;
+      } else if (const auto found = given.find(attribute.ref_attr_name()); found != given.end()) {
+        (*bound.Add() = *found->second).set_name(attribute.name());
+      }
+    }
+    node.mutable_attribute()->Swap(&bound);
   }
 }
 

@@ -1,0 +1,78 @@
+// Prints docs/operators.md.
+#include <algorithm>
+#include <iostream>
+#include <map>
+
+#include "api/internals.h"
+#include "backends/cpu/cpu_backend.h"
+#include "runtime/graph/op_registry.h"
+
+namespace twinrun {
+namespace {
+
+constexpr std::string_view kHead = R"(# Operators
+
+This page is generated from the operator registry, and a test fails when it is stale. After a build, regenerate it with:
+
+```sh
+build/release/bin/twinrun-operator-table > docs/operators.md
+```
+
+- **Opsets** are the versions of the operator's domain. `7+` runs to the newest one that Twinrun loads.
+- **Types** are the element types that the operator's main input may have. "floats" are float16, bfloat16, float32 and
+  float64, and "integers" those of 8 to 64 bits.
+- **Backend** says what runs the operator:
+
+| Entry | Meaning |
+|---|---|
+| interpreter | Only the interpreter has a kernel. The `cpu` backend falls back on it. |
+| interpreter; cpu: *algorithms* | The `cpu` backend has kernels too. It falls back for types and shapes that they decline. |
+| interpreter; cpu: expanded | The `cpu` backend rewrites the node into simpler operators where it can, and runs those. |
+| replaced at load | The loader writes the node as other operators, for every backend. |
+
+`twinrun inspect MODEL --plan` shows the choice for each node of a model.
+)";
+
+std::string backend_of(const OpDef& def) {
+  if (!def.reference) return "replaced at load";
+  std::vector<std::string> ways = cpu_algorithms(def.name);
+  if (def.expand) ways.emplace_back("expanded");
+  return ways.empty() ? "interpreter" : "interpreter; cpu: " + join(ways);
+}
+
+/// One row for each run of an operator's definitions that look the same in the table.
+void print_rows(const std::vector<const OpDef*>& versions) {
+  for (auto first = versions.begin(); first != versions.end();) {
+    const OpDef& def = **first;
+    const auto next = std::find_if(first, versions.end(), [&](const OpDef* other) {
+      return to_text(other->types) != to_text(def.types) || backend_of(*other) != backend_of(def);
+    });
+    std::string opsets = to_text(def.since);
+    if (next == versions.end()) {
+      opsets += "+";
+    } else if ((*next)->since > def.since + 1) {
+      opsets += message("-{}", (*next)->since - 1);
+    }
+    std::cout << message("| {} | {} | {} | {} |\n", def.name, opsets, def.types, backend_of(def));
+    first = next;
+  }
+}
+
+void print_page() {
+  std::map<std::string_view, std::map<std::string_view, std::vector<const OpDef*>>> domains;
+  for (const OpDef* def : operators().all()) {
+    // Only rewrites make the operators of Twinrun's own domain.
+    if (def->domain != kTwinrunDomain) domains[def->domain][def->name].push_back(def);
+  }
+  std::cout << kHead;
+  for (const auto& [domain, members] : domains) {
+    std::cout << message("\n## {}\n\n| Operator | Opsets | Types | Backend |\n|---|---|---|---|\n",
+                         domain.empty() ? "ai.onnx" : domain);
+    for (const auto& [name, versions] : members) print_rows(versions);
+  }
+}
+
+}  // namespace
+}  // namespace twinrun
+
+int main() { twinrun::print_page(); }
