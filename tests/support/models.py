@@ -15,6 +15,11 @@ def random(*shape, dtype=np.float32, low=-1.0, high=1.0, seed=0):
     return np.asarray(generator.uniform(low, high, shape)).astype(dtype)
 
 
+def quantized(*shape, dtype=np.uint8, seed=0):
+    """Integers from the whole range of their type."""
+    return random(*shape, dtype=dtype, low=np.iinfo(dtype).min, high=np.iinfo(dtype).max + 1, seed=seed)
+
+
 def ints(*values):
     return np.array(values, np.int64)
 

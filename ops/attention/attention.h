@@ -1,0 +1,25 @@
+// The standard's Attention. The other attention operators are written in terms of it.
+#pragma once
+
+#include <cmath>
+
+#include "runtime/graph/expansion.h"
+
+namespace twinrun::attention {
+
+enum Input : uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kKeyCounts };
+enum Output : uint8_t { kResult, kPresentKey, kPresentValue, kScores };
+/// The values of qk_matmul_output_mode: how far the scores have come when they are given out.
+enum Stage : uint8_t { kScaled, kCapped, kMasked, kNormalized };
+
+inline double scale_of(const NodeView& node, int64_t head_size) {
+  return node.has_attr("scale") ? node.float_attr("scale") : 1 / std::sqrt(static_cast<double>(head_size));
+}
+
+/// From opset 24, a mask with too few columns hides the remaining keys. Before that it had to broadcast.
+inline bool pads_mask(const NodeView& node) { return node.opset() >= 24; }
+
+/// Two matrix products around a Softmax. Declines unless the numbers of heads and the head size are known.
+std::vector<Wire*> expand_to_products(Expansion& e);
+
+}  // namespace twinrun::attention

@@ -1,0 +1,115 @@
+// Attention in the operators that backends have fast kernels for.
+#include "ops/attention/attention.h"
+#include "ops/attention/heads.h"
+#include "ops/common/op.h"
+
+namespace twinrun::attention {
+namespace {
+
+/// The number of heads and their size, where the graph tells both.
+std::optional<std::pair<int64_t, int64_t>> known_heads(const Expansion& e, Input input, std::string_view attribute) {
+  const Wire* x = e.input(input);
+  const std::optional<int64_t> features = known_size(e, x, -1);
+  if (!features) return std::nullopt;
+  if (x->type.rank() == 3) return std::pair(head_count(e, attribute), *features / head_count(e, attribute));
+  const std::optional<int64_t> heads = known_size(e, x, 1);
+  return heads > 0 ? std::optional(std::pair(*heads, *features)) : std::nullopt;
+}
+
+bool has_known_types(const Expansion& e) {
+  return std::ranges::all_of(e.node().inputs, [](const Wire* input) {
+    return input == nullptr || (input->type.dims && input->type.dtype != DType::undefined);
+  });
+}
+
+Wire* with_heads(Expansion& e, Input input, std::string_view attribute) {
+  Wire* x = e.input(input);
+  return x->type.rank() == 4 ? x : split_heads(e, x, head_count(e, attribute));
+}
+
+Wire* present(Expansion& e, Input input, Input past) {
+  Wire* fresh = with_heads(e, input, "kv_num_heads");
+  return e.has_input(past) ? concat(e, {e.input(past), fresh}, 2) : fresh;
+}
+
+Wire* padded(Expansion& e, Wire* bias, Wire* k) {
+  if (!pads_mask(e) || bias->type.rank() == 0 || bias->type.dims->back() == (*k->type.dims)[2]) return bias;
+  Wire *rows = e.add("Shape", {bias}, {{"end", int64_t{-1}}}), *keys = size_of(e, k, 2);
+  Wire* missing = concat(e, {rows, e.add("Sub", {keys, size_of(e, bias, -1)})}, 0);
+  Wire* filler = e.add("Expand", {e.scalar_like(bias, -kInfinity), missing});
+  // The Reshape changes nothing, but tells the graph that the sum of the two lengths is the number of keys.
+  return reshape(e, concat(e, {bias, filler}, -1), {rows, keys});
+}
+
+/// What the mask, causality and the counts of keys add to the scores, or null.
+Wire* score_bias(Expansion& e, Wire* q, Wire* k) {
+  Wire* bias = nullptr;
+  const auto keep_only = [&](Wire* visible) {
+    bias = e.add("Where", {visible, bias != nullptr ? bias : e.scalar_like(q, 0), e.scalar_like(q, -kInfinity)});
+  };
+  const auto key_positions = [&] { return positions_below(e, size_of(e, k, 2)); };
+  if (Wire* mask = e.node().input(kMask)) {
+    if (mask->type.dtype == DType::boolean) {
+      keep_only(mask);
+    } else {
+      bias = cast(e, mask, q->type.dtype);
+    }
+    bias = padded(e, bias, k);
+  }
+  if (e.flag_attr("is_causal")) {
+    Wire* past = e.has_input(kPastKey) ? size_of(e, e.input(kPastKey), 2) : nullptr;
+    Wire* query_positions = plus(e, positions_below(e, size_of(e, q, 2)), past);
+    keep_only(e.add("LessOrEqual", {key_positions(), unsqueeze(e, query_positions, {1})}));
+  }
+  if (e.has_input(kKeyCounts))
+    keep_only(e.add("Less", {key_positions(), unsqueeze(e, e.input(kKeyCounts), {1, 2, 3})}));
+  return bias;
+}
+
+/// Zeroes the rows of queries that see no key.
+Wire* without_blind_rows(Expansion& e, Wire* rows, Wire* bias) {
+  if (!e.has_input(kMask) && !e.has_input(kKeyCounts)) return rows;
+  Wire* peak = bias->type.rank() == 0 ? bias : e.add("ReduceMax", {bias, e.ints({-1})});
+  return e.add("Where", {e.add("Equal", {peak, e.scalar_like(bias, -kInfinity)}), e.scalar_like(rows, 0), rows});
+}
+
+/// The query heads that share a head of `b` form one taller matrix, so that `b` need not be repeated.
+Wire* grouped_product(Expansion& e, Wire* a, Wire* b, int64_t group) {
+  if (group == 1) return e.add("MatMul", {a, b});
+  Wire *batch = size_of(e, a, 0), *length = size_of(e, a, 2);
+  Wire* stacked = reshape(e, a, {batch, size_of(e, b, 1), e.add("Mul", {length, e.ints({group})}), size_of(e, a, 3)});
+  return reshape(e, e.add("MatMul", {stacked, b}), {batch, size_of(e, a, 1), length, size_of(e, b, 3)});
+}
+
+}  // namespace
+
+std::vector<Wire*> expand_to_products(Expansion& e) {
+  if (!has_known_types(e)) return {};
+  const auto query_heads = known_heads(e, kQuery, "q_num_heads"), key_heads = known_heads(e, kKey, "kv_num_heads");
+  if (!query_heads || !key_heads) return {};
+  const int64_t group = query_heads->first / key_heads->first;
+  const DType dtype = e.input(kQuery)->type.dtype;
+  const DType working = e.dtype_attr("softmax_precision", dtype) == DType::f64 ? DType::f64 : working_type(dtype);
+
+  Wire* q = cast(e, with_heads(e, kQuery, "q_num_heads"), working);
+  Wire *k = present(e, kKey, kPastKey), *v = present(e, kValue, kPastValue);
+  Wire* products = grouped_product(e, q, transpose(e, cast(e, k, working), {0, 1, 3, 2}), group);
+  Wire* scaled = times(e, products, scale_of(e, query_heads->second));
+  const double cap = e.float_attr("softcap", 0);
+  Wire* capped = cap > 0 ? times(e, e.add("Tanh", {times(e, scaled, 1 / cap)}), cap) : scaled;
+  Wire* bias = score_bias(e, q, k);
+  Wire* masked = plus(e, capped, bias);
+  Wire* weights = e.add("Softmax", {masked});
+  Wire* y = without_blind_rows(e, grouped_product(e, weights, cast(e, v, working), group), bias);
+
+  std::vector<Wire*> outputs{cast(e, e.input(kQuery)->type.rank() == 3 ? merge_heads(e, y) : y, dtype), k, v};
+  if (e.has_output(kScores)) {
+    const int64_t stage = e.int_attr("qk_matmul_output_mode", kScaled);
+    Wire* scores =
+        stage == kNormalized ? without_blind_rows(e, weights, bias) : std::vector{scaled, capped, masked}.at(stage);
+    outputs.push_back(cast(e, scores, dtype));
+  }
+  return outputs;
+}
+
+}  // namespace twinrun::attention
