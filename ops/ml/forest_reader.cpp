@@ -23,13 +23,16 @@ class Columns {
   Columns(const NodeView& node, std::string_view first) : node_(node), size_(std::ssize(node.ints_attr(first))) {}
 
   int64_t size() const { return size_; }
-  const std::vector<int64_t>& ints(std::string_view name) const { return full(name, node_.ints_attr(name)); }
+  const std::vector<int64_t>& ints(std::string_view name) const {
+    require_length(node_, name, node_.ints_attr(name).size(), size_);
+    return node_.ints_attr(name);
+  }
   /// All zeros where the attribute is absent.
   std::vector<int64_t> flags(std::string_view name) const {
     return node_.ints_attr(name).empty() ? std::vector<int64_t>(size_) : ints(name);
   }
-  template <class List>
-  const List& full(std::string_view name, const List& values) const {
+  template <class T>
+  std::vector<T> full(std::string_view name, std::vector<T> values) const {
     require_length(node_, name, values.size(), size_);
     return values;
   }
@@ -74,7 +77,8 @@ class IdReader {
   int32_t read_nodes() {
     const Columns nodes(node_, "nodes_nodeids");
     const auto &trees = nodes.ints("nodes_treeids"), &ids = nodes.ints("nodes_nodeids");
-    const auto& modes = nodes.full("nodes_modes", node_.strings_attr("nodes_modes"));
+    const auto& modes = node_.strings_attr("nodes_modes");
+    require_length(node_, "nodes_modes", modes.size(), nodes.size());
     int32_t branch_count = 0, leaf_count = 0;
     for (int64_t i = 0; i < nodes.size(); ++i) {
       const TreeLink link = modes[i] == "LEAF" ? ~leaf_count++ : branch_count++;

@@ -13,8 +13,8 @@ namespace twinrun::cpu {
 namespace {
 
 constexpr int64_t kTreesPerGroup = 16;
-/// These rows go through one group before the next, while the tops of its trees are in the nearest cache.
-constexpr int64_t kRowsPerBlock = 128;
+/// These rows go through one group before the next, so that a forest too large for the cache is read once for all.
+constexpr int64_t kRowsPerBlock = 1024;
 constexpr int kStepsBetweenChecks = 4;
 
 /// A branch, turned into the test "feature > threshold"; or a leaf, which leads to itself.
