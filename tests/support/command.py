@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("TWINRUN_BUILD", ROOT / "build/release")) / "bin"
+SHARED = Path(os.environ.get("TWINRUN_SHARED", ROOT.parent / "shared"))
 DIGITS = ROOT / "models/digits"
 BACKENDS = ["interpreter", "cpu"]
 
@@ -35,7 +36,7 @@ def refusal(*args):
 
 def shared_folder(name):
     """A folder of the data that is kept outside the project. Skips the test without it, except in CI."""
-    folder = Path(os.environ.get("TWINRUN_SHARED", ROOT.parent / "shared")) / name
+    folder = SHARED / name
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{folder} is absent; set TWINRUN_SHARED")
     return folder
