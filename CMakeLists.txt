@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(twinrun VERSION 0.1.0 LANGUAGES CXX)
 
 option(TWINRUN_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TWINRUN_BUILD_BENCHMARKS "Build the operator benchmarks" ${TWINRUN_BUILD_TESTS})
 option(TWINRUN_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -47,7 +48,8 @@ twinrun_layer(api api USES twinrun_execution twinrun_serializer LIBRARIES twinru
 twinrun_layer(inputs tools/inputs USES twinrun_api)
 twinrun_layer(verify tools/verify USES twinrun_inputs LIBRARIES nlohmann_json::nlohmann_json)
 twinrun_layer(bench tools/bench USES twinrun_inputs)
-twinrun_layer(cli tools/cli USES twinrun_verify twinrun_bench LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
+twinrun_layer(op_benchmark tools/op_benchmark USES twinrun_verify twinrun_bench)
+twinrun_layer(cli tools/cli USES twinrun_verify twinrun_bench twinrun_op_benchmark LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 twinrun_register(TARGET twinrun_ops PATTERN ops/*/*_ops.cpp HEADER ops/all_ops.h
                  NAMESPACE twinrun FUNCTION add_all_ops REGISTRY OpRegistry)
@@ -68,12 +70,15 @@ add_library(twinrun INTERFACE)
 add_library(twinrun::twinrun ALIAS twinrun)
 target_include_directories(twinrun INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(twinrun INTERFACE cxx_std_20)
-target_link_libraries(twinrun INTERFACE $<LINK_ONLY:twinrun_api>)
+target_link_libraries(twinrun INTERFACE $<LINK_ONLY:twinrun_op_benchmark> $<LINK_ONLY:twinrun_api>)
 
 add_executable(twinrun-command tools/cli/main.cpp)
 set_target_properties(twinrun-command PROPERTIES OUTPUT_NAME twinrun)
 target_link_libraries(twinrun-command PRIVATE twinrun_cli)
 
+if(TWINRUN_BUILD_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()
 if(TWINRUN_BUILD_TESTS)
   add_subdirectory(tests)
 endif()

@@ -33,6 +33,7 @@ struct Internals {
   /// `Session::run`, with an observer if that is not null.
   static void run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
                   StepObserver* observer);
+  static Model model(LoadedModel loaded) { return Model(std::make_shared<const Model::Impl>(std::move(loaded))); }
 };
 
 /// Every operator that Twinrun has.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "twinrun/builder.h"
 #include "twinrun/error.h"
 #include "twinrun/model.h"
+#include "twinrun/op_benchmark.h"
 #include "twinrun/session.h"
 #include "twinrun/tensor.h"
 #include "twinrun/value.h"

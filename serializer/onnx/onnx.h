@@ -11,6 +11,8 @@
 
 namespace twinrun {
 
+Port to_port(std::string name, const Type& type);
+
 struct LoadedModel {
   Graph graph;
   std::vector<Port> inputs;

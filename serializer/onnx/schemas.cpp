@@ -7,11 +7,6 @@
 #include "twinrun/error.h"
 
 namespace twinrun {
-namespace {
-
-}
-
-}  // namespace
 
 Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports) {
   const auto& known = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map();

@@ -1,6 +1,7 @@
 #include "serializer/onnx/type_proto.h"
 
 #include "runtime/core/dtype.h"
+#include "serializer/onnx/onnx.h"
 
 namespace twinrun {
 namespace {

@@ -5,7 +5,6 @@
 #include <functional>
 
 #include "runtime/graph/type.h"
-#include "twinrun/model.h"
 
 namespace twinrun {
 
@@ -14,7 +13,5 @@ Type read_type(const onnx::TypeProto& proto, const std::function<Dim(const std::
 
 /// Empty where ONNX would need more than `type` tells: an element type, or the keys of a map.
 onnx::TypeProto write_type(const Type& type);
-
-Port to_port(std::string name, const Type& type);
 
 }  // namespace twinrun

@@ -68,6 +68,29 @@ void add_tolerance_options(CLI::App& app, Options& o) {
                [&o](const std::string& text) { o.tolerance.atol = parse_tolerance("--atol", text); });
 }
 
+void add_bench_op_options(CLI::App& app, Options& o) {
+  const auto add_list = [&](const char* name, const char* form, std::vector<std::string>& list, const char* help) {
+    add_repeated(app, name, form, help, [&list](const std::string& text) { list.push_back(text); });
+  };
+  app.add_option("OP", o.op.name, "An ONNX operator, or domain::Name")->required()->type_name("");
+  app.add_option("--shapes", o.op.shapes, "One for each input; one may be scalar, or none")->type_name("64x32,32x16");
+  add_list("--attr", "K=V", o.op.attributes, "A number, a list of numbers, a type or a string");
+  app.add_option("--outputs", o.op.outputs, "How many")->check(CLI::Range(1, 1'000'000).description(""));
+  app.add_option("--algorithm", o.op.algorithm, "Time this one alone")->type_name("NAME");
+  app.add_option("--runs", o.runs, "Default: as many as fit in 0.2 s")
+      ->check(CLI::Range(1, 1'000'000'000).description(""));
+  app.add_flag("--cold", o.op.cold, "Flush the caches before each run");
+  app.option_defaults()->group("Inputs (N counts them from 0)");
+  add_list("--dtype", "[N=]T", o.op.dtypes, "Default: float32, for every input that may have it");
+  add_list("--layout", "[N=]LAYOUT", o.op.layouts, "plain or channels-last; N defaults to 0");
+  add_list("--constant", "N", o.op.constants, "Store the input in the model, as weights are");
+  add_list("--values", "N=1,2,3", o.op.values, "A constant with these elements");
+  add_list("--range", "N=LO:HI", o.op.ranges, "Draw uniform values");
+  add_list("--normal", "N=MEAN:SD", o.op.normals, "Draw normal values");
+  add_tolerance_options(app, o);
+  add_plan_options(app, o);
+}
+
 class Parser {
  public:
   Parser() {
@@ -113,6 +136,9 @@ class Parser {
         .add_option("--external-above", o.external_above, "Keep a larger model's weights in OUT.data; default: 2 GiB")
         ->transform(CLI::AsSizeValue(false).description(""))
         ->type_name("SIZE");
+    add_bench_op_options(add("bench-op", bench_op_command, "Time and check each algorithm of one operator",
+                             "MatMul --shapes 64x32,32x16 --constant 1"),
+                         o);
 
     add("backends", backends_command, "List the backends and what they run on", "--json");
     for (CLI::App* command : {&run, &verify, &bench, &inspect}) {

@@ -12,6 +12,14 @@ namespace twinrun::cli {
 
 enum ExitStatus : uint8_t { kFine = 0, kDiffers = 1, kBadUsage = 2 };
 
+/// Those of `bench-op`, as they were typed.
+struct OpArguments {
+  std::string name, shapes, algorithm;
+  std::vector<std::string> attributes, dtypes, layouts, constants, values, ranges, normals;
+  size_t outputs = 0;
+  bool cold = false;
+};
+
 struct Options {
   /// Models, or folders for `test`.
   std::vector<std::filesystem::path> paths;
@@ -21,6 +29,7 @@ struct Options {
   SessionOptions session;
   std::vector<std::string> backends;
   InputSources inputs;
+  OpArguments op;
 
   std::filesystem::path output_dir;
   std::string reference = "interpreter";
@@ -35,6 +44,7 @@ ExitStatus run_command(const Options& options);
 ExitStatus verify_command(const Options& options);
 ExitStatus test_command(const Options& options);
 ExitStatus bench_command(const Options& options);
+ExitStatus bench_op_command(const Options& options);
 ExitStatus inspect_command(const Options& options);
 ExitStatus convert_command(const Options& options);
 ExitStatus backends_command(const Options& options);

@@ -1,0 +1,22 @@
+find_package(benchmark CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
+
+# Eigen picks its instructions as it is compiled, so it gets the best level that the building machine has.
+include(CheckCXXSourceRuns)
+check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("x86-64-v4"); }]] TWINRUN_HOST_HAS_AVX512)
+set(level x86-64-v3)
+if(TWINRUN_HOST_HAS_AVX512)
+  set(level x86-64-v4)
+endif()
+set(TWINRUN_EIGEN_LEVEL ${level} CACHE STRING "The -march of the Eigen baselines: x86-64-v2, -v3 or -v4")
+
+# A shared library, so that the linker cannot hand the rest of the program an inline function with those instructions.
+add_library(twinrun_eigen_baselines SHARED eigen_baselines.cpp)
+target_link_libraries(twinrun_eigen_baselines PRIVATE Eigen3::Eigen)
+target_compile_options(twinrun_eigen_baselines PRIVATE -march=${TWINRUN_EIGEN_LEVEL} $<$<CONFIG:Release>:-O3>
+                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+
+add_executable(twinrun-benchmarks harness.cpp operator_benchmarks.cpp)
+target_link_libraries(twinrun-benchmarks PRIVATE twinrun_verify twinrun_bench twinrun_eigen_baselines BLAS::BLAS
+                                                 benchmark::benchmark)
+target_compile_definitions(twinrun-benchmarks PRIVATE TWINRUN_EIGEN_LEVEL="${TWINRUN_EIGEN_LEVEL}")
