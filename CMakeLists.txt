@@ -30,6 +30,7 @@ find_package(ONNX CONFIG REQUIRED)
 find_package(re2 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
+include(cmake/embed.cmake)
 include(cmake/layers.cmake)
 include(cmake/registration.cmake)
 
@@ -47,7 +48,7 @@ twinrun_layer(cpu backends/cpu USES twinrun_execution twinrun_ops LIBRARIES DNNL
 twinrun_layer(api api USES twinrun_execution twinrun_serializer LIBRARIES twinrun_ops twinrun_interpreter twinrun_cpu)
 twinrun_layer(inputs tools/inputs USES twinrun_api)
 twinrun_layer(verify tools/verify USES twinrun_inputs LIBRARIES nlohmann_json::nlohmann_json)
-twinrun_layer(bench tools/bench USES twinrun_inputs)
+twinrun_layer(bench tools/bench USES twinrun_verify LIBRARIES nlohmann_json::nlohmann_json)
 twinrun_layer(op_benchmark tools/op_benchmark USES twinrun_verify twinrun_bench)
 twinrun_layer(cli tools/cli USES twinrun_verify twinrun_bench twinrun_op_benchmark LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
 
@@ -63,7 +64,8 @@ target_compile_options(twinrun_ops PRIVATE -ffp-contract=off)
 set_source_files_properties(ops/common/matrix.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 # Nothing in the command is hot, and its libraries take twice as long to optimize as to parse.
 target_compile_options(twinrun_cli PRIVATE -O0)
-set_source_files_properties(tools/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS TWINRUN_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(twinrun_cli PRIVATE TWINRUN_VERSION="${PROJECT_VERSION}")
+twinrun_embed(twinrun_bench models/zoo.json)
 
 # What a program links: the public headers, and nothing of the layers'.
 add_library(twinrun INTERFACE)

@@ -31,7 +31,7 @@ std::vector<Wire*> add_operator(Graph& graph, const OpDef& def, std::vector<Wire
     const auto widened = [](const auto& content) { return Attribute(content); };
     node.attributes.emplace_back(name, as_stored(def, name, std::visit(widened, value.content())));
   }
-  return add_or_expand(graph, std::move(node));
+  return def.standard_body ? add_standard_body(graph, std::move(node)) : add_or_expand(graph, std::move(node));
 }
 
 Model make_model(Graph graph) {

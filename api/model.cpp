@@ -3,6 +3,8 @@
 #include "api/internals.h"
 #include "ops/all_ops.h"
 #include "serializer/model_io.h"
+#include "serializer/onnx/save.h"
+#include "twinrun/builder.h"
 
 namespace twinrun {
 
@@ -23,6 +25,8 @@ Model Model::load_from_memory(std::span<const std::byte> bytes, const std::files
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   return Model(std::make_shared<const Impl>(load_model_bytes(text, folder, operators(), options)));
 }
+
+void save(const Model& model, const std::filesystem::path& file) { save_graph(Internals::graph(model), file); }
 
 const std::vector<Port>& Model::inputs() const { return impl_->inputs; }
 

@@ -13,7 +13,7 @@ from models import compare, manifest
 from models.fetch import fetch_or_exit
 from models.tables import print_table
 
-HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
+HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedConv", "FusedMatMul"}
 MAX_INTERPRETER_SHARE = 0.02
 
 

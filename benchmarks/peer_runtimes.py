@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from benchmarks import twinrun_command
 from benchmarks.job import EngineError, Job, runs_in
 from models import inputs
 from models.inputs import Array
@@ -28,7 +29,7 @@ def _load_onnxruntime(job: Job, feed: dict[str, Array]) -> Loaded:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(job.model.file, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(job.model.onnx_file, options, providers=["CPUExecutionProvider"])
     run = partial(session.run, None, feed)
     return Loaded(run, run)
 
@@ -39,7 +40,7 @@ def _load_openvino(job: Job, feed: dict[str, Array]) -> Loaded:
     import openvino
 
     core = openvino.Core()
-    model = core.read_model(job.model.file)
+    model = core.read_model(job.model.onnx_file)
     model.reshape({name: list(values.shape) for name, values in feed.items()})  # It is at its best on static shapes.
     settings = {
         # Left alone, it computes in bf16 where the processor can, and narrows key-value caches.
@@ -71,8 +72,8 @@ def _time_ms(run: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def _measure_here(peer: str, job: Job, seconds: float) -> Measurement:
-    feed = inputs.load(job.case, job.model.input_folder(job.case))
+def _measure_here(peer: str, job: Job, names: list[str], seconds: float) -> Measurement:
+    feed = inputs.load(names, job.model.input_folder(job.case))
     try:
         loaded = LOADERS[peer](job, feed)
         outputs = loaded.outputs()
@@ -87,8 +88,9 @@ def _measure_here(peer: str, job: Job, seconds: float) -> Measurement:
 
 def measure(peer: str, job: Job, seconds: float) -> Measurement:
     """Gives the peer's outputs, and its median latency over about `seconds`; with 0, that of a single run."""
+    names = twinrun_command.prepare_for_peers(job)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         try:
-            return process.submit(_measure_here, peer, job, seconds).result()
+            return process.submit(_measure_here, peer, job, names, seconds).result()
         except BrokenProcessPool:
             raise EngineError(f"{peer}: its process crashed") from None

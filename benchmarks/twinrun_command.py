@@ -32,6 +32,15 @@ def report(command: str, job: Job, *options: object) -> Any:
     )
 
 
+def prepare_for_peers(job: Job) -> list[str]:
+    """Converts the model to ONNX if it is not, and returns the names of its inputs."""
+    if job.case.inputs:
+        return [spec.name for spec in job.case.inputs]
+    if not job.model.onnx_file.exists():
+        _call("convert", job.model.file, job.model.onnx_file)
+    return [port["name"] for port in report("inspect", job)["inputs"]]
+
+
 def version() -> str:
     return _call("--version").strip().removeprefix("twinrun ")
 

@@ -9,6 +9,13 @@ from models.errors import ZooError
 from models.manifest import Source
 
 
+def check_digest(file: Path, expected: str) -> None:
+    with file.open("rb") as stream:
+        actual = hashlib.file_digest(stream, "sha256").hexdigest()
+    if actual != expected:
+        raise ZooError(f"{file.resolve()} has sha256 {actual}, expected {expected}; delete it and try again")
+
+
 def download(source: Source) -> Path:
     """Returns the folder that holds the source's files. The hub's client shows progress, and caches them."""
     folders = set()
@@ -17,10 +24,7 @@ def download(source: Source) -> Path:
             file = Path(hf_hub_download(source.repo, name, revision=source.revision))
         except Exception as error:  # The client passes on its HTTP library's errors, which share no base with its own.
             raise ZooError(f"could not download {name} of {source.repo}: {' '.join(str(error).split())}") from error
-        with file.open("rb") as stream:
-            actual = hashlib.file_digest(stream, "sha256").hexdigest()
-        if actual != expected:
-            raise ZooError(f"{file.resolve()} has sha256 {actual}, expected {expected}; delete it and try again")
+        check_digest(file, expected)
         folders.add(file.parents[name.count("/")])
     (folder,) = folders
     return folder

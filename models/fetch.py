@@ -14,6 +14,7 @@ from filelock import FileLock
 from models import inputs, manifest
 from models.errors import ZooError
 from models.manifest import Model
+from models.recipes import ngraph
 from models.tables import print_table
 
 # The manifest entry that a folder was made from.
@@ -56,9 +57,11 @@ def fetch(model: Model) -> None:
         start = time.monotonic()
         with tempfile.TemporaryDirectory(prefix=f".{model.name}-", dir=manifest.zoo_folder()) as scratch:
             folder = Path(scratch) / "new"
-            for case in model.cases:
-                inputs.save(case, folder / model.input_folder(case).relative_to(model.folder))
+            folder.mkdir()
             _make(model, folder / model.file.name)
+            for case in model.cases:
+                listed = ngraph.with_inputs(case, folder / model.file.name) if case.range else case
+                inputs.save(listed, folder / model.input_folder(case).relative_to(model.folder))
             (folder / STAMP).write_text(model.model_dump_json())
             if model.folder.exists():
                 model.folder.rename(Path(scratch) / "old")

@@ -1,6 +1,7 @@
 """Makes the seeded inputs of a case, and moves them to and from `input_N.npy` files."""
 
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,5 +41,5 @@ def save(case: Case, folder: Path) -> None:
         np.save(folder / f"input_{index}.npy", values)
 
 
-def load(case: Case, folder: Path) -> dict[str, Array]:
-    return {spec.name: np.load(folder / f"input_{index}.npy") for index, spec in enumerate(case.inputs)}
+def load(names: Sequence[str], folder: Path) -> dict[str, Array]:
+    return {name: np.load(folder / f"input_{index}.npy") for index, name in enumerate(names)}

@@ -34,6 +34,7 @@ class Input(Record):
 class Case(Record):
     name: str
     inputs: list[Input]
+    range: tuple[float, float] | None = None
 
 
 class Source(Record):
@@ -45,8 +46,8 @@ class Source(Record):
 
 class Recipe(Record):
     function: str
-    exporter: Literal["published", "torchscript", "dynamo", "skl2onnx"]
-    opset: int
+    exporter: Literal["published", "torchscript", "dynamo", "skl2onnx", "ngraph"]
+    opset: int | None = None
     attention: Literal["eager", "sdpa"] | None = None
     fold_constants: bool = True
 
@@ -65,7 +66,12 @@ class Model(Record):
 
     @property
     def file(self) -> Path:
-        return self.folder / "model.onnx"
+        return self.folder / ("model.json" if self.recipe.exporter == "ngraph" else "model.onnx")
+
+    @property
+    def onnx_file(self) -> Path:
+        """What the peers run: the model itself, or its conversion."""
+        return self.file.with_suffix(".onnx")
 
     def input_folder(self, case: Case) -> Path:
         return self.folder / "inputs" / case.name

@@ -6,6 +6,9 @@ add_compile_options(-O0)
 add_executable(twinrun-classify ${PROJECT_SOURCE_DIR}/examples/classify.cpp)
 target_link_libraries(twinrun-classify PRIVATE twinrun::twinrun)
 
+add_executable(twinrun-build-graph ${PROJECT_SOURCE_DIR}/examples/build_graph.cpp)
+target_link_libraries(twinrun-build-graph PRIVATE twinrun::twinrun)
+
 add_library(twinrun_test_support STATIC support/text_models.cpp)
 target_include_directories(twinrun_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(twinrun_test_support PUBLIC twinrun::twinrun PRIVATE ONNX::onnx protobuf::libprotobuf)
@@ -18,7 +21,7 @@ target_compile_definitions(twinrun_api_tests PRIVATE TWINRUN_DIGITS="${PROJECT_S
 
 file(GLOB runtime_tests CONFIGURE_DEPENDS runtime/*.cpp)
 add_executable(twinrun-tests ${runtime_tests})
-target_link_libraries(twinrun-tests PRIVATE twinrun_api_tests twinrun_test_support twinrun_api GTest::gmock_main)
+target_link_libraries(twinrun-tests PRIVATE twinrun_api_tests twinrun_test_support twinrun_bench GTest::gmock_main)
 
 add_executable(twinrun-faulty support/faulty_main.cpp)
 target_link_libraries(twinrun-faulty PRIVATE twinrun_cli)

@@ -31,7 +31,10 @@ std::span<const cpu::Algorithm> algorithms_for(const Node& node) {
 }
 
 Offer offer_of(const cpu::Algorithm& algorithm, const KernelRequest& request) {
-  const Type& result = request.output_type();
+  // A recurrent node may leave its first output out.
+  int first = 0;
+  while (!request.has_output(first)) ++first;
+  const Type& result = request.output_type(first);
   if (result.dtype == DType::undefined) return refuse("needs to know the element type ahead");
   if (!algorithm.types.contains(result.dtype)) return refuse("takes no {}", result.dtype);
   Offer offer = algorithm.make(request);

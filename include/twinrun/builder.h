@@ -110,6 +110,9 @@ Expr reshape(const Operand& x, const Shape& shape);
 Expr transpose(const Operand& x, const Shape& permutation = {});
 Expr concat(const std::vector<Operand>& parts, int axis);
 
+/// Writes ONNX, in the form that the extension names: .onnx, .json, .onnxtxt or .textproto.
+void save(const Model& model, const std::filesystem::path& file);
+
 /// Builds, compiles and runs in one call. `inputs` has a value for every input of the graph.
 Tensor evaluate(const Expr& result, const Inputs& inputs = {}, const SessionOptions& options = {});
 

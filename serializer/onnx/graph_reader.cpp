@@ -6,6 +6,7 @@
 
 #include "runtime/graph/expansion.h"
 #include "runtime/graph/op_registry.h"
+#include "serializer/onnx/attribute_proto.h"
 #include "serializer/onnx/local_functions.h"
 #include "serializer/onnx/node_order.h"
 #include "serializer/onnx/tensor_proto.h"
@@ -106,6 +107,18 @@ class GraphReader {
       model.outputs.push_back(output_port(proto.output(i), model.graph.outputs()[i].wire->type));
     }
     return model;
+  }
+
+  std::vector<Wire*> inline_standard_body(Graph& graph, Node node, const Opsets& opsets) {
+    onnx::NodeProto proto;
+    proto.set_op_type(node.op());
+    proto.set_domain(node.def->domain);
+    for (const Wire* input : node.inputs) proto.add_input(input != nullptr ? "given" : "");
+    for (const Wire* output : node.outputs) proto.add_output(output->name);
+    for (const auto& [name, value] : std::exchange(node.attributes, {}))
+      write_attribute(name, value, *proto.add_attribute());
+    node.opset = opsets.find(node.def->domain)->second;
+    return read_standard_body(proto, std::move(node), Scope{graph, opsets});
   }
 
  private:
@@ -286,6 +299,13 @@ class GraphReader {
 };
 
 }  // namespace
+
+std::vector<Wire*> add_standard_body(Graph& graph, Node node) {
+  const Opsets opsets = newest_opsets();
+  const onnx::ModelProto no_model;
+  const LocalFunctions no_functions(no_model, opsets, graph.ops());
+  return GraphReader({}, graph.ops(), no_functions).inline_standard_body(graph, std::move(node), opsets);
+}
 
 LoadedModel read_graph(onnx::ModelProto& proto, const ExternalData& external, const OpRegistry& ops,
                        const LoadOptions& options) {

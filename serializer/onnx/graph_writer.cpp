@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "runtime/graph/op_registry.h"
+#include "serializer/onnx/attribute_proto.h"
 #include "serializer/onnx/model_file.h"
 #include "serializer/onnx/opset_choice.h"
 #include "serializer/onnx/save.h"
@@ -114,49 +115,15 @@ class GraphWriter {
     for (const Wire* output : node.outputs) proto.add_output(name_of_wire(output, proto.name() + "_out", names, graph));
     for (const auto& [name, value] : node.attributes) {
       onnx::AttributeProto& attribute = *proto.add_attribute();
-      attribute.set_name(name);
       if (const auto* body = std::get_if<Subgraph>(&value)) {
+        attribute.set_name(name);
         attribute.set_type(onnx::AttributeProto::GRAPH);
         write_graph(**body, captures, name, *attribute.mutable_g());
       } else {
-        attribute.set_type(write_value(value, attribute));
+        write_attribute(name, value, attribute);
       }
     }
     written_.push_back({&node, &proto});
-  }
-
-  static onnx::AttributeProto::AttributeType write_value(const Attribute& value, onnx::AttributeProto& proto) {
-    using Kind = onnx::AttributeProto;
-    if (const auto* integer = std::get_if<int64_t>(&value)) {
-      proto.set_i(*integer);
-      return Kind::INT;
-    }
-    if (const auto* number = std::get_if<double>(&value)) {
-      proto.set_f(static_cast<float>(*number));
-      return Kind::FLOAT;
-    }
-    if (const auto* text = std::get_if<std::string>(&value)) {
-      proto.set_s(*text);
-      return Kind::STRING;
-    }
-    if (const auto* integers = std::get_if<std::vector<int64_t>>(&value)) {
-      proto.mutable_ints()->Assign(integers->begin(), integers->end());
-      return Kind::INTS;
-    }
-    if (const auto* numbers = std::get_if<std::vector<double>>(&value)) {
-      for (double number : *numbers) proto.add_floats(static_cast<float>(number));
-      return Kind::FLOATS;
-    }
-    if (const auto* texts = std::get_if<std::vector<std::string>>(&value)) {
-      proto.mutable_strings()->Assign(texts->begin(), texts->end());
-      return Kind::STRINGS;
-    }
-    if (const auto* tensor = std::get_if<Tensor>(&value)) {
-      write_tensor(*tensor, *proto.mutable_t());
-      return Kind::TENSOR;
-    }
-    *proto.mutable_tp() = write_type(std::get<Type>(value));
-    return Kind::TYPE_PROTO;
   }
 
   UniqueNames values_;

@@ -30,4 +30,7 @@ LoadedModel load_onnx_bytes(std::string_view bytes, const std::filesystem::path&
 Value parse_onnx_value(std::string_view bytes, const Port& port);
 std::string serialize_onnx_value(const Value& value, const Port& port);
 
+/// Adds the function body that the standard gives `node`, whose operator has `standard_body`. Returns its outputs.
+std::vector<Wire*> add_standard_body(Graph& graph, Node node);
+
 }  // namespace twinrun

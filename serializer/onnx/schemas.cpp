@@ -23,6 +23,13 @@ Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdP
   return opsets;
 }
 
+Opsets newest_opsets() {
+  Opsets opsets;
+  for (const auto& [domain, range] : onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map())
+    opsets[domain] = range.second;
+  return opsets;
+}
+
 void bind_attributes(NodeProtos& nodes, const AttributeMap& given) {
   for (onnx::NodeProto& node : nodes) {
     google::protobuf::RepeatedPtrField<onnx::AttributeProto> bound;

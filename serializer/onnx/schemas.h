@@ -21,6 +21,9 @@ inline std::string_view plain_domain(std::string_view domain) { return domain ==
 /// Refuses a version that is newer than libonnx, whose operators may have changed their meaning.
 Opsets read_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports);
 
+/// The last version of each domain that libonnx knows.
+Opsets newest_opsets();
+
 /// Replaces references to the caller's attributes, and drops those that the caller does not give.
 void bind_attributes(NodeProtos& nodes, const AttributeMap& given);
 

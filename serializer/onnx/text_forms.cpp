@@ -10,6 +10,7 @@
 
 #include <sstream>
 
+#include <fmt/format.h>
 #include "runtime/core/dtype.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/text.h"
@@ -108,6 +109,14 @@ void clear_defaults(pb::Message& part) {
   }
 }
 
+/// Writes the fewest digits that read back, and always a point: as "-0", an attribute would lose its sign.
+struct ExactNumbers : std::num_put<char> {
+  using std::num_put<char>::do_put;
+  iter_type do_put(iter_type out, std::ios_base& /*stream*/, char /*fill*/, double number) const override {
+    return std::ranges::copy(fmt::format("{:#}", number), out).out;
+  }
+};
+
 /// A failure leaves text that does not read back, and is reported then.
 std::string print(const onnx::ModelProto& model, ModelFormat format) {
   std::string text;
@@ -118,8 +127,7 @@ std::string print(const onnx::ModelProto& model, ModelFormat format) {
     std::ignore = pb::TextFormat::PrintToString(model, &text);
   } else {
     std::ostringstream stream;
-    stream.imbue(std::locale::classic());
-    stream.precision(std::numeric_limits<double>::max_digits10);
+    stream.imbue(std::locale(std::locale::classic(), new ExactNumbers));
     stream << model << '\n';
     text = std::move(stream).str();
   }

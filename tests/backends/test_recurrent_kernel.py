@@ -55,7 +55,9 @@ def test_nan_reaches_the_later_steps_of_its_own_sequence(op, attributes):
     check_kernel(KERNEL, *cell(op, inputs, **attributes), expected)
 
 
-@pytest.mark.parametrize("attributes", [{"clip": 0.5}, {"input_forget": 1}, {"activations": ["Sigmoid", "Relu", "Tanh"]}])
+@pytest.mark.parametrize(
+    "attributes", [{"clip": 0.5}, {"input_forget": 1}, {"activations": ["Sigmoid", "Relu", "Tanh"]}]
+)
 def test_rare_attributes_fall_to_the_interpreter(attributes):
     model, feeds = cell("LSTM", recurrent_inputs("LSTM"), constants=WEIGHTS, **attributes)
     assert KERNEL not in [step["kernel"] for step in plan_of(model)]

@@ -32,7 +32,7 @@ def test_quantize_and_dequantize():
     [
         ("Add", [*operand(2, 3, 4), *operand(3, 1, seed=1), f32(0.047), u8(90)], {}),
         ("Mul", [*operand(9, dtype=i8), *operand(9, dtype=i8, seed=1), f32(0.07)], {}),
-        ("Sigmoid", [*operand(40, dtype=i8)[:2], None, f32(1 / 128)], {}),
+        ("Sigmoid", [*operand(40, dtype=i8), f32(1 / 128), i8(0)], {}),
         ("LeakyRelu", [*operand(40, dtype=i8), f32(0.011), i8(3)], {"alpha": 0.2}),
         ("GlobalAveragePool", [*operand(2, 3, 4, 5), f32(0.011), u8(3)], {}),
         ("GlobalAveragePool", [*operand(2, 3, 4, 5), f32(0.011), u8(3)], {"channels_last": 1}),

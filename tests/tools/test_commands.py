@@ -14,7 +14,7 @@ from support.models import single_node
 MODEL = DIGITS / "model.onnx"
 SAMPLES = ("--input-dir", DIGITS / "samples")
 LABELS = (DIGITS / "samples/labels.txt").read_text().split()
-COMMANDS = ["run", "verify", "test", "bench", "inspect", "backends"]
+COMMANDS = ["run", "verify", "test", "bench", "bench-op", "inspect", "convert", "backends"]
 
 
 def rows(*args):
@@ -77,8 +77,8 @@ def test_bench_profiles_each_step():
     assert [step["nodes"] for step in result["profile"]] == [[node.name] for node in onnx.load(MODEL).graph.node]
     assert all(step["ms"] > 0 for step in result["profile"])
     table = rows(*arguments)
-    assert [str(MODEL), "interpreter"] in [row[:2] for row in table]
-    assert ["2", "Conv (reference)"] in [row[-2:] for row in table]
+    assert [f"{MODEL} (image=1x1x8x8)", "interpreter"] in [row[:2] for row in table]
+    assert ["2", "Conv", "reference"] in [row[-3:] for row in table]
 
 
 def test_threads_default_to_the_affinity_mask():

@@ -3,10 +3,12 @@
 #include <malloc.h>
 
 #include <algorithm>
-#include <cmath>
 #include <fstream>
+#include <future>
 
 #include "api/internals.h"
+#include "api/peak.h"
+#include "runtime/core/threads.h"
 #include "tools/bench/stopwatch.h"
 
 namespace twinrun {
@@ -14,8 +16,8 @@ namespace {
 
 constexpr double kWarmUpMs = 100;
 constexpr double kDefaultBudgetMs = 1000;
-constexpr size_t kLeastRuns = 5;
-constexpr size_t kMostProfiledRuns = 100;
+constexpr int kLeastRuns = 5;
+constexpr int kMostProfiledRuns = 100;
 
 /// So that a model is not charged for the one that was timed before it.
 void reset_peak_memory() {
@@ -31,56 +33,99 @@ double peak_memory_mb() {
   return 0;
 }
 
-}  // namespace
-
-Latency latency_of(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  const auto percentile = [&](double share) {
-    const double place = share * static_cast<double>(samples.size() - 1), below = std::floor(place);
-    return std::lerp(samples[static_cast<size_t>(below)], samples[static_cast<size_t>(std::ceil(place))],
-                     place - below);
-  };
-  return {samples.front(), percentile(0.5), percentile(0.9), percentile(0.99)};
+std::vector<Value> run_once(const Session& session, std::span<const Value> inputs) {
+  std::vector<Value> outputs(session.outputs().size());
+  session.run(inputs, outputs);
+  return outputs;
 }
 
+/// Outputs are allocated and freed in every run, as they are for most callers.
+double timed_run(const Session& session, std::span<const Value> inputs) {
+  const Stopwatch running;
+  run_once(session, inputs);
+  return running.ms();
+}
+
+struct Samples {
+  std::vector<double> ms;
+  double start_ms, end_ms;
+};
+
+Samples sample(const Session& session, std::span<const Value> inputs, int runs, const Stopwatch& clock,
+               const std::function<void(double)>& progress) {
+  for (const Stopwatch warming; warming.ms() < kWarmUpMs;) timed_run(session, inputs);
+  Samples samples{.start_ms = clock.ms()};
+  for (double done = 0; done < 1; progress(done)) {
+    samples.ms.push_back(timed_run(session, inputs));
+    samples.end_ms = clock.ms();
+    const auto count = static_cast<double>(samples.ms.size());
+    done =
+        runs > 0 ? count / runs : std::min(count / kLeastRuns, (samples.end_ms - samples.start_ms) / kDefaultBudgetMs);
+  }
+  return samples;
+}
+
+void time_steady_state(const Session& session, std::span<const Value> inputs, const BenchmarkOptions& options,
+                       BenchmarkResult& result) {
+  const Stopwatch clock;
+  std::vector<std::future<Samples>> others;
+  for (int caller = 1; caller < options.concurrency; ++caller) {
+    others.push_back(
+        std::async(std::launch::async, [&] { return sample(session, inputs, options.runs, clock, [](double) {}); }));
+  }
+  Samples all = sample(session, inputs, options.runs, clock, options.progress);
+  for (std::future<Samples>& other : others) {
+    const Samples own = other.get();
+    all.ms.insert(all.ms.end(), own.ms.begin(), own.ms.end());
+    all.start_ms = std::min(all.start_ms, own.start_ms);
+    all.end_ms = std::max(all.end_ms, own.end_ms);
+  }
+  result.runs = static_cast<int>(all.ms.size());
+  result.latency_ms = latency_of(all.ms);
+  result.noise = noise_of(all.ms);
+  result.runs_per_second = 1000 * result.runs / (all.end_ms - all.start_ms);
+}
+
+}  // namespace
+
 BenchmarkResult benchmark(const std::filesystem::path& model_file, const BenchmarkOptions& options) {
+  SessionOptions settings = options.session;
+  if (settings.threads == 0) settings.threads = std::max(1, available_cores() / options.concurrency);
+  BenchmarkResult result{.threads = settings.threads};
+
   reset_peak_memory();
-  BenchmarkResult result;
   const Stopwatch loading;
   Model model = Model::load(model_file, options.load);
   result.load_ms = loading.ms();
-  result.ports = model.inputs();
-  result.inputs = gather_inputs(model, options.inputs);
+  const InputSet inputs = gather_inputs(model, options.inputs);
   const Stopwatch compiling;
-  const Session session(std::move(model), options.session);
+  const Session session(std::move(model), settings);
   result.load_ms += compiling.ms();
-  result.threads = Internals::threads(session);
 
-  // Outputs are allocated and freed in every run, as they are for most callers.
-  const auto timed_run = [&] {
-    const Stopwatch running;
-    {
-      std::vector<Value> outputs(session.outputs().size());
-      session.run(result.inputs.values, outputs);
-    }
-    return running.ms();
-  };
-  result.first_run_ms = timed_run();
-  for (const Stopwatch warming; warming.ms() < kWarmUpMs;) timed_run();
-  std::vector<double> samples;
-  const Stopwatch sampling;
-  while (options.runs > 0 ? std::ssize(samples) < options.runs
-                          : samples.size() < kLeastRuns || sampling.ms() < kDefaultBudgetMs) {
-    samples.push_back(timed_run());
-  }
-  result.runs = static_cast<int>(samples.size());
-  result.latency_ms = latency_of(samples);
+  // The first run is the one that is verified, since only then do random operators draw as a new session's do.
+  const Stopwatch first_run;
+  std::vector<Value> outputs = run_once(session, inputs.values);
+  result.first_run_ms = first_run.ms();
+  if (!options.verify) outputs.clear();
+  time_steady_state(session, inputs.values, options, result);
   result.peak_rss_mb = peak_memory_mb();
 
-  std::vector<StepProfile> steps =
-      profile(session, result.inputs.values, options.profile ? std::min(samples.size(), kMostProfiledRuns) : 1);
-  result.gflops = total_flops(steps) / result.latency_ms.median / 1e6;
+  Profile steps = profile(session, inputs.values, options.profile ? std::min(result.runs, kMostProfiledRuns) : 1);
+  const double runs_per_ms = options.concurrency > 1 ? result.runs_per_second / 1000 : 1 / result.latency_ms.median;
+  result.gflops = steps.flops() * runs_per_ms / 1e6;
+  result.peak_gflops = measure_peak_gflops(std::min(settings.threads * options.concurrency, available_cores()));
   if (options.profile) result.profile = std::move(steps);
+  // The model is read again, because holding it would have counted towards the peak memory.
+  if (options.verify) {
+    result.verification = verify_outputs(Model::load(model_file, options.load), inputs.values, outputs,
+                                         {.session = settings, .tolerance = options.tolerance});
+  }
+
+  result.input_ports = session.inputs();
+  result.output_ports = session.outputs();
+  result.generated = inputs.generated;
+  for (const Value& input : inputs.values)
+    result.input_shapes.push_back(input.is_tensor() ? input.tensor().shape() : Shape{});
   return result;
 }
 

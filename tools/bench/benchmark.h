@@ -2,12 +2,15 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "tools/bench/profile.h"
+#include "tools/bench/statistics.h"
 #include "tools/inputs/inputs.h"
-#include "twinrun/session.h"
+#include "tools/verify/verify.h"
 
 namespace twinrun {
 
@@ -15,33 +18,39 @@ struct BenchmarkOptions {
   LoadOptions load;
   SessionOptions session;
   InputSources inputs;
-  /// 0 runs for about a second, and at least five times.
+  /// For each caller. 0 runs for about a second, and at least five times.
   int runs = 0;
+  /// How many threads call the one session at once. Unless `session.threads` is set, they share the cores.
+  int concurrency = 1;
   bool profile = false;
-};
-
-struct Latency {
-  double min, median, p90, p99;
+  /// Compares the outputs of the session that was timed with the interpreter's.
+  bool verify = false;
+  ToleranceOverride tolerance;
+  /// Told between runs what share of them is done.
+  std::function<void(double)> progress = [](double) {};
 };
 
 /// Times are in milliseconds.
 struct BenchmarkResult {
-  std::vector<Port> ports;
-  InputSet inputs;
+  std::vector<Port> input_ports, output_ports;
+  /// As `InputSet::generated`.
+  std::vector<std::string> generated;
+  std::vector<Shape> input_shapes;
   int threads = 0;
   int runs = 0;
   double load_ms = 0;  ///< Load and compile.
   double first_run_ms = 0;
   Latency latency_ms{};
-  /// The model's arithmetic per second at the median latency, in billions.
+  double noise = 0;
+  double runs_per_second = 0;
+  /// The arithmetic that the plan does each second, in billions; and what the cores in use could do.
   double gflops = 0;
+  double peak_gflops = 0;
   double peak_rss_mb = 0;
-  std::vector<StepProfile> profile;
+  Profile profile;
+  std::optional<Verification> verification;
 };
 
 BenchmarkResult benchmark(const std::filesystem::path& model_file, const BenchmarkOptions& options);
-
-/// Interpolates between the nearest samples, as NumPy's percentile does.
-Latency latency_of(std::vector<double> samples);
 
 }  // namespace twinrun

@@ -35,11 +35,13 @@ class Profiler final : public StepObserver {
     const auto [entry, is_new] = positions_.try_emplace(&step, steps.size());
     if (is_new) steps.push_back({StepInfo(step), step.outputs[0] >= 0 ? to_text(Type::of(values.raw_output(0))) : ""});
     steps[entry->second].ms += end - closed.start - closed.nested;
+    events.push_back({entry->second, closed.start, end - closed.start});
     if (counts_flops) steps[entry->second].flops += flops_of(values);
     if (!open_.empty()) open_.back().nested += clock_.ms() - closed.start;
   }
 
   std::vector<StepProfile> steps;
+  std::vector<StepEvent> events;
   bool counts_flops = true;
 
  private:
@@ -53,20 +55,41 @@ class Profiler final : public StepObserver {
 
 }  // namespace
 
-std::vector<StepProfile> profile(const Session& session, std::span<const Value> inputs, size_t runs) {
+Profile profile(const Session& session, std::span<const Value> inputs, size_t runs) {
   Profiler profiler;
   for (size_t run = 0; run < runs; ++run, profiler.counts_flops = false) {
     std::vector<Value> outputs(session.outputs().size());
+    profiler.events.clear();
     Internals::run(session, inputs, outputs, &profiler);
   }
   for (StepProfile& step : profiler.steps) step.ms /= static_cast<double>(runs);
-  return std::move(profiler.steps);
+  return {std::move(profiler.steps), std::move(profiler.events)};
 }
 
-double total_flops(const std::vector<StepProfile>& steps) {
+double Profile::ms() const {
+  double total = 0;
+  for (const StepProfile& step : steps) total += step.ms;
+  return total;
+}
+
+double Profile::flops() const {
   double total = 0;
   for (const StepProfile& step : steps) total += step.flops;
   return total;
+}
+
+std::vector<OperatorProfile> Profile::by_operator() const {
+  std::vector<OperatorProfile> sums;
+  for (const StepProfile& p : steps) {
+    auto sum = std::ranges::find_if(
+        sums, [&](const OperatorProfile& s) { return s.op == p.step.op && s.kernel == p.step.kernel; });
+    if (sum == sums.end()) sum = sums.insert(sum, {p.step.op, p.step.kernel});
+    ++sum->steps;
+    sum->ms += p.ms;
+    sum->flops += p.flops;
+  }
+  std::ranges::stable_sort(sums, std::greater{}, &OperatorProfile::ms);
+  return sums;
 }
 
 }  // namespace twinrun

@@ -17,8 +17,32 @@ struct StepProfile {
   double flops = 0;
 };
 
-/// The mean of `runs` runs, in the order in which steps first ran.
-std::vector<StepProfile> profile(const Session& session, std::span<const Value> inputs, size_t runs);
-double total_flops(const std::vector<StepProfile>& steps);
+/// The steps of one operator and kernel, together.
+struct OperatorProfile {
+  std::string op, kernel;
+  int steps = 0;
+  double ms = 0;
+  double flops = 0;
+};
+
+/// One call of a step, its subgraphs included.
+struct StepEvent {
+  size_t step;
+  double start_ms, ms;
+};
+
+struct Profile {
+  /// In the order in which they first ran.
+  std::vector<StepProfile> steps;
+  std::vector<StepEvent> last_run;
+
+  double ms() const;
+  double flops() const;
+  /// The slowest first.
+  std::vector<OperatorProfile> by_operator() const;
+};
+
+/// The mean of `runs` runs.
+Profile profile(const Session& session, std::span<const Value> inputs, size_t runs);
 
 }  // namespace twinrun

@@ -1,104 +1,100 @@
 #include <nlohmann/json.hpp>
 
-#include "tools/bench/benchmark.h"
+#include "serializer/files.h"
+#include "tools/bench/zoo.h"
+#include "tools/cli/bench_report.h"
 #include "tools/cli/options.h"
-#include "tools/cli/output.h"
+#include "tools/cli/progress_bar.h"
+#include "twinrun/error.h"
 
 namespace twinrun::cli {
 namespace {
 
-struct Row {
-  std::string model, backend;
-  BenchmarkResult result;
-};
+/// A model with one set of inputs.
+using Job = ZooModel;
 
-Json row_json(const Row& row, bool with_profile) {
-  const BenchmarkResult& r = row.result;
-  Json json{{"model", row.model},
-            {"backend", row.backend},
-            {"threads", r.threads},
-            {"runs", r.runs},
-            {"load_ms", r.load_ms},
-            {"first_run_ms", r.first_run_ms},
-            {"latency_ms",
-             {{"min", r.latency_ms.min},
-              {"median", r.latency_ms.median},
-              {"p90", r.latency_ms.p90},
-              {"p99", r.latency_ms.p99}}},
-            {"gflops", r.gflops},
-            {"peak_rss_mb", r.peak_rss_mb},
-            {"generated_inputs", generated_json(r.ports, r.inputs)}};
-  if (with_profile) json["profile"] = Json::array();
-  for (const StepProfile& step : r.profile) {
-    json["profile"].push_back(to_json(step.step));
-    json["profile"].back().update({{"result", step.result}, {"ms", step.ms}, {"flops", step.flops}});
+std::vector<Job> list_jobs(const Options& options, std::vector<std::string>& missing) {
+  const BenchOptions& bench = options.bench;
+  if (options.paths.empty() && !bench.zoo) throw UsageError("give one or more models, or --zoo");
+  const InputSources& given = options.inputs;
+  const bool sets_inputs =
+      !given.files.empty() || !given.folder.empty() || !given.shapes.empty() || !given.dims.empty();
+  std::vector<Job> jobs;
+  for (const auto& path : options.paths) {
+    for (const InputSources& inputs : input_variants(options)) jobs.push_back({path.string(), path, inputs});
   }
-  return json;
+  for (ZooModel& model : bench.zoo ? zoo_models(bench.filters, bench.zoo_dir) : std::vector<ZooModel>{}) {
+    if (model.file.empty()) {
+      missing.push_back(model.name);
+    } else if (sets_inputs || !given.ranges.empty()) {
+      for (const InputSources& inputs : input_variants(options)) jobs.push_back({model.name, model.file, inputs});
+    } else {
+      model.inputs.seed = given.seed;
+      jobs.push_back(std::move(model));
+    }
+  }
+  if (jobs.empty())
+    throw FileError(message("none of these models has been fetched; run `{}`", fetch_command(join(missing, " "))));
+  return jobs;
 }
 
-void print_profile(const Row& row) {
-  struct Total {
-    std::string name;
-    int steps = 0;
-    double ms = 0, flops = 0;
-  };
-  const auto rate = [](double flops, double ms) { return flops > 0 ? rounded(flops / ms / 1e6) : ""; };
-  Table steps{">ms", ">GFLOP/s", "operator", "kernel", "result", "nodes"};
-  std::vector<Total> totals;
-  double all_ms = 0;
-  for (const StepProfile& p : row.result.profile) {
-    steps.add({rounded(p.ms), rate(p.flops, p.ms), p.step.op, p.step.kernel, p.result, abridged(p.step.nodes)});
-    const std::string name = message("{} ({})", p.step.op, p.step.kernel);
-    const auto found = std::ranges::find(totals, name, &Total::name);
-    Total& total = found != totals.end() ? *found : totals.emplace_back(name);
-    total = {name, total.steps + 1, total.ms + p.ms, total.flops + p.flops};
-    all_ms += p.ms;
+std::vector<BenchRow> run_jobs(const std::vector<Job>& jobs, const Options& options) {
+  const BenchOptions& bench = options.bench;
+  const auto total = static_cast<double>(jobs.size() * options.backends.size());
+  ProgressBar bar;
+  std::vector<BenchRow> rows;
+  for (const Job& job : jobs) {
+    for (const std::string& backend : options.backends) {
+      const std::string label = message("{} on {}", job.name, backend);
+      BenchmarkOptions settings{
+          .load = options.load,
+          .session = options.session,
+          .inputs = job.inputs,
+          .runs = options.runs,
+          .concurrency = bench.concurrency,
+          .profile = options.profile || !bench.trace.empty(),
+          .verify = bench.verify,
+          .tolerance = options.tolerance,
+          .progress = [&](double done) { bar.show((static_cast<double>(rows.size()) + done) / total, label); }};
+      settings.session.backend = backend;
+      settings.progress(0);
+      rows.push_back({job.name, backend, bench.concurrency, benchmark(job.file, settings)});
+    }
   }
-  std::ranges::sort(totals, std::greater(), &Total::ms);
-  Table operators{">ms", ">%", ">GFLOP/s", ">steps", "operator"};
-  for (const Total& t : totals)
-    operators.add({rounded(t.ms), rounded(100 * t.ms / all_ms), rate(t.flops, t.ms), to_text(t.steps), t.name});
-  print_line();
-  print_line(message("{} on {}:", row.model, row.backend));
-  steps.print();
-  print_line();
-  operators.print();
-}
-
-void print_rows(const std::vector<Row>& rows, const Options& options) {
-  Table table{"model",   "backend", ">threads", ">load",    ">first run", ">min",
-              ">median", ">p90",    ">p99",     ">GFLOP/s", ">peak MB"};
-  for (const Row& row : rows) {
-    const BenchmarkResult& r = row.result;
-    if (row.backend == options.backends.front()) print_generated(r.ports, r.inputs);
-    table.add({row.model, row.backend, to_text(r.threads), rounded(r.load_ms), rounded(r.first_run_ms),
-               rounded(r.latency_ms.min), rounded(r.latency_ms.median), rounded(r.latency_ms.p90),
-               rounded(r.latency_ms.p99), rounded(r.gflops), rounded(r.peak_rss_mb)});
-  }
-  table.print();
-  print_line("Times are in milliseconds.");
-  if (options.profile) std::ranges::for_each(rows, print_profile);
+  return rows;
 }
 
 }  // namespace
 
 ExitStatus bench_command(const Options& options) {
-  std::vector<Row> rows;
-  for (const auto& model : options.paths) {
-    for (const std::string& backend : options.backends) {
-      BenchmarkOptions settings{options.load, options.session, options.inputs, options.runs, options.profile};
-      settings.session.backend = backend;
-      rows.push_back({model.string(), backend, benchmark(model, settings)});
-    }
+  const BenchOptions& bench = options.bench;
+  // Whatever can be wrong with a file is found before the time is spent.
+  const std::optional<Baseline> baseline =
+      bench.baseline.empty() ? std::nullopt : std::optional(Baseline(bench.baseline));
+  for (const std::filesystem::path& file : {bench.csv, bench.trace}) {
+    if (file.has_parent_path() && !std::filesystem::is_directory(file.parent_path()))
+      throw FileError(message("cannot write '{}': there is no such folder", file.string()));
   }
-  if (options.json) {
-    Json results = Json::array();
-    for (const Row& row : rows) results.push_back(row_json(row, options.profile));
-    print_json({{"results", results}});
-  } else {
-    print_rows(rows, options);
+  BenchReport report;
+  report.rows = run_jobs(list_jobs(options, report.missing), options);
+
+  for (BenchRow& row : report.rows) {
+    if (!baseline) break;
+    row.change = baseline->change_of(row);
+    if (!row.change)
+      print_error(
+          message("the baseline has no run of {} on {} with these shapes and threads", row.model, row.backend).c_str(),
+          false);
   }
-  return kFine;
+  if (!bench.csv.empty()) write_file(bench.csv, {report_csv(report)});
+  if (!bench.trace.empty()) write_file(bench.trace, {report_trace(report)});
+  for (BenchRow& row : report.rows) {
+    if (!options.profile) row.result.profile = {};
+  }
+  options.json ? print_json(report_json(report)) : print_report(report);
+  if (baseline && std::ranges::none_of(report.rows, [](const BenchRow& row) { return row.change.has_value(); }))
+    return kBadUsage;
+  return report.ok() ? kFine : kDiffers;
 }
 
 }  // namespace twinrun::cli

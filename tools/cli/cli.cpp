@@ -46,15 +46,25 @@ void add_plan_options(CLI::App& app, Options& o) {
   app.add_option("--seed", o.session.seed, "For generated inputs and random operators");
 }
 
-void add_input_options(CLI::App& app, Options& o) {
+/// `takes_lists`: whether --shape and --dim may list several values, for one run each.
+void add_input_options(CLI::App& app, Options& o, bool takes_lists) {
+  const auto add_sizes = [&](const char* name, const char* form, const std::string& help, auto take) {
+    add_repeated(app, name, form, takes_lists ? help + "; a,b gives one run each" : help,
+                 [&o, takes_lists, take](const std::string& text) {
+                   const std::vector<std::string> entries = takes_lists ? list_entries(text) : std::vector{text};
+                   o.further_inputs.resize(std::max(o.further_inputs.size(), entries.size() - 1));
+                   for (size_t i = 0; i < entries.size(); ++i)
+                     take(i == 0 ? o.inputs : o.further_inputs[i - 1], entries[i]);
+                 });
+  };
   app.option_defaults()->group("Inputs (any that is not given is generated)");
   add_repeated(app, "--input", "NAME=FILE", "A .npy or ONNX .pb file",
                [&o](const std::string& text) { set(o.inputs.files, parse_assignment("--input", text)); });
   app.add_option("--input-dir", o.inputs.folder, "Holds input_N.npy or input_N.pb")->type_name("DIR");
-  add_repeated(app, "--shape", "NAME=1x128", "The shape of a generated input",
-               [&o](const std::string& text) { set(o.inputs.shapes, parse_shape(text)); });
-  add_repeated(app, "--dim", "SYMBOL=N", "The size of a named dimension; the default is 1",
-               [&o](const std::string& text) { set(o.inputs.dims, parse_dim(text)); });
+  add_sizes("--shape", "NAME=1x128", "The shape of a generated input",
+            [](InputSources& inputs, const std::string& text) { set(inputs.shapes, parse_shape(text)); });
+  add_sizes("--dim", "SYMBOL=N", "The size of a named dimension, 1 by default",
+            [](InputSources& inputs, const std::string& text) { set(inputs.dims, parse_dim(text)); });
   add_repeated(app, "--range", "NAME=LO:HI", "The values of a generated input",
                [&o](const std::string& text) { set(o.inputs.ranges, parse_range(text)); });
   app.add_flag("--independent-dims", o.load.independent_dims, "Let input dimensions of one name differ in size");
@@ -66,6 +76,27 @@ void add_tolerance_options(CLI::App& app, Options& o) {
                [&o](const std::string& text) { o.tolerance.rtol = parse_tolerance("--rtol", text); });
   add_repeated(app, "--atol", "X", "Absolute",
                [&o](const std::string& text) { o.tolerance.atol = parse_tolerance("--atol", text); });
+}
+
+void add_bench_options(CLI::App& app, Options& o) {
+  app.add_option("MODEL", o.paths, "Model files")->type_name("");
+  app.add_flag("--zoo", o.bench.zoo, "Time the zoo's models");
+  add_repeated(app, "--filter", "TEXT", "Only the zoo's models whose name or format holds this",
+               [&o](const std::string& text) {
+                 o.bench.zoo = true;
+                 o.bench.filters.push_back(text);
+               });
+  app.add_option("--zoo-dir", o.bench.zoo_dir, "Where the zoo's files are; default: the cache")->type_name("DIR");
+  app.add_option("--runs", o.runs, "Default: as many as fit in a second")
+      ->check(CLI::Range(1, 1'000'000'000).description(""));
+  app.add_option("--concurrency", o.bench.concurrency, "Threads that call one session at once")
+      ->check(CLI::Range(1, 1024).description(""));
+  app.add_flag("--verify", o.bench.verify, "Check the outputs against the interpreter too");
+  app.add_flag("--profile", o.profile, "Time each step and operator too");
+  app.add_option("--baseline", o.bench.baseline, "Fail if slower than this saved --json report")->type_name("FILE");
+  app.add_option("--csv", o.bench.csv, "Write the results as CSV")->type_name("FILE");
+  app.add_option("--trace", o.bench.trace, "Write a trace that Perfetto opens")->type_name("FILE");
+  add_tolerance_options(app, o);
 }
 
 void add_bench_op_options(CLI::App& app, Options& o) {
@@ -119,10 +150,7 @@ class Parser {
 
     CLI::App& bench = add("bench", bench_command, "Time models; repeat --backend to compare backends",
                           "model.onnx --threads 2 --profile");
-    bench.add_option("MODEL", o.paths, "ONNX files")->required()->type_name("");
-    bench.add_option("--runs", o.runs, "Default: as many as fit in a second")
-        ->check(CLI::Range(1, 1'000'000'000).description(""));
-    bench.add_flag("--profile", o.profile, "Time each step too");
+    add_bench_options(bench, o);
 
     CLI::App& inspect =
         add("inspect", inspect_command, "Show a model's inputs, outputs, operators and cost", "model.onnx --plan");
@@ -143,7 +171,7 @@ class Parser {
     add("backends", backends_command, "List the backends and what they run on", "--json");
     for (CLI::App* command : {&run, &verify, &bench, &inspect}) {
       add_plan_options(*command, o);
-      add_input_options(*command, o);
+      add_input_options(*command, o, /*takes_lists=*/command == &bench);
     }
   }
 
@@ -174,7 +202,7 @@ class Parser {
 
   void add_model(CLI::App& app) {
     app.add_option_function<std::string>(
-           "MODEL", [this](const std::string& path) { options_.paths = {path}; }, "An ONNX file")
+           "MODEL", [this](const std::string& path) { options_.paths = {path}; }, "An ONNX or nGraph file")
         ->required()
         ->type_name("");
   }

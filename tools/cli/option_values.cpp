@@ -44,6 +44,23 @@ void check_precision(const std::string& text) {
   if (lowercase(text) != "f32") throw UsageError(message("--precision '{}' is not supported; use f32", text));
 }
 
+std::vector<InputSources> input_variants(const Options& options) {
+  std::vector<InputSources> variants{options.inputs};
+  for (const InputSources& changes : options.further_inputs) {
+    InputSources& variant = variants.emplace_back(options.inputs);
+    for (const auto& [name, shape] : changes.shapes) variant.shapes[name] = shape;
+    for (const auto& [symbol, size] : changes.dims) variant.dims[symbol] = size;
+  }
+  return variants;
+}
+
+std::vector<std::string> list_entries(const std::string& text) {
+  const size_t values = text.rfind('=') + 1;
+  std::vector<std::string> entries = split(text.substr(values), ',');
+  for (std::string& entry : entries) entry.insert(0, text, 0, values);
+  return entries.empty() ? std::vector{text} : entries;
+}
+
 void complete(Options& options, bool allows_several_backends) {
   if (options.backends.empty()) options.backends.push_back(options.session.backend);
   if (options.backends.size() > 1 && !allows_several_backends) {

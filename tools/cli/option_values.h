@@ -11,6 +11,8 @@ namespace twinrun::cli {
 std::pair<std::string, std::string> parse_assignment(std::string_view option, const std::string& text);
 std::pair<std::string, Shape> parse_shape(const std::string& text);
 std::pair<std::string, int64_t> parse_dim(const std::string& text);
+/// "n=1,8" as "n=1" and "n=8".
+std::vector<std::string> list_entries(const std::string& text);
 std::pair<std::string, ValueRange> parse_range(const std::string& text);
 double parse_tolerance(std::string_view option, const std::string& text);
 void check_precision(const std::string& text);

@@ -20,6 +20,15 @@ struct OpArguments {
   bool cold = false;
 };
 
+struct BenchOptions {
+  bool zoo = false;
+  std::vector<std::string> filters;
+  std::filesystem::path zoo_dir;
+  int concurrency = 1;
+  bool verify = false;
+  std::filesystem::path baseline, csv, trace;
+};
+
 struct Options {
   /// Models, or folders for `test`.
   std::vector<std::filesystem::path> paths;
@@ -29,7 +38,10 @@ struct Options {
   SessionOptions session;
   std::vector<std::string> backends;
   InputSources inputs;
+  /// The second and later entries of the lists that --shape and --dim give.
+  std::vector<InputSources> further_inputs;
   OpArguments op;
+  BenchOptions bench;
 
   std::filesystem::path output_dir;
   std::string reference = "interpreter";
@@ -39,6 +51,9 @@ struct Options {
   bool plan = false;
   size_t external_above = SIZE_MAX;
 };
+
+/// The command line's inputs, once for each entry of the lists that --shape and --dim give.
+std::vector<InputSources> input_variants(const Options& options);
 
 ExitStatus run_command(const Options& options);
 ExitStatus verify_command(const Options& options);

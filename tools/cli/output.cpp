@@ -74,10 +74,13 @@ Json to_json(const StepInfo& step) {
 }
 
 void print_generated(const std::vector<Port>& ports, const InputSet& inputs) {
+  constexpr int kShown = 8;
+  int count = 0;
   for (size_t i = 0; i < ports.size(); ++i) {
-    if (!inputs.generated[i].empty())
+    if (!inputs.generated[i].empty() && count++ < kShown)
       print_line(message("Generated the input '{}': {}", ports[i].name, inputs.generated[i]));
   }
+  if (count > kShown) print_line(message("Generated {} more inputs; --json lists them.", count - kShown));
 }
 
 Json generated_json(const std::vector<Port>& ports, const InputSet& inputs) {

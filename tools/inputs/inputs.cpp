@@ -33,8 +33,8 @@ int64_t rows_indexed_by(const Wire* wire) {
   return rows;
 }
 
-ValueRange default_range(const Port& port, const Wire* wire) {
-  if (is_float(port.dtype) || kComplex.contains(port.dtype)) return {-1, 1};
+ValueRange default_range(const Port& port, const Wire* wire, ValueRange of_floats) {
+  if (is_float(port.dtype) || kComplex.contains(port.dtype)) return of_floats;
   if (const int64_t rows = is_integer(port.dtype) ? rows_indexed_by(wire) : 0; rows > 0) {
     return {0, static_cast<double>(std::min(rows - 1, highest_integer(port.dtype)))};
   }
@@ -160,8 +160,9 @@ InputSet gather_inputs(const Model& model, const InputSources& sources) {
           message("the input '{}' is {}, which cannot be generated; give it with --input", port.name, type_text(port)));
     }
     const auto given = sources.ranges.find(port.name);
-    const ValueRange range =
-        given != sources.ranges.end() ? given->second : default_range(port, Internals::graph(model).inputs()[i]);
+    const ValueRange range = given != sources.ranges.end()
+                                 ? given->second
+                                 : default_range(port, Internals::graph(model).inputs()[i], sources.default_range);
     check_range(port, range);
     std::seed_seq seeds{sources.seed, sources.seed >> 32, uint64_t{i}};
     std::mt19937_64 engine(seeds);

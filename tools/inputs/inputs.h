@@ -22,6 +22,8 @@ struct InputSources {
   std::map<std::string, Shape> shapes;
   std::map<std::string, int64_t> dims;
   std::map<std::string, ValueRange> ranges;
+  /// For floating-point inputs that `ranges` leaves out.
+  ValueRange default_range{-1, 1};
   uint64_t seed = 0;
 };
 

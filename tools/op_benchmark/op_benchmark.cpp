@@ -5,7 +5,7 @@
 
 #include "api/internals.h"
 #include "runtime/execution/schedule.h"
-#include "tools/bench/benchmark.h"
+#include "tools/bench/statistics.h"
 #include "tools/bench/stopwatch.h"
 #include "tools/bench/summary.h"
 #include "tools/op_benchmark/op_problem.h"

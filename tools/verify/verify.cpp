@@ -54,10 +54,14 @@ std::vector<Value> run_once(const Model& model, std::span<const Value> inputs, c
 bool Verification::ok() const { return std::ranges::all_of(outputs, &Comparison::ok); }
 
 Verification verify(const Model& model, std::span<const Value> inputs, const VerifyOptions& options) {
+  return verify_outputs(model, inputs, run_once(model, inputs, options.session), options);
+}
+
+Verification verify_outputs(const Model& model, std::span<const Value> inputs, std::span<const Value> got,
+                            const VerifyOptions& options) {
   const SessionOptions reference{
       .backend = options.reference, .threads = options.session.threads, .seed = options.session.seed};
-  const std::vector<Value> got = run_once(model, inputs, options.session),
-                           expected = run_once(model, inputs, reference);
+  const std::vector<Value> expected = run_once(model, inputs, reference);
   const std::vector<double> inherited = inherited_rtols(Internals::graph(model));
   Verification verification;
   for (size_t i = 0; i < got.size(); ++i) {

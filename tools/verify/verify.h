@@ -28,6 +28,9 @@ struct Verification {
   bool ok() const;
 };
 
+/// For outputs that a session with `options.session` has given in its first run.
+Verification verify_outputs(const Model& model, std::span<const Value> inputs, std::span<const Value> got,
+                            const VerifyOptions& options);
 Verification verify(const Model& model, std::span<const Value> inputs, const VerifyOptions& options);
 
 }  // namespace twinrun

@@ -21,7 +21,8 @@ class ResponseNorm {
         padded_(split.length + window_ - 1),
         width_(std::min(split.inner, std::max<int64_t>(64, kTileElements / padded_))),
         height_(std::clamp<int64_t>(kTileElements / (padded_ * width_), 1, split.outer)),
-        base_{Unary::affine, static_cast<float>(node.float_attr("alpha", 1e-4) / static_cast<double>(node.int_attr("size"))),
+        base_{Unary::affine,
+              static_cast<float>(node.float_attr("alpha", 1e-4) / static_cast<double>(node.int_attr("size"))),
               static_cast<float>(node.float_attr("bias", 1))},
         exponent_(static_cast<float>(-node.float_attr("beta", 0.75))) {}
 
@@ -57,7 +58,8 @@ class ResponseNorm {
 
   void compute_factors(const float* squares, float* factors, int64_t count) const {
     std::copy_n(squares, count, factors);
-    for (int64_t shift = 1; shift < window_; ++shift) simd::combine(Binary::add, factors, 1, squares + shift * width_, 1, factors, count);
+    for (int64_t shift = 1; shift < window_; ++shift)
+      simd::combine(Binary::add, factors, 1, squares + shift * width_, 1, factors, count);
     for (const simd::UnaryFunction& function : {base_, {Unary::log}, {Unary::affine, exponent_}, {Unary::exp}}) {
       simd::apply(function, factors, factors, count);
     }
@@ -76,7 +78,8 @@ Offer make_lrn(const KernelRequest& request) {
   }
   const Layout layout = request.layout(0);
   const auto prepare = [layout](const PrepareContext& c) -> Prepared {
-    return {.run = ResponseNorm(c, split_at(memory_order(c.shape(0), layout), layout == Layout::plain ? 1 : c.rank(0) - 1))};
+    return {.run = ResponseNorm(
+                c, split_at(memory_order(c.shape(0), layout), layout == Layout::plain ? 1 : c.rank(0) - 1))};
   };
   return Kernel{.prepare = prepare, .input_layouts = {layout}, .output_layout = layout};
 }

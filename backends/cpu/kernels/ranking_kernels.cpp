@@ -28,7 +28,8 @@ struct Ranking {
 
   /// No element ranks above this. It is the best one's rank if NaN ranks highest.
   int32_t bound(const float* x, int64_t count) const {
-    const auto extreme = static_cast<float>(simd::reduce(wants_largest ? simd::Reduction::max : simd::Reduction::min, x, count));
+    const auto extreme =
+        static_cast<float>(simd::reduce(wants_largest ? simd::Reduction::max : simd::Reduction::min, x, count));
     return std::isnan(extreme) ? kTopRank : (*this)(extreme);
   }
 };
@@ -150,7 +151,8 @@ Offer make_arg_extreme(const KernelRequest& request) {
   // Once the channels are reduced, the two layouts are the same.
   const int64_t axis = request.int_attr("axis", 0);
   const Layout layout = axis == 1 || axis == 1 - request.type(0).rank() ? request.layout(0) : Layout::plain;
-  return Kernel{.prepare = [layout](const PrepareContext& c) { return prepare_arg_extreme(c, layout); }, .input_layouts = {layout}};
+  return Kernel{.prepare = [layout](const PrepareContext& c) { return prepare_arg_extreme(c, layout); },
+                .input_layouts = {layout}};
 }
 
 }  // namespace

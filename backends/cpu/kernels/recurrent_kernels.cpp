@@ -20,7 +20,9 @@ class PackedLayer {
   PackedLayer() = default;
   /// `weights` is [columns, depth]. `bias` may be null.
   PackedLayer(const float* weights, const float* bias, int64_t columns, int64_t depth)
-      : columns_(columns), depth_(depth), panels_(DType::f32, {ceil_div(columns, kPanelWidth), depth + 1, kPanelWidth}) {
+      : columns_(columns),
+        depth_(depth),
+        panels_(DType::f32, {ceil_div(columns, kPanelWidth), depth + 1, kPanelWidth}) {
     float* panels = panels_.values<float>().data();
     for (int64_t column = 0; column < columns; ++column) {
       float* packed = panels + column / kPanelWidth * panel_size() + column % kPanelWidth;
@@ -33,15 +35,17 @@ class PackedLayer {
   void apply(const float* x, int64_t rows, float* y, int64_t y_stride) const {
     constexpr int64_t kRowsInCache = 96;
     const auto* panels = static_cast<const float*>(panels_.data());
-    parallel_for(ceil_div(columns_, kPanelWidth), rows * panel_size() / kProductsPerOperation, [&](int64_t begin, int64_t end) {
-      for (int64_t row = 0; row < rows; row += kRowsInCache) {
-        for (int64_t panel = begin; panel < end; ++panel) {
-          const int64_t column = panel * kPanelWidth;
-          simd::multiply_panel(x + row * depth_, std::min(kRowsInCache, rows - row), depth_, panels + panel * panel_size(),
-                               y + row * y_stride + column, std::min(kPanelWidth, columns_ - column), y_stride);
-        }
-      }
-    });
+    parallel_for(ceil_div(columns_, kPanelWidth), rows * panel_size() / kProductsPerOperation,
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t row = 0; row < rows; row += kRowsInCache) {
+                     for (int64_t panel = begin; panel < end; ++panel) {
+                       const int64_t column = panel * kPanelWidth;
+                       simd::multiply_panel(x + row * depth_, std::min(kRowsInCache, rows - row), depth_,
+                                            panels + panel * panel_size(), y + row * y_stride + column,
+                                            std::min(kPanelWidth, columns_ - column), y_stride);
+                     }
+                   }
+                 });
   }
 
  private:
@@ -79,7 +83,11 @@ Weights packed_weights(const Tensor& w, const Tensor& r, const Tensor* bias, boo
 /// What all runs with one shape have in common.
 struct Recurrence {
   explicit Recurrence(const PrepareContext& c)
-      : node(c.node()), layout(recurrent_layout(c)), cell(cell_of(c)), has_reset_pass(resets_first(c)), sums(gate_count(cell) * layout.hidden) {
+      : node(c.node()),
+        layout(recurrent_layout(c)),
+        cell(cell_of(c)),
+        has_reset_pass(resets_first(c)),
+        sums(gate_count(cell) * layout.hidden) {
     for (const std::vector<GateActivation>& functions : gate_activations(c)) {
       rnn_functions.push_back({functions[0].function == GateFunction::relu ? simd::Unary::relu : simd::Unary::tanh});
     }
@@ -152,7 +160,9 @@ class Sweep {
     return {input_sums_ + rec_.layout.x_row(step, item) * rec_.sums, state_sums_ + item * rec_.sums, hidden_};
   }
 
-  float* y_row(int64_t item, int64_t step) const { return r_.out() + rec_.layout.y_row(step, direction_, item) * hidden_; }
+  float* y_row(int64_t item, int64_t step) const {
+    return r_.out() + rec_.layout.y_row(step, direction_, item) * hidden_;
+  }
 
   /// A sequence without steps ends with a state of zeros.
   void start(int64_t item) const {
@@ -204,11 +214,13 @@ void run_recurrence(const Recurrence& rec, const Weights& weights, const RunCont
   const auto sweep = [&](int64_t begin, int64_t end) {
     for (int64_t direction = begin / layout.batch; direction * layout.batch < end; ++direction) {
       const int64_t first = direction * layout.batch;
-      Sweep(rec, r, direction).run(weights[direction], std::max<int64_t>(begin - first, 0), std::min(end - first, layout.batch));
+      Sweep(rec, r, direction)
+          .run(weights[direction], std::max<int64_t>(begin - first, 0), std::min(end - first, layout.batch));
     }
   };
   // Threads with sequences of their own never wait for each other. With too few sequences they share each large step.
-  const int64_t sequences = layout.directions * layout.batch, step_work = rec.sums * layout.hidden / kProductsPerOperation;
+  const int64_t sequences = layout.directions * layout.batch,
+                step_work = rec.sums * layout.hidden / kProductsPerOperation;
   if (sequences < thread_count() && step_work > sequences * kWorkPerThread) return sweep(0, sequences);
   parallel_for(sequences, layout.steps * step_work, sweep);
 }

@@ -1,7 +1,7 @@
 // Resize and Upsample, one axis at a time, from tables of sources and weights.
 #include <cmath>
-#include <utility>
 #include <limits>
+#include <utility>
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/resample.h"
@@ -51,14 +51,16 @@ void fill_weights(Pass& pass, const NodeView& node, const ResizedAxis& axis, int
       total += weights[term];
       pass.sources[term * pass.count + i] = static_cast<int32_t>(inside);
     }
-    for (int64_t term = 0; term < pass.terms; ++term) pass.weights[term * pass.count + i] = static_cast<float>(weights[term] / total);
+    for (int64_t term = 0; term < pass.terms; ++term)
+      pass.weights[term * pass.count + i] = static_cast<float>(weights[term] / total);
   }
 }
 
 void list_single_elements(Pass& pass) {
   std::vector<int32_t> sources(pass.sources.size() * pass.row);
   std::vector<float> weights(pass.weights.size() * pass.row);
-  for (size_t i = 0; i < sources.size(); ++i) sources[i] = static_cast<int32_t>(pass.sources[i / pass.row] * pass.row + i % pass.row);
+  for (size_t i = 0; i < sources.size(); ++i)
+    sources[i] = static_cast<int32_t>(pass.sources[i / pass.row] * pass.row + i % pass.row);
   for (size_t i = 0; i < weights.size(); ++i) weights[i] = pass.weights[i / pass.row];
   pass.sources = std::move(sources);
   pass.weights = std::move(weights);
@@ -66,9 +68,11 @@ void list_single_elements(Pass& pass) {
 }
 
 Pass pass_along(const NodeView& node, const ResizedAxis& axis, const AxisSplit& split) {
-  Pass pass{.lines = split.outer, .line = split.length * split.inner, .count = std::ssize(axis.sources), .row = split.inner};
+  Pass pass{
+      .lines = split.outer, .line = split.length * split.inner, .count = std::ssize(axis.sources), .row = split.inner};
   if (resize_mode(node) == ResizeMode::nearest) {
-    for (const std::optional<double>& source : axis.sources) pass.sources.push_back(static_cast<int32_t>(source.value_or(0)));
+    for (const std::optional<double>& source : axis.sources)
+      pass.sources.push_back(static_cast<int32_t>(source.value_or(0)));
   } else {
     fill_weights(pass, node, axis, split.length);
   }
@@ -153,7 +157,8 @@ Resizing plan_passes(const NodeView& node, std::vector<ResizedAxis> axes, Shape 
     shape[axis.axis] = std::ssize(axis.sources);
   }
   if (z.blocks >= 4 * int64_t{thread_count()}) z.workers = thread_count();
-  z.blocks_per_group = std::clamp<int64_t>(kGroupElements / std::max(z.buffer, z.passes.back().result_size()), 1, z.blocks);
+  z.blocks_per_group =
+      std::clamp<int64_t>(kGroupElements / std::max(z.buffer, z.passes.back().result_size()), 1, z.blocks);
   z.buffer *= z.blocks_per_group;
   return z;
 }

@@ -40,14 +40,16 @@ HWY_INLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t column
     HWY_UNROLL(24)
     for (int i = 0; i < Rows * kTileVectors; ++i) {
       Vector& sum = sums[i / kTileVectors][i % kTileVectors];
-      sum = hn::MulAdd(splat(x[i / kTileVectors * p.depth + k]), hn::Load(kFloats, weights + i % kTileVectors * lanes), sum);
+      sum = hn::MulAdd(splat(x[i / kTileVectors * p.depth + k]), hn::Load(kFloats, weights + i % kTileVectors * lanes),
+                       sum);
     }
   }
   HWY_UNROLL(24)
   for (int i = 0; i < Rows * kTileVectors; ++i) {
     const int64_t at = column + i % kTileVectors * lanes;
     if (at < p.columns) {
-      hn::StoreN(sums[i / kTileVectors][i % kTileVectors], kFloats, p.y + (row + i / kTileVectors) * p.y_stride + at, p.columns - at);
+      hn::StoreN(sums[i / kTileVectors][i % kTileVectors], kFloats, p.y + (row + i / kTileVectors) * p.y_stride + at,
+                 p.columns - at);
     }
   }
 }
@@ -63,7 +65,8 @@ void multiply_rows(const PanelProduct& p, int64_t row, int64_t end) {
   }
 }
 
-void panel_product(const float* x, int64_t rows, int64_t depth, const float* panel, float* y, int64_t columns, int64_t y_stride) {
+void panel_product(const float* x, int64_t rows, int64_t depth, const float* panel, float* y, int64_t columns,
+                   int64_t y_stride) {
   multiply_rows<kTileRows>({x, depth, panel, y, columns, y_stride}, 0, rows);
 }
 
@@ -92,7 +95,8 @@ void gru_reset_gate(const GateSums& sums, const float* h, float* reset_h) {
 void gru_gates(const GateSums& sums, bool resets_last, float* h) {
   for_each_vector(sums.hidden, [&](auto part) HWY_ATTR {
     const Vector reset = resets_last ? sigmoid(gate_sum(sums, 1, part)) : splat(1);
-    const Vector candidate = tanh(hn::MulAdd(reset, part.load(sums.from_state + 2 * sums.hidden), part.load(sums.from_input + 2 * sums.hidden)));
+    const Vector candidate = tanh(
+        hn::MulAdd(reset, part.load(sums.from_state + 2 * sums.hidden), part.load(sums.from_input + 2 * sums.hidden)));
     const Vector kept = sigmoid(gate_sum(sums, 0, part));
     part.store(hn::MulAdd(kept, part.load(h), hn::Mul(hn::Sub(splat(1), kept), candidate)), h);
   });
@@ -110,15 +114,20 @@ HWY_EXPORT(lstm_gates);
 HWY_EXPORT(gru_reset_gate);
 HWY_EXPORT(gru_gates);
 
-void multiply_panel(const float* x, int64_t rows, int64_t depth, const float* panel, float* y, int64_t columns, int64_t y_stride) {
+void multiply_panel(const float* x, int64_t rows, int64_t depth, const float* panel, float* y, int64_t columns,
+                    int64_t y_stride) {
   HWY_DYNAMIC_DISPATCH(panel_product)(x, rows, depth, panel, y, columns, y_stride);
 }
 
 void lstm_step(const GateSums& sums, float* h, float* memory) { HWY_DYNAMIC_DISPATCH(lstm_gates)(sums, h, memory); }
 
-void gru_reset(const GateSums& sums, const float* h, float* reset_h) { HWY_DYNAMIC_DISPATCH(gru_reset_gate)(sums, h, reset_h); }
+void gru_reset(const GateSums& sums, const float* h, float* reset_h) {
+  HWY_DYNAMIC_DISPATCH(gru_reset_gate)(sums, h, reset_h);
+}
 
-void gru_step(const GateSums& sums, bool resets_last, float* h) { HWY_DYNAMIC_DISPATCH(gru_gates)(sums, resets_last, h); }
+void gru_step(const GateSums& sums, bool resets_last, float* h) {
+  HWY_DYNAMIC_DISPATCH(gru_gates)(sums, resets_last, h);
+}
 
 }  // namespace twinrun::cpu::simd
 #endif

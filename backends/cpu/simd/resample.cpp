@@ -20,7 +20,8 @@ void gather_sums(const SampleTable& table, const float* x, float* y) {
     Vector sum = splat(0);
     for (int64_t at = 0; at < table.terms * count; at += count) {
       const Vector weight = part.load(table.weights + at, 0);
-      const Vector samples = hn::GatherIndex(kFloats, x, hn::LoadN(integers, table.sources + at + part.at, count - part.at));
+      const Vector samples =
+          hn::GatherIndex(kFloats, x, hn::LoadN(integers, table.sources + at + part.at, count - part.at));
       sum = hn::MulAdd(weight, hn::IfThenElseZero(hn::Ne(weight, splat(0)), samples), sum);
     }
     part.store(sum, y);
@@ -53,7 +54,9 @@ namespace twinrun::cpu::simd {
 HWY_EXPORT(gather_sums);
 HWY_EXPORT(sum_rows);
 
-void resample_elements(const SampleTable& table, const float* x, float* y) { HWY_DYNAMIC_DISPATCH(gather_sums)(table, x, y); }
+void resample_elements(const SampleTable& table, const float* x, float* y) {
+  HWY_DYNAMIC_DISPATCH(gather_sums)(table, x, y);
+}
 
 void resample_row(const SampleTable& table, int64_t index, const float* x, float* y, int64_t length) {
   HWY_DYNAMIC_DISPATCH(sum_rows)(table, index, x, y, length);
