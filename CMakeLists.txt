@@ -48,9 +48,13 @@ twinrun_layer(cpu backends/cpu USES twinrun_execution twinrun_ops LIBRARIES DNNL
 twinrun_layer(api api USES twinrun_execution twinrun_serializer LIBRARIES twinrun_ops twinrun_interpreter twinrun_cpu)
 twinrun_layer(inputs tools/inputs USES twinrun_api)
 twinrun_layer(verify tools/verify USES twinrun_inputs LIBRARIES nlohmann_json::nlohmann_json)
+twinrun_layer(reduce tools/reduce USES twinrun_verify)
+twinrun_layer(fuzz tools/fuzz USES twinrun_reduce)
+twinrun_layer(report tools/report USES twinrun_core LIBRARIES twinrun_verify)
 twinrun_layer(bench tools/bench USES twinrun_verify LIBRARIES nlohmann_json::nlohmann_json)
 twinrun_layer(op_benchmark tools/op_benchmark USES twinrun_verify twinrun_bench)
-twinrun_layer(cli tools/cli USES twinrun_verify twinrun_bench twinrun_op_benchmark LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
+twinrun_layer(cli tools/cli USES twinrun_fuzz twinrun_report twinrun_bench twinrun_op_benchmark
+              LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 twinrun_register(TARGET twinrun_ops PATTERN ops/*/*_ops.cpp HEADER ops/all_ops.h
                  NAMESPACE twinrun FUNCTION add_all_ops REGISTRY OpRegistry)
@@ -62,8 +66,10 @@ target_compile_options(twinrun_cpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-
 # The interpreter's sums are vectorized across results, never within one, and round as they are written.
 target_compile_options(twinrun_ops PRIVATE -ffp-contract=off)
 set_source_files_properties(ops/common/matrix.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
-# Nothing in the command is hot, and its libraries take twice as long to optimize as to parse.
-target_compile_options(twinrun_cli PRIVATE -O0)
+# Nothing in these is hot, and they take twice as long to optimize as to parse.
+foreach(layer cli fuzz reduce report)
+  target_compile_options(twinrun_${layer} PRIVATE -O0)
+endforeach()
 target_compile_definitions(twinrun_cli PRIVATE TWINRUN_VERSION="${PROJECT_VERSION}")
 twinrun_embed(twinrun_bench models/zoo.json)
 
@@ -72,7 +78,8 @@ add_library(twinrun INTERFACE)
 add_library(twinrun::twinrun ALIAS twinrun)
 target_include_directories(twinrun INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(twinrun INTERFACE cxx_std_20)
-target_link_libraries(twinrun INTERFACE $<LINK_ONLY:twinrun_op_benchmark> $<LINK_ONLY:twinrun_api>)
+target_link_libraries(twinrun INTERFACE $<LINK_ONLY:twinrun_op_benchmark> $<LINK_ONLY:twinrun_fuzz>
+                      $<LINK_ONLY:twinrun_report>)
 
 add_executable(twinrun-command tools/cli/main.cpp)
 set_target_properties(twinrun-command PROPERTIES OUTPUT_NAME twinrun)

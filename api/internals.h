@@ -30,9 +30,12 @@ struct Internals {
   }
   static const CompiledGraph& compiled(const Session& session) { return session.impl_->compiled; }
   static int threads(const Session& session) { return session.impl_->threads; }
-  /// `Session::run`, with an observer if that is not null.
+  static const Backend& first_backend(const Session& session) { return *session.impl_->backends.front(); }
+  static Session session(Model model, const SessionOptions& options, const CompileHooks& hooks);
+  /// `Session::run`, with an observer if that is not null. With `draws_as_new`, random operators draw as in a first
+  /// run.
   static void run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
-                  StepObserver* observer);
+                  StepObserver* observer, bool draws_as_new = false);
   static Model model(LoadedModel loaded) { return Model(std::make_shared<const Model::Impl>(std::move(loaded))); }
 };
 

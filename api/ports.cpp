@@ -71,6 +71,12 @@ size_t find_input(const std::vector<Port>& ports, std::string_view name) {
   throw UsageError(message("the model has no input '{}'; it takes {}", name, names.empty() ? "none" : join(names)));
 }
 
+std::vector<Value> in_order(const std::vector<Port>& ports, const Inputs& inputs) {
+  std::vector<Value> ordered(ports.size());
+  for (const auto& [name, value] : inputs) ordered[find_input(ports, name)] = value;
+  return ordered;
+}
+
 void check_inputs(const std::vector<Port>& ports, std::span<const Value> values) {
   if (values.size() != ports.size()) {
     throw UsageError(message("the model takes {} inputs, but is given {}", ports.size(), values.size()));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "twinrun/model.h"
+#include "twinrun/session.h"
 
 namespace twinrun {
 
@@ -16,6 +17,8 @@ std::string type_text(const Port& port);
 /// The position of the named input. Throws UsageError, with the names that there are.
 size_t find_input(const std::vector<Port>& ports, std::string_view name);
 
+/// Named values in the order of the ports; `none` for one that is not given.
+std::vector<Value> in_order(const std::vector<Port>& ports, const Inputs& inputs);
 /// Throws UsageError for a wrong kind, type or shape. It allocates nothing when all is well.
 void check_inputs(const std::vector<Port>& ports, std::span<const Value> values);
 /// The same for the caller's output buffers, which must have memory that no input and no other output has.

@@ -31,12 +31,15 @@ void unshare(Value& value) {
 
 }  // namespace
 
-Session::Session(Model model, const SessionOptions& options) {
+Session::Session(Model model, const SessionOptions& options)
+    : Session(Internals::session(std::move(model), options, {})) {}
+
+Session Internals::session(Model model, const SessionOptions& options, const CompileHooks& hooks) {
   if (options.threads < 0 || options.threads > kMostThreads) {
     throw UsageError(
         message("{} threads are not possible; use 1 to {}, or 0 for every core", options.threads, kMostThreads));
   }
-  auto impl = std::make_shared<Impl>();
+  auto impl = std::make_shared<Session::Impl>();
   impl->inputs = model.inputs();
   impl->outputs = model.outputs();
   impl->threads = options.threads > 0 ? options.threads : available_cores();
@@ -45,8 +48,8 @@ Session::Session(Model model, const SessionOptions& options) {
   if (impl->backends.empty()) throw UsageError("no backend is named");
   if (options.fallback) impl->backends.push_back(find_backend("interpreter"));
   const ThreadScope threads(impl->threads);
-  impl->compiled = compile(take_graph(std::move(model)), impl->backends, options);
-  impl_ = std::move(impl);
+  impl->compiled = compile(take_graph(std::move(model)), impl->backends, options, hooks);
+  return Session(std::move(impl));
 }
 
 const std::vector<Port>& Session::inputs() const { return impl_->inputs; }
@@ -54,9 +57,8 @@ const std::vector<Port>& Session::inputs() const { return impl_->inputs; }
 const std::vector<Port>& Session::outputs() const { return impl_->outputs; }
 
 std::vector<Value> Session::run(const Inputs& inputs) const {
-  std::vector<Value> ordered(impl_->inputs.size()), outputs(impl_->outputs.size());
-  for (const auto& [name, value] : inputs) ordered[find_input(impl_->inputs, name)] = value;
-  run(ordered, outputs);
+  std::vector<Value> outputs(impl_->outputs.size());
+  run(in_order(impl_->inputs, inputs), outputs);
   return outputs;
 }
 
@@ -65,7 +67,7 @@ void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const
 }
 
 void Internals::run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
-                    StepObserver* observer) {
+                    StepObserver* observer, bool draws_as_new) {
   const Session::Impl& impl = *session.impl_;
   check_inputs(impl.inputs, inputs);
   check_buffers(impl.inputs, inputs, impl.outputs, outputs);
@@ -75,8 +77,9 @@ void Internals::run(const Session& session, std::span<const Value> inputs, std::
   std::pmr::vector<bool> is_supplied(outputs.size(), false, &stack);
   for (size_t i = 0; i < outputs.size(); ++i) is_supplied[i] = outputs[i].is_tensor();
   const ThreadScope threads(impl.threads);
-  RunState state{
-      .seed = impl.seed, .run_number = impl.run_count.fetch_add(1, std::memory_order_relaxed), .observer = observer};
+  RunState state{.seed = impl.seed,
+                 .run_number = draws_as_new ? 0 : impl.run_count.fetch_add(1, std::memory_order_relaxed),
+                 .observer = observer};
   impl.compiled.executor->run(inputs, outputs, state);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!is_supplied[i]) unshare(outputs[i]);

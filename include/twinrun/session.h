@@ -48,6 +48,7 @@ class Session {
  private:
   friend struct Internals;
   struct Impl;
+  explicit Session(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
   std::shared_ptr<const Impl> impl_;
 };
 

@@ -7,3 +7,4 @@
 #include "twinrun/session.h"
 #include "twinrun/tensor.h"
 #include "twinrun/value.h"
+#include "twinrun/verify.h"

@@ -53,13 +53,13 @@ Graph with_constant_captures(const Graph& subgraph, const Node& owner) {
 
 }  // namespace
 
-CompiledGraph compile(Graph graph, const Backends& backends, const SessionOptions& options) {
+CompiledGraph compile(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks) {
   check_algorithms(backends, options);
   const std::vector<RewritePass> passes = enabled_rewrites(*backends.front(), options.disabled_rewrites);
   CompiledGraph compiled;
   std::function<std::shared_ptr<const Executor>(Graph)> compile_one = [&](Graph own) {
-    for (const RewritePass& pass : passes) apply_rewrites(own, pass, compiled.rewrites);
-    Plan plan = lower(std::move(own), backends, options);
+    for (const RewritePass& pass : passes) apply_rewrites(own, pass, compiled.rewrites, hooks.rewrite_limit);
+    Plan plan = lower(std::move(own), backends, options, hooks);
     for (Step& step : plan.steps) {
       for (const auto& [name, attribute] : step.node->attributes) {
         if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) {

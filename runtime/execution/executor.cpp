@@ -150,7 +150,9 @@ Executor::~Executor() = default;
 void Executor::run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state) const {
   // A workspace whose run throws is dropped, and with it anything half done.
   std::unique_ptr<Workspace> workspace = borrow_workspace();
+  if (state.observer != nullptr) state.observer->enter(plan_, inputs, state);
   workspace->run(inputs, outputs, state);
+  if (state.observer != nullptr) state.observer->leave(outputs);
   workspace->release_transients();
   give_back(std::move(workspace));
 }

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "runtime/core/bounded_cache.h"
+#include "runtime/execution/observer.h"
 #include "runtime/execution/plan.h"
-#include "runtime/execution/run_state.h"
 
 namespace twinrun {
 

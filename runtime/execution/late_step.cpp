@@ -1,9 +1,6 @@
 #include "runtime/execution/late_step.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <random>
 
 #include "runtime/core/storage.h"
 #include "runtime/execution/executor.h"
@@ -33,21 +30,7 @@ class StepServices final : public RunServices {
     return outputs;
   }
 
-  uint64_t next_seed(const Node& node) override {
-    const NodeView view(node);
-    const int id = node.sources.front().id;
-    // A node's own seed stands in for both the session's and the node's identity.
-    uint64_t own = state_.seed, identity = id + 1;
-    if (const Attribute* seed = node.attribute("seed")) {
-      own = std::holds_alternative<int64_t>(*seed) ? view.int_attr("seed")
-                                                   : std::bit_cast<uint64_t>(view.float_attr("seed"));
-      identity = 0;
-    }
-    std::seed_seq mixer{own, own >> 32, identity, state_.run_number, state_.draws[id]++};
-    std::array<uint32_t, 2> words{};
-    mixer.generate(words.begin(), words.end());
-    return std::bit_cast<uint64_t>(words);
-  }
+  uint64_t next_seed(const Node& node) override { return state_.next_seed(node); }
 
  private:
   const Step& step_;

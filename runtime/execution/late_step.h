@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "runtime/execution/plan.h"
 #include "runtime/execution/run_state.h"
 
 namespace twinrun {

@@ -11,8 +11,8 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(Graph graph, const Backends& backends, const SessionOptions& options)
-      : plan_{std::move(graph)}, backends_(backends), options_(options) {}
+  Lowering(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks)
+      : plan_{std::move(graph)}, backends_(backends), options_(options), hooks_(hooks) {}
 
   Plan run() {
     for (const Wire* input : plan_.graph.inputs()) {
@@ -24,6 +24,9 @@ class Lowering {
       plan_.outputs.push_back(slot_in(Layout::plain, output.wire, output.wire->producer, backends_.front().get()));
     }
     record_lifetimes();
+    if (hooks_.instrument) {
+      for (Step& step : plan_.steps) hooks_.instrument(step.kernel);
+    }
     return std::move(plan_);
   }
 
@@ -127,7 +130,8 @@ class Lowering {
     }
     for (int packed : step.kernel.packed_inputs) {
       Wire* weights = node.inputs[packed];
-      if (++wires_[weights].packed_uses == weights->use_count() && weights->is_constant()) weights->type.value = {};
+      const bool is_spare = ++wires_[weights].packed_uses == weights->use_count() && weights->is_constant();
+      if (is_spare && !hooks_.keeps_weights) weights->type.value = {};
     }
     plan_.steps.push_back(std::move(step));
   }
@@ -148,14 +152,15 @@ class Lowering {
   Plan plan_;
   const Backends& backends_;
   const SessionOptions& options_;
+  const CompileHooks& hooks_;
   std::unordered_map<const Wire*, WireState> wires_;
   std::unordered_map<const Backend*, std::string> backend_names_;
 };
 
 }  // namespace
 
-Plan lower(Graph graph, const Backends& backends, const SessionOptions& options) {
-  return Lowering(std::move(graph), backends, options).run();
+Plan lower(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks) {
+  return Lowering(std::move(graph), backends, options, hooks).run();
 }
 
 }  // namespace twinrun

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/execution/backend.h"
+#include "runtime/execution/compile_hooks.h"
 #include "runtime/execution/plan.h"
 
 namespace twinrun {
@@ -11,6 +12,6 @@ namespace twinrun {
 using Backends = std::vector<std::shared_ptr<const Backend>>;
 
 /// Picks a kernel for each node, converts layouts where neighbours disagree, and releases weights that kernels packed.
-Plan lower(Graph graph, const Backends& backends, const SessionOptions& options);
+Plan lower(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks);
 
 }  // namespace twinrun

@@ -1,7 +1,9 @@
 // Watches a plan as it really runs, without changing it.
 #pragma once
 
+#include <span>
 #include "runtime/execution/plan.h"
+#include "runtime/execution/run_state.h"
 
 namespace twinrun {
 
@@ -31,6 +33,9 @@ class StepValues {
 class StepObserver {
  public:
   virtual ~StepObserver() = default;
+  /// A plan starts: the model's, or that of a subgraph. `state` lasts until the run ends.
+  virtual void enter(const Plan& /*plan*/, std::span<const Value> /*inputs*/, RunState& /*state*/) {}
+  virtual void leave(std::span<const Value> /*outputs*/) {}
   virtual void before(const StepValues& values) = 0;
   virtual void after(const StepValues& values) = 0;
 };

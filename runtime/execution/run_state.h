@@ -1,10 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 
-#include "runtime/execution/observer.h"
+#include "runtime/graph/node.h"
 
 namespace twinrun {
+
+class StepObserver;
 
 /// What the steps of one run share, those of subgraphs included.
 struct RunState {
@@ -16,6 +19,9 @@ struct RunState {
   std::map<int, uint64_t> draws;
   /// Whether the invalid-operation flags were found raised, and cleared, on the way.
   bool saw_invalid_operation = false;
+
+  /// The seed of a random node's next draw.
+  uint64_t next_seed(const Node& node);
 };
 
 }  // namespace twinrun

@@ -68,7 +68,7 @@ Graph Graph::clone() const {
   std::unordered_map<const Wire*, Wire*> twins{{nullptr, nullptr}};
   const auto twin = [&](const Wire* wire) {
     const auto [entry, is_new] = twins.try_emplace(wire);
-    if (is_new) entry->second = &copy.wires_.emplace_back(wire->name, wire->type);
+    if (is_new) entry->second = &copy.wires_.emplace_back(Wire{.name = wire->name, .type = wire->type, .origin = wire});
     return entry->second;
   };
   for (const Wire* input : inputs_) copy.inputs_.push_back(twin(input));

@@ -24,6 +24,8 @@ struct Wire {
   Node* producer = nullptr;
   std::vector<Node*> consumers;  ///< One entry for each use.
   int uses_as_output = 0;
+  /// In a copy of a graph: the wire of the original whose value this one has. Null for one that a rewrite made up.
+  const Wire* origin = nullptr;
 
   /// Stored in the graph. A node's output can have a known value too: see `Type::constant`.
   bool is_constant() const { return producer == nullptr && type.constant() != nullptr; }

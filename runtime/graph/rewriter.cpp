@@ -15,6 +15,7 @@ void commit(Graph& graph, Node& root, const std::vector<Wire*>& replacements) {
     if (old == nullptr || old->use_count() == 0) continue;
     Wire* replacement = replacements.at(i);
     if (replacement->name.empty()) replacement->name = old->name;
+    if (replacement->origin == nullptr && replacement->use_count() == 0) replacement->origin = old->origin;
     // Later nodes know the old wire's symbols, not those that inference has just made up.
     if (replacement->use_count() == 0 && replacement->producer != nullptr && !replacement->type.shape() &&
         old->type.dims) {
@@ -66,12 +67,12 @@ Patch::Patch(Graph& graph, const Match& match)
   for (size_t i = 1; i < match.nodes.size(); ++i) absorb(*match.nodes[i]);
 }
 
-void apply_rewrites(Graph& graph, const RewritePass& pass, std::vector<AppliedRewrite>& applied) {
+void apply_rewrites(Graph& graph, const RewritePass& pass, std::vector<AppliedRewrite>& applied, size_t limit) {
   bool changed = !pass.empty();
   for (int sweep = 0; changed && sweep < kMostSweeps; ++sweep) {
     changed = false;
     // A patch adds and removes nodes only up to its root, so the next node survives it.
-    for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
+    for (auto next = graph.nodes().begin(); next != graph.nodes().end() && applied.size() < limit;) {
       changed = try_node(graph, *next++, pass, applied) || changed;
     }
     graph.remove_unused_nodes();

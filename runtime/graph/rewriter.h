@@ -57,7 +57,8 @@ struct AppliedRewrite {
   std::vector<std::string> nodes;  ///< The source nodes of the match.
 };
 
-/// Appends to `applied`, whose length gives the next number.
-void apply_rewrites(Graph& graph, const RewritePass& pass, std::vector<AppliedRewrite>& applied);
+/// Appends to `applied`, whose length gives the next number, until that has `limit` entries.
+void apply_rewrites(Graph& graph, const RewritePass& pass, std::vector<AppliedRewrite>& applied,
+                    size_t limit = SIZE_MAX);
 
 }  // namespace twinrun

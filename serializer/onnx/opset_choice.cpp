@@ -17,7 +17,7 @@ constexpr Domain kDomains[] = {{"", 22, 26}, {kMlDomain, 3, 5}, {kMicrosoftDomai
 /// The one change of meaning since then: how infinities saturate in the 8-bit floats.
 constexpr int kSaturationOpset = 24;
 
-int ir_version_for(int opset) { return 10 + std::min(opset, 25) - kDomains[0].first; }
+int ir_version_for(int opset) { return 10 + std::clamp(opset, kDomains[0].first, 25) - kDomains[0].first; }
 
 /// Says why one of `wires` does not suit its place among `formals`, or nothing.
 std::string type_obstacle(const onnx::OpSchema& schema, const std::vector<onnx::OpSchema::FormalParameter>& formals,
@@ -45,8 +45,11 @@ std::string obstacle(const WrittenNode& written, const Domain& domain, int opset
   };
   const onnx::OpSchema* schema = schema_at(opset);
   if (schema == nullptr) return "there is no such operator";
-  if (node->opset < domain.first && schema_at(node->opset) != schema_at(domain.first))
-    return message("it has the meaning of opset {}", node->opset);
+  // Below `first`, a node from a newer opset must mean the same by our own definitions.
+  const bool keeps_meaning =
+      opset >= domain.first ? node->opset >= domain.first || schema_at(node->opset) == schema_at(domain.first)
+                            : schema_at(node->opset) == schema || (node->opset > opset && node->def->since <= opset);
+  if (!keeps_meaning) return message("it has the meaning of opset {}", node->opset);
   try {
     schema->Verify(*proto);
   } catch (const std::exception& error) {
@@ -57,14 +60,21 @@ std::string obstacle(const WrittenNode& written, const Domain& domain, int opset
   return reason.empty() ? type_obstacle(*schema, schema->outputs(), node->outputs, opset) : reason;
 }
 
+/// The lowest of the domain's range that suits all nodes; or else the older opset that they were loaded with.
 int lowest_opset(const std::vector<WrittenNode>& nodes, const Domain& domain) {
-  for (int opset = domain.first;; ++opset) {
-    const auto misfit = std::ranges::find_if(nodes, [&](const auto& n) { return !obstacle(n, domain, opset).empty(); });
-    if (misfit == nodes.end()) return opset;
-    if (opset == domain.last)
-      NodeView(*misfit->node)
-          .fail("cannot be saved as {} of opset {}: {}", misfit->node->op(), opset, obstacle(*misfit, domain, opset));
+  const auto misfit_at = [&](int opset) {
+    return std::ranges::find_if(nodes, [&](const auto& n) { return !obstacle(n, domain, opset).empty(); });
+  };
+  for (int opset = domain.first; opset <= domain.last; ++opset) {
+    if (misfit_at(opset) == nodes.end()) return opset;
   }
+  const int oldest =
+      std::ranges::min_element(nodes, {}, [](const WrittenNode& n) { return n.node->opset; })->node->opset;
+  if (oldest < domain.first && misfit_at(oldest) == nodes.end()) return oldest;
+  const WrittenNode& misfit = *misfit_at(domain.last);
+  NodeView(*misfit.node)
+      .fail("cannot be saved as {} of opset {}: {}", misfit.node->op(), domain.last,
+            obstacle(misfit, domain, domain.last));
 }
 
 }  // namespace

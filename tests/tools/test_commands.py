@@ -14,7 +14,7 @@ from support.models import single_node
 MODEL = DIGITS / "model.onnx"
 SAMPLES = ("--input-dir", DIGITS / "samples")
 LABELS = (DIGITS / "samples/labels.txt").read_text().split()
-COMMANDS = ["run", "verify", "test", "bench", "bench-op", "inspect", "convert", "backends"]
+COMMANDS = ["run", "verify", "reduce", "fuzz", "test", "bench", "bench-op", "inspect", "convert", "backends"]
 
 
 def rows(*args):

@@ -8,8 +8,9 @@
 
 #include "api/internals.h"
 #include "api/peak.h"
+#include "runtime/core/stopwatch.h"
 #include "runtime/core/threads.h"
-#include "tools/bench/stopwatch.h"
+#include "tools/verify/examiner.h"
 
 namespace twinrun {
 namespace {
@@ -117,8 +118,9 @@ BenchmarkResult benchmark(const std::filesystem::path& model_file, const Benchma
   if (options.profile) result.profile = std::move(steps);
   // The model is read again, because holding it would have counted towards the peak memory.
   if (options.verify) {
-    result.verification = verify_outputs(Model::load(model_file, options.load), inputs.values, outputs,
-                                         {.session = settings, .tolerance = options.tolerance});
+    const Examiner examiner(Model::load(model_file, options.load),
+                            {.session = settings, .tolerance = options.tolerance, .steps = options.verifies_steps});
+    result.verification = examiner.judge(inputs.values, outputs).verification;
   }
 
   result.input_ports = session.inputs();

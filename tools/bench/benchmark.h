@@ -10,7 +10,7 @@
 #include "tools/bench/profile.h"
 #include "tools/bench/statistics.h"
 #include "tools/inputs/inputs.h"
-#include "tools/verify/verify.h"
+#include "twinrun/verify.h"
 
 namespace twinrun {
 
@@ -25,6 +25,7 @@ struct BenchmarkOptions {
   bool profile = false;
   /// Compares the outputs of the session that was timed with the interpreter's.
   bool verify = false;
+  bool verifies_steps = false;
   ToleranceOverride tolerance;
   /// Told between runs what share of them is done.
   std::function<void(double)> progress = [](double) {};

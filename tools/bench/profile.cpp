@@ -3,8 +3,8 @@
 #include <unordered_map>
 
 #include "api/internals.h"
+#include "runtime/core/stopwatch.h"
 #include "runtime/graph/op_registry.h"
-#include "tools/bench/stopwatch.h"
 
 namespace twinrun {
 namespace {

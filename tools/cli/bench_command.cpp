@@ -52,8 +52,9 @@ std::vector<BenchRow> run_jobs(const std::vector<Job>& jobs, const Options& opti
           .inputs = job.inputs,
           .runs = options.runs,
           .concurrency = bench.concurrency,
-          .profile = options.profile || !bench.trace.empty(),
+          .profile = options.profile || !bench.trace.empty() || !options.html.empty(),
           .verify = bench.verify,
+          .verifies_steps = !options.html.empty(),
           .tolerance = options.tolerance,
           .progress = [&](double done) { bar.show((static_cast<double>(rows.size()) + done) / total, label); }};
       settings.session.backend = backend;
@@ -71,10 +72,8 @@ ExitStatus bench_command(const Options& options) {
   // Whatever can be wrong with a file is found before the time is spent.
   const std::optional<Baseline> baseline =
       bench.baseline.empty() ? std::nullopt : std::optional(Baseline(bench.baseline));
-  for (const std::filesystem::path& file : {bench.csv, bench.trace}) {
-    if (file.has_parent_path() && !std::filesystem::is_directory(file.parent_path()))
-      throw FileError(message("cannot write '{}': there is no such folder", file.string()));
-  }
+  require_folders({options.csv, options.html, bench.trace});
+
   BenchReport report;
   report.rows = run_jobs(list_jobs(options, report.missing), options);
 
@@ -86,7 +85,8 @@ ExitStatus bench_command(const Options& options) {
           message("the baseline has no run of {} on {} with these shapes and threads", row.model, row.backend).c_str(),
           false);
   }
-  if (!bench.csv.empty()) write_file(bench.csv, {report_csv(report)});
+  if (!options.csv.empty()) write_file(options.csv, {report_csv(report)});
+  if (!options.html.empty()) write_file(options.html, {report_html(report)});
   if (!bench.trace.empty()) write_file(bench.trace, {report_trace(report)});
   for (BenchRow& row : report.rows) {
     if (!options.profile) row.result.profile = {};

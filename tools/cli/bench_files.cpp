@@ -58,13 +58,9 @@ void add_profile(const Profile& profile, Json& json) {
   }
 }
 
-/// A spreadsheet would run text that starts like a formula, so such text gets an apostrophe in front.
 std::string csv_cell(const Json& value) {
-  if (!value.is_string()) return value.is_null() ? "" : value.dump();
-  const std::string text = printable(value.get<std::string>());
-  std::string cell = text.find_first_of("=+-@") == 0 ? "\"'" : "\"";
-  for (char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
-  return cell + '"';
+  if (value.is_string()) return csv_text(value.get<std::string>());
+  return value.is_null() ? "" : value.dump();
 }
 
 std::string key_of(const Json& row) {

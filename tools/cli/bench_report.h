@@ -36,6 +36,8 @@ inline std::string fetch_command(const std::string& models) { return "./dev zoo 
 void print_report(const BenchReport& report);
 Json report_json(const BenchReport& report);
 std::string report_csv(const BenchReport& report);
+/// With a plot and a table of steps for each row, and their errors if they were verified.
+std::string report_html(const BenchReport& report);
 /// Chrome's trace format, which Perfetto opens: each row's last profiled run, as a process of its own.
 std::string report_trace(const BenchReport& report);
 

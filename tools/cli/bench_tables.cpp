@@ -75,11 +75,12 @@ void print_report(const BenchReport& report) {
   if (!report.missing.empty())
     print_line(message("Not fetched, so not timed; run `{}`", fetch_command(join(report.missing, " "))));
   for (const BenchRow& row : report.rows) {
-    for (size_t i = 0; row.result.verification && i < row.result.output_ports.size(); ++i) {
-      const Comparison& output = row.result.verification->outputs[i];
-      if (!output.ok())
-        print_line(message("{} on {}, '{}': {}", label_of(row), row.backend, row.result.output_ports[i].name,
-                           output.summary()));
+    if (const std::optional<Verification>& verification = row.result.verification) {
+      for (const OutputReport& output : verification->outputs) {
+        if (output.verdict != Verdict::ok)
+          print_line(message("{} on {}, {}", label_of(row), row.backend, describe(output)));
+      }
+      if (verification->first_wrong) std::ranges::for_each(describe(*verification->first_wrong), print_line);
     }
     if (!row.result.profile.steps.empty()) print_profile(row);
   }

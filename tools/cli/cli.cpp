@@ -60,7 +60,8 @@ void add_input_options(CLI::App& app, Options& o, bool takes_lists) {
   app.option_defaults()->group("Inputs (any that is not given is generated)");
   add_repeated(app, "--input", "NAME=FILE", "A .npy or ONNX .pb file",
                [&o](const std::string& text) { set(o.inputs.files, parse_assignment("--input", text)); });
-  app.add_option("--input-dir", o.inputs.folder, "Holds input_N.npy or input_N.pb")->type_name("DIR");
+  app.add_option("--input-dir", o.inputs.folder, "Holds input_N.npy or input_N.pb; for verify, or folders of them")
+      ->type_name("DIR");
   add_sizes("--shape", "NAME=1x128", "The shape of a generated input",
             [](InputSources& inputs, const std::string& text) { set(inputs.shapes, parse_shape(text)); });
   add_sizes("--dim", "SYMBOL=N", "The size of a named dimension, 1 by default",
@@ -70,12 +71,45 @@ void add_input_options(CLI::App& app, Options& o, bool takes_lists) {
   app.add_flag("--independent-dims", o.load.independent_dims, "Let input dimensions of one name differ in size");
 }
 
-void add_tolerance_options(CLI::App& app, Options& o) {
+/// `per_output`: whether NAME=X sets the tolerance of one output.
+void add_tolerance_options(CLI::App& app, Options& o, bool per_output = false) {
   app.option_defaults()->group("Tolerance");
-  add_repeated(app, "--rtol", "X", "Relative",
-               [&o](const std::string& text) { o.tolerance.rtol = parse_tolerance("--rtol", text); });
-  add_repeated(app, "--atol", "X", "Absolute",
-               [&o](const std::string& text) { o.tolerance.atol = parse_tolerance("--atol", text); });
+  const auto add = [&](const char* name, const char* help, std::optional<double> ToleranceOverride::* part) {
+    add_repeated(app, name, per_output ? "[OUTPUT=]X" : "X", help, [=, &o](const std::string& text) {
+      const size_t at = per_output ? text.rfind('=') : std::string::npos;
+      ToleranceOverride& tolerance = at == std::string::npos ? o.tolerance : o.output_tolerances[text.substr(0, at)];
+      tolerance.*part = parse_tolerance(name, text.substr(at + 1));
+    });
+  };
+  add("--rtol", "Relative", &ToleranceOverride::rtol);
+  add("--atol", "Absolute", &ToleranceOverride::atol);
+}
+
+/// Those that `verify` and `reduce` share.
+void add_comparison_options(CLI::App& app, Options& o) {
+  app.add_option("--reference", o.reference, "The backend that is taken to be right")->type_name("NAME");
+  app.add_option("--seeds", o.seeds, "Try this many generated input sets, from --seed on")
+      ->check(CLI::Range(1, 1'000'000).description(""));
+  add_tolerance_options(app, o, /*per_output=*/true);
+}
+
+void add_verify_options(CLI::App& app, Options& o) {
+  app.add_flag("--steps", o.steps, "Check every step of the plan, even if the outputs agree");
+  app.add_option("--html", o.html, "Write a page with every step's error and time")->type_name("FILE");
+  app.add_option("--csv", o.csv, "Write a line for every step")->type_name("FILE");
+  app.add_option("--junit", o.junit, "Write JUnit XML")->type_name("FILE");
+  add_comparison_options(app, o);
+}
+
+void add_fuzz_options(CLI::App& app, Options& o) {
+  const auto from = [](int64_t least) { return CLI::Range(least, int64_t{1} << 60).description(""); };
+  app.add_option("--count", o.fuzz.count, "How many graphs; default: 1000")->check(from(1));
+  app.add_option("--first", o.fuzz.first, "The number of the first graph, to repeat one")->check(from(0));
+  app.add_option("--seconds", o.fuzz.seconds, "Stop early after this long")
+      ->check(CLI::Range(0.0, 1e9).description(""));
+  app.add_option("--output-dir", o.output_dir, "Where mismatches are saved, reduced; default: fuzz-mismatches")
+      ->type_name("DIR");
+  add_plan_options(app, o);
 }
 
 void add_bench_options(CLI::App& app, Options& o) {
@@ -94,7 +128,8 @@ void add_bench_options(CLI::App& app, Options& o) {
   app.add_flag("--verify", o.bench.verify, "Check the outputs against the interpreter too");
   app.add_flag("--profile", o.profile, "Time each step and operator too");
   app.add_option("--baseline", o.bench.baseline, "Fail if slower than this saved --json report")->type_name("FILE");
-  app.add_option("--csv", o.bench.csv, "Write the results as CSV")->type_name("FILE");
+  app.add_option("--csv", o.csv, "Write the results as CSV")->type_name("FILE");
+  app.add_option("--html", o.html, "Write a page with every step's time")->type_name("FILE");
   app.add_option("--trace", o.bench.trace, "Write a trace that Perfetto opens")->type_name("FILE");
   add_tolerance_options(app, o);
 }
@@ -135,12 +170,21 @@ class Parser {
     CLI::App& run = add("run", run_command, "Run a model once", "model.onnx --input x=image.npy --output-dir out");
     add_model(run);
     run.add_option("--output-dir", o.output_dir, "Write output_N.npy here")->type_name("DIR");
+    add_repeated(run, "--dump", "PATTERN", "Also save the values, or nodes' outputs, of these names; * is any text",
+                 [&o](const std::string& text) { o.dumps.push_back(text); });
 
     CLI::App& verify =
         add("verify", verify_command, "Compare a backend with the interpreter", "model.onnx --dim batch=4 --seed 1");
-    add_model(verify);
-    verify.add_option("--reference", o.reference, "The backend that is taken to be right")->type_name("NAME");
-    add_tolerance_options(verify, o);
+    add_model(verify, "An ONNX or nGraph file, or a folder in ONNX's test layout");
+    add_verify_options(verify, o);
+
+    CLI::App& reduce =
+        add("reduce", reduce_command, "Shrink a mismatch to a test case of a few nodes", "model.onnx --output-dir bug");
+    add_model(reduce, "An ONNX or nGraph file, or a folder in ONNX's test layout");
+    reduce.add_option("--output-dir", o.output_dir, "Write the case here")->required()->type_name("DIR");
+    add_comparison_options(reduce, o);
+
+    add_fuzz_options(add("fuzz", fuzz_command, "Verify a backend on random graphs", "--seed 1 --count 5000"), o);
 
     CLI::App& test = add("test", test_command, "Run folders in ONNX's test layout against their stored outputs",
                          "cases/ --backend interpreter");
@@ -169,9 +213,9 @@ class Parser {
                          o);
 
     add("backends", backends_command, "List the backends and what they run on", "--json");
-    for (CLI::App* command : {&run, &verify, &bench, &inspect}) {
+    for (CLI::App* command : {&run, &verify, &reduce, &bench, &inspect}) {
       add_plan_options(*command, o);
-      add_input_options(*command, o, /*takes_lists=*/command == &bench);
+      add_input_options(*command, o, /*takes_lists=*/command != &run && command != &inspect);
     }
   }
 
@@ -200,9 +244,9 @@ class Parser {
     return app;
   }
 
-  void add_model(CLI::App& app) {
+  void add_model(CLI::App& app, const char* help = "An ONNX or nGraph file") {
     app.add_option_function<std::string>(
-           "MODEL", [this](const std::string& path) { options_.paths = {path}; }, "An ONNX or nGraph file")
+           "MODEL", [this](const std::string& path) { options_.paths = {path}; }, help)
         ->required()
         ->type_name("");
   }

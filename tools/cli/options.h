@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tools/inputs/inputs.h"
-#include "tools/verify/verify.h"
+#include "twinrun/verify.h"
 
 namespace twinrun::cli {
 
@@ -26,7 +26,7 @@ struct BenchOptions {
   std::filesystem::path zoo_dir;
   int concurrency = 1;
   bool verify = false;
-  std::filesystem::path baseline, csv, trace;
+  std::filesystem::path baseline, trace;
 };
 
 struct Options {
@@ -43,9 +43,15 @@ struct Options {
   OpArguments op;
   BenchOptions bench;
 
-  std::filesystem::path output_dir;
+  /// Its session and its folder are those of the other options.
+  FuzzOptions fuzz;
+  std::filesystem::path output_dir, csv, html, junit;
+  std::vector<std::string> dumps;
   std::string reference = "interpreter";
   ToleranceOverride tolerance;
+  std::map<std::string, ToleranceOverride> output_tolerances;
+  bool steps = false;
+  int seeds = 1;
   int runs = 0;
   bool profile = false;
   bool plan = false;
@@ -57,6 +63,8 @@ std::vector<InputSources> input_variants(const Options& options);
 
 ExitStatus run_command(const Options& options);
 ExitStatus verify_command(const Options& options);
+ExitStatus reduce_command(const Options& options);
+ExitStatus fuzz_command(const Options& options);
 ExitStatus test_command(const Options& options);
 ExitStatus bench_command(const Options& options);
 ExitStatus bench_op_command(const Options& options);

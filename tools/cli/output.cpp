@@ -1,4 +1,5 @@
 #include "tools/cli/output.h"
+#include "twinrun/error.h"
 
 #include <fmt/format.h>
 
@@ -50,27 +51,20 @@ void Table::print() const {
   }
 }
 
-std::string rounded(double number) {
-  const int decimals =
-      number > 0 && std::isfinite(number) ? std::clamp(2 - static_cast<int>(std::floor(std::log10(number))), 0, 6) : 0;
-  return fmt::format("{:.{}f}", number, decimals);
-}
-
-std::string scientific(double number) { return number == 0 ? "0" : fmt::format("{:.1e}", number); }
-
 Json json_number(double number) {
   if (std::isfinite(number)) return number;
   return std::isnan(number) ? "nan" : to_text(number);
 }
 
-std::string abridged(const std::vector<std::string>& names) {
-  constexpr size_t kShown = 2;
-  if (names.size() <= kShown) return join(names);
-  return message("{} and {} more", join(std::span(names).first(kShown)), names.size() - kShown);
-}
-
 Json to_json(const StepInfo& step) {
   return {{"nodes", step.nodes}, {"op", step.op}, {"backend", step.backend}, {"kernel", step.kernel}};
+}
+
+void require_folders(std::initializer_list<std::filesystem::path> files) {
+  for (const std::filesystem::path& file : files) {
+    if (file.has_parent_path() && !std::filesystem::is_directory(file.parent_path()))
+      throw FileError(message("cannot write '{}': there is no such folder", file.string()));
+  }
 }
 
 void print_generated(const std::vector<Port>& ports, const InputSet& inputs) {

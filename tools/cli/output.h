@@ -7,6 +7,7 @@
 
 #include "tools/bench/step_info.h"
 #include "tools/inputs/inputs.h"
+#include "tools/report/wording.h"
 
 namespace twinrun::cli {
 
@@ -28,16 +29,13 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
-/// With about three significant digits, and no exponent.
-std::string rounded(double number);
-/// Such as "1.2e-07".
-std::string scientific(double number);
 /// JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf".
 Json json_number(double number);
 
-/// The first few names of a list.
-std::string abridged(const std::vector<std::string>& names);
 Json to_json(const StepInfo& step);
+
+/// Refuses a file that is named but whose folder is missing, before time is spent on what it is to hold.
+void require_folders(std::initializer_list<std::filesystem::path> files);
 
 /// Say which inputs were made up, and how.
 void print_generated(const std::vector<Port>& ports, const InputSet& inputs);

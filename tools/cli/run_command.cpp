@@ -1,9 +1,12 @@
+#include <algorithm>
+#include <cctype>
 #include <nlohmann/json.hpp>
 
 #include "runtime/core/elements.h"
 #include "serializer/value_file.h"
 #include "tools/cli/options.h"
 #include "tools/cli/output.h"
+#include "tools/verify/dump.h"
 
 namespace twinrun::cli {
 namespace {
@@ -26,14 +29,42 @@ std::string preview(const Value& value) {
   return join(texts, " ");
 }
 
+/// A model's name for a value cannot be trusted as a path, and two may differ only in what is dropped here.
+std::string file_stem(const DumpedValue& dump, size_t number) {
+  constexpr size_t kLongest = 120;
+  std::string name = dump.name.substr(dump.name.size() - std::min(dump.name.size(), kLongest));
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '.' && letter != '-'; }, '_');
+  return message("dump_{}_{}", number, name);
+}
+
+Json save_dumps(const std::vector<DumpedValue>& dumps, const std::filesystem::path& folder, Table& table) {
+  Json list = Json::array();
+  for (const DumpedValue& dump : dumps) {
+    const std::filesystem::path file = folder / (file_stem(dump, list.size()) + to_text(extension_for(dump.value)));
+    write_value(file, dump.value, {.name = dump.name, .kind = dump.value.kind(), .dtype = dump.value.dtype()});
+    const std::string source = dump.is_derived ? "interpreter" : "plan";
+    table.add({dump.name, to_text(Type::of(dump.value)), source, file.string()});
+    list.push_back({{"name", dump.name}, {"occurrence", dump.occurrence}, {"from", source}, {"file", file.string()}});
+  }
+  return list;
+}
+
 }  // namespace
 
 ExitStatus run_command(const Options& options) {
   Model model = Model::load(options.paths.front(), options.load);
   const InputSet inputs = gather_inputs(model, options.inputs);
+  // Only a dump needs the model's own weights, so otherwise they are freed early.
+  const std::optional<Model> source = options.dumps.empty() ? std::nullopt : std::optional(model);
   const Session session(std::move(model), options.session);
   std::vector<Value> outputs(session.outputs().size());
-  session.run(inputs.values, outputs);
+  std::vector<DumpedValue> dumped;
+  if (source) {
+    dumped = run_and_dump(*source, session, inputs.values, outputs, options.dumps);
+  } else {
+    session.run(inputs.values, outputs);
+  }
 
   if (!options.output_dir.empty()) std::filesystem::create_directories(options.output_dir);
   Table table{"output", "type", "values"};
@@ -52,12 +83,16 @@ ExitStatus run_command(const Options& options) {
     list.back()["file"] = file.string();
   }
 
+  Table dump_table{"value", "type", "from", "file"};
+  const Json dumps = save_dumps(dumped, options.output_dir, dump_table);
+
   if (options.json) {
-    print_json({{"outputs", list}, {"generated_inputs", generated_json(session.inputs(), inputs)}});
+    print_json({{"outputs", list}, {"dumps", dumps}, {"generated_inputs", generated_json(session.inputs(), inputs)}});
     return kFine;
   }
   print_generated(session.inputs(), inputs);
   table.print();
+  if (source) dump_table.print();
   if (!options.output_dir.empty()) print_line(message("Wrote the outputs to '{}'.", options.output_dir.string()));
   return kFine;
 }

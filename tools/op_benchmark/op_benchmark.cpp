@@ -4,11 +4,12 @@
 #include <set>
 
 #include "api/internals.h"
+#include "runtime/core/stopwatch.h"
 #include "runtime/execution/schedule.h"
 #include "tools/bench/statistics.h"
-#include "tools/bench/stopwatch.h"
 #include "tools/bench/summary.h"
 #include "tools/op_benchmark/op_problem.h"
+#include "tools/verify/examiner.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -143,10 +144,12 @@ void time_runs(const Candidate& candidate, const OpProblem& problem, const OpSet
 OpResult measure(const Candidate& candidate, const OpProblem& problem, const OpSettings& settings) {
   OpResult result{.algorithm = candidate.name};
   time_runs(candidate, problem, settings, result);
-  const Verification verification =
-      verify(problem.model, problem.inputs, {.session = candidate.options, .tolerance = settings.tolerance});
+  const Examiner examiner(problem.model,
+                          {.session = candidate.options, .tolerance = settings.tolerance, .blame = false});
+  const Verification verification = examiner.run(problem.inputs).verification;
   result.ok = verification.ok();
-  for (const Comparison& output : verification.outputs) {
+  for (const OutputReport& report : verification.outputs) {
+    const Comparison& output = report.comparison;
     result.max_abs_error = std::max(result.max_abs_error, output.largest.error);
     result.relative_rms_error = std::max(result.relative_rms_error, output.relative_rms_error);
     if (result.mismatch.empty()) result.mismatch = output.summary();

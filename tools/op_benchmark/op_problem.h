@@ -5,8 +5,8 @@
 
 #include "runtime/graph/node.h"
 #include "tools/inputs/inputs.h"
-#include "tools/verify/verify.h"
 #include "twinrun/op_benchmark.h"
+#include "twinrun/verify.h"
 
 namespace twinrun {
 

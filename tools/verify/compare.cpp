@@ -22,12 +22,26 @@ Tensor as_reals(const Tensor& tensor) {
   return Tensor::borrow(tensor.dtype() == DType::c64 ? DType::f32 : DType::f64, shape, tensor.data());
 }
 
-/// Sums of squares are in long double, whose range holds the square of any double.
-double finite_rms(const Tensor& tensor) {
-  long double squares = 0, count = 0;
+/// The mildest mask that exporters write.
+constexpr double kLargestMask = -9000;
+
+/// Sums of squares are in a type whose range holds the square of any element.
+struct AnyElements {
+  using Sum = long double;
+  static double at(const Tensor& tensor, int64_t i) { return get_double(tensor, i); }
+};
+
+struct Float32Elements {
+  using Sum = double;
+  static double at(const Tensor& tensor, int64_t i) { return static_cast<const float*>(tensor.data())[i]; }
+};
+
+template <class Elements>
+double finite_rms(const Tensor& tensor, bool ignores_masks) {
+  typename Elements::Sum squares = 0, count = 0;
   for (int64_t i = 0; i < tensor.size(); ++i) {
-    const long double x = get_double(tensor, i);
-    if (!std::isfinite(x)) continue;
+    const typename Elements::Sum x = Elements::at(tensor, i);
+    if (!std::isfinite(x) || (ignores_masks && x <= kLargestMask)) continue;
     squares += x * x;
     ++count;
   }
@@ -39,11 +53,6 @@ double integer_distance(const Tensor& a, const Tensor& b, int64_t i) {
     return tensor.dtype() == DType::u64 ? __int128{get_bits(tensor, i)} : __int128{get_int(tensor, i)};
   };
   return std::abs(static_cast<double>(widened(a) - widened(b)));
-}
-
-double float_distance(double expected, double got) {
-  if (expected == got || (std::isnan(expected) && std::isnan(got))) return 0;
-  return std::isfinite(expected) && std::isfinite(got) ? std::abs(got - expected) : kInfinite;
 }
 
 class Comparer {
@@ -64,9 +73,11 @@ class Comparer {
         (both_tensors && (expected.dtype() != got.dtype() || expected.tensor().shape() != got.tensor().shape()))) {
       return note_mismatch(message("expected {}, got {}", Type::of(expected), Type::of(got)), path);
     }
-    if (both_tensors)
-      return expected.dtype() == DType::string ? add_strings(expected.tensor(), got.tensor(), path)
-                                               : add_numbers(as_reals(expected.tensor()), as_reals(got.tensor()), path);
+    if (both_tensors) {
+      if (expected.dtype() == DType::string) return add_strings(expected.tensor(), got.tensor(), path);
+      if (expected.dtype() == DType::f32) return add_numbers<Float32Elements>(expected.tensor(), got.tensor(), path);
+      return add_numbers<AnyElements>(as_reals(expected.tensor()), as_reals(got.tensor()), path);
+    }
     if (expected.kind() == Value::Kind::map) {
       add(expected.map_keys(), got.map_keys(), path);
       return add(expected.map_values(), got.map_values(), path);
@@ -88,21 +99,25 @@ class Comparer {
     }
   }
 
+  template <class Elements>
   void add_numbers(const Tensor& expected, const Tensor& got, const Shape& path) {
     const bool floats = is_float(expected.dtype());
     const double rtol = floats ? tolerance_.rtol : 0;
-    const double atol = tolerance_.atol ? *tolerance_.atol : rtol * finite_rms(expected);
+    const double atol =
+        tolerance_.atol ? *tolerance_.atol : rtol * finite_rms<Elements>(expected, tolerance_.ignores_masks);
     result_.rtol = std::max(result_.rtol, rtol);
     result_.atol = std::max(result_.atol, atol);
+    using Sum = typename Elements::Sum;
+    Sum expected_squares = 0, error_squares = 0;
     for (int64_t i = 0; i < got.size(); ++i) {
-      const double a = get_double(expected, i), b = get_double(got, i);
+      const double a = Elements::at(expected, i), b = Elements::at(got, i);
       const double error = floats ? float_distance(a, b) : integer_distance(expected, got, i);
       const auto here = [&] { return ElementError{joined(path, unravel(i, got.shape())), a, b, error}; };
       if (result_.elements++ == 0 || error > result_.largest.error) result_.largest = here();
       const bool finite = std::isfinite(a) && std::isfinite(b);
       if (finite) {
-        expected_squares_ += static_cast<long double>(a) * a;
-        error_squares_ += static_cast<long double>(error) * error;
+        expected_squares += static_cast<Sum>(a) * a;
+        error_squares += static_cast<Sum>(error) * error;
       }
       const double excess = finite ? error - (atol + rtol * std::abs(a)) : error;
       if (excess <= 0) continue;
@@ -113,6 +128,8 @@ class Comparer {
         result_.worst_failure = here();
       }
     }
+    expected_squares_ += expected_squares;
+    error_squares_ += error_squares;
   }
 
   void note_mismatch(const std::string& text, const Shape& path) {
@@ -132,6 +149,23 @@ class Comparer {
 };
 
 }  // namespace
+
+double default_rtol(DType dtype) {
+  switch (dtype) {
+    case DType::f64:
+    case DType::c128: return 1e-10;
+    case DType::f32:
+    case DType::c64: return 1e-4;
+    case DType::f16: return 1e-2;
+    case DType::bf16: return 5e-2;
+    default: return 0;
+  }
+}
+
+double float_distance(double expected, double got) {
+  if (std::isfinite(expected) && std::isfinite(got)) return std::abs(got - expected);
+  return expected == got || (std::isnan(expected) && std::isnan(got)) ? 0 : kInfinite;
+}
 
 std::string Comparison::summary() const {
   if (!mismatch.empty() || failures == 0) return mismatch;

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
-#include "twinrun/value.h"
+#include "twinrun/verify.h"
 
 namespace twinrun {
 
@@ -14,35 +13,14 @@ struct Tolerance {
   double rtol = 0;
   /// Where absent, rtol times the RMS of the expected tensor's finite elements; for integers, 0.
   std::optional<double> atol;
-};
-
-struct ElementError {
-  Shape at;  ///< For a sequence, the item's number comes first.
-  double expected = 0;
-  double got = 0;
-  double error = 0;  ///< Infinite where a NaN, an infinity or a string differs.
-};
-
-struct Comparison {
-  /// Why the elements could not be compared, such as another shape; or which string differs.
-  std::string mismatch;
-  int64_t elements = 0;
-  int64_t failures = 0;
-  /// Failures in which one side is NaN or infinite.
-  int64_t non_finite_failures = 0;
-  ElementError largest;
-  /// The failure furthest beyond its bound, which need not be the largest error.
-  ElementError worst_failure;
-  /// RMS of the error over RMS of the expected values, where both sides are finite.
-  double relative_rms_error = 0;
-  double rtol = 0;
-  double atol = 0;
-
-  bool ok() const { return mismatch.empty() && failures == 0; }
-  /// One line on what is wrong.
-  std::string summary() const;
+  /// Leaves the huge negative numbers of an attention mask out of that RMS, since they would excuse anything.
+  bool ignores_masks = false;
 };
 
 Comparison compare(const Value& expected, const Value& got, const Tolerance& tolerance);
+
+double default_rtol(DType dtype);
+/// 0 between two NaNs or equal infinities, and infinite between one of those and anything else.
+double float_distance(double expected, double got);
 
 }  // namespace twinrun

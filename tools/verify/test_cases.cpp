@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "api/internals.h"
 #include "runtime/core/text.h"
 #include "serializer/files.h"
+#include "serializer/onnx/save.h"
 #include "serializer/value_file.h"
 #include "tools/inputs/inputs.h"
+#include "tools/verify/compare.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -39,16 +42,6 @@ ToleranceOverride with_case_defaults(ToleranceOverride tolerance, const fs::path
   return tolerance;
 }
 
-std::vector<fs::path> data_sets_of(const fs::path& folder) {
-  std::vector<fs::path> sets;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.is_directory() && entry.path().filename().string().starts_with("test_data_set_")) sets.push_back(entry);
-  }
-  if (sets.empty()) throw FileError("it has no test_data_set_N folder");
-  std::ranges::sort(sets);
-  return sets;
-}
-
 std::vector<Value> read_numbered(const fs::path& folder, std::string_view stem, const std::vector<Port>& ports) {
   std::vector<Value> values;
   for (const Port& port : ports) {
@@ -79,6 +72,37 @@ std::string check_data_set(const Session& session, const fs::path& folder, const
 }
 
 }  // namespace
+
+std::vector<fs::path> data_sets_of(const fs::path& folder) {
+  std::vector<fs::path> sets;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.is_directory() && entry.path().filename().string().starts_with("test_data_set_")) sets.push_back(entry);
+  }
+  if (sets.empty()) throw FileError(message("'{}' has no test_data_set_N folder", folder.string()));
+  std::ranges::sort(sets);
+  return sets;
+}
+
+void require_no_test_case(const fs::path& folder) {
+  for (const char* name : {"model.onnx", "test_data_set_0", "data.json"}) {
+    if (fs::exists(folder / name))
+      throw FileError(message("'{}' exists already; remove it, or name another folder", (folder / name).string()));
+  }
+}
+
+void write_test_case(const fs::path& folder, const Model& model, std::span<const Value> inputs,
+                     std::span<const Value> outputs, const ToleranceOverride& tolerance) {
+  const fs::path set = folder / "test_data_set_0";
+  fs::create_directories(folder);
+  save_graph(Internals::graph(model), folder / "model.onnx");
+  fs::create_directory(set);
+  for (size_t i = 0; i < inputs.size(); ++i) write_value(set / message("input_{}.pb", i), inputs[i], model.inputs()[i]);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    write_value(set / message("output_{}.pb", i), outputs[i], model.outputs()[i]);
+  if (tolerance.rtol && tolerance.atol)
+    write_file(folder / "data.json",
+               {nlohmann::json{{"rtol", *tolerance.rtol}, {"atol", *tolerance.atol}}.dump(), "\n"});
+}
 
 std::vector<TestCase> find_test_cases(const fs::path& root) {
   if (!fs::is_directory(root)) throw FileError(message("there is no folder '{}'", root.string()));

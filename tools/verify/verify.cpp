@@ -1,74 +1,53 @@
-#include "tools/verify/verify.h"
+#include "twinrun/verify.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <array>
 
-#include "api/internals.h"
-#include "runtime/graph/op_registry.h"
+#include "api/ports.h"
+#include "tools/verify/examiner.h"
 
 namespace twinrun {
 namespace {
 
-double rtol_for(DType dtype) {
-  switch (dtype) {
-    case DType::f64:
-    case DType::c128: return 1e-10;
-    case DType::f32:
-    case DType::c64: return 1e-4;
-    case DType::f16: return 1e-2;
-    case DType::bf16: return 5e-2;
-    default: return 0;
-  }
-}
+auto severity(const OutputReport& output) { return std::pair(output.verdict, output.comparison.relative_rms_error); }
 
-/// For each output, the tolerance of the coarsest type that data is rounded to on the way there.
-/// A float16 network is no more exact for ending in a Cast to float32.
-std::vector<double> inherited_rtols(const Graph& graph) {
-  std::unordered_map<const Wire*, double> rtols;  // Only for wires that depend on an input.
-  for (const Wire* input : graph.inputs()) rtols[input] = 0;
-  for (const Node& node : graph.nodes()) {
-    std::optional<double> inherited;
-    for (const Wire* input : node.inputs) {
-      if (rtols.contains(input) && !node.def->reads_only_shapes)
-        inherited = std::max(inherited.value_or(0), rtols[input]);
-    }
-    for (const Wire* output : node.outputs) {
-      if (output == nullptr || !inherited) continue;
-      const DType dtype = output->type.dtype;
-      rtols[output] = kIndices.contains(dtype) ? 0 : std::max(*inherited, node.def->is_view ? 0 : rtol_for(dtype));
-    }
-  }
-  std::vector<double> result;
-  for (const GraphOutput& output : graph.outputs()) result.push_back(rtols[output.wire]);
-  return result;
-}
-
-std::vector<Value> run_once(const Model& model, std::span<const Value> inputs, const SessionOptions& options) {
-  std::vector<Value> outputs(model.outputs().size());
-  Session(model, options).run(inputs, outputs);
-  return outputs;
+auto severity(const Verification& run) {
+  std::pair<Verdict, double> worst{};
+  for (const OutputReport& output : run.outputs) worst = std::max(worst, severity(output));
+  return std::pair(run.first_wrong.has_value(), run.first_wrong ? decltype(worst){} : worst);
 }
 
 }  // namespace
 
-bool Verification::ok() const { return std::ranges::all_of(outputs, &Comparison::ok); }
+struct Verifier::Impl : Examiner {
+  using Examiner::Examiner;
+};
 
-Verification verify(const Model& model, std::span<const Value> inputs, const VerifyOptions& options) {
-  return verify_outputs(model, inputs, run_once(model, inputs, options.session), options);
+Verifier::Verifier(const Model& model, const VerifyOptions& options)
+    : impl_(std::make_shared<const Impl>(model, options)) {}
+
+Verification Verifier::run(const Inputs& inputs) const {
+  return impl_->run(in_order(impl_->session().inputs(), inputs)).verification;
 }
 
-Verification verify_outputs(const Model& model, std::span<const Value> inputs, std::span<const Value> got,
-                            const VerifyOptions& options) {
-  const SessionOptions reference{
-      .backend = options.reference, .threads = options.session.threads, .seed = options.session.seed};
-  const std::vector<Value> expected = run_once(model, inputs, reference);
-  const std::vector<double> inherited = inherited_rtols(Internals::graph(model));
-  Verification verification;
-  for (size_t i = 0; i < got.size(); ++i) {
-    const double rtol = options.tolerance.rtol.value_or(std::max(inherited[i], rtol_for(expected[i].dtype())));
-    verification.outputs.push_back(compare(expected[i], got[i], {rtol, options.tolerance.atol}));
+std::string_view name_of(Verdict verdict) {
+  constexpr std::array<std::string_view, 5> kNames{"ok", "tie", "rounding edge", "ill-conditioned", "wrong"};
+  return kNames.at(static_cast<size_t>(verdict));
+}
+
+bool Verification::ok() const {
+  return !first_wrong && std::ranges::count(outputs, Verdict::wrong, &OutputReport::verdict) == 0;
+}
+
+Verification worst_of(const std::vector<Verification>& runs) {
+  if (runs.empty()) return {};
+  Verification worst = *std::ranges::max_element(runs, {}, [](const Verification& run) { return severity(run); });
+  for (const Verification& run : runs) {
+    for (size_t i = 0; i < std::min(run.outputs.size(), worst.outputs.size()); ++i) {
+      if (severity(run.outputs[i]) > severity(worst.outputs[i])) worst.outputs[i] = run.outputs[i];
+    }
   }
-  return verification;
+  return worst;
 }
 
 }  // namespace twinrun

@@ -1,0 +1,20 @@
+// What `verify` and `reduce` try: a model, and each set of inputs that the command line stands for.
+#pragma once
+
+#include "tools/cli/options.h"
+
+namespace twinrun::cli {
+
+struct NamedInputs {
+  /// Such as "test_data_set_0, batch=4, seed 2"; empty for the only one.
+  std::string name;
+  InputSources sources;
+};
+
+/// The path that was given, or the model in that folder.
+std::filesystem::path model_file(const Options& options);
+/// Every combination of input folder, listed shape and seed.
+std::vector<NamedInputs> input_sets(const Options& options);
+VerifyOptions verify_options(const Options& options);
+
+}  // namespace twinrun::cli

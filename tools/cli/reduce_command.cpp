@@ -1,0 +1,32 @@
+#include <nlohmann/json.hpp>
+
+#include "tools/cli/input_sets.h"
+#include "tools/cli/output.h"
+#include "tools/reduce/reduce.h"
+
+namespace twinrun::cli {
+
+ExitStatus reduce_command(const Options& options) {
+  Trial trial{.model = Model::load(model_file(options), options.load), .options = verify_options(options)};
+  const std::vector<NamedInputs> sets = input_sets(options);
+  std::optional<Examiner> examiner;
+  InputSet inputs;
+  for (const NamedInputs& set : sets) {
+    inputs = gather_inputs(trial.model, set.sources);
+    trial.inputs = inputs.values;
+    if (&set == &sets.back() || diagnose(trial, examiner).is_mismatch()) break;
+  }
+  const size_t nodes = reduce_trial(trial, options.output_dir);
+  if (options.json) {
+    print_json({{"nodes", nodes},
+                {"folder", options.output_dir.string()},
+                {"generated_inputs", generated_json(trial.model.inputs(), inputs)}});
+  } else {
+    print_generated(trial.model.inputs(), inputs);
+    print_line(message("Wrote a case of {} {} to '{}', which `twinrun test` and `twinrun verify` take.", nodes,
+                       nodes == 1 ? "node" : "nodes", options.output_dir.string()));
+  }
+  return kFine;
+}
+
+}  // namespace twinrun::cli

@@ -1,0 +1,156 @@
+#include "tools/verify/evidence.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "runtime/core/dtype.h"
+#include "runtime/core/elements.h"
+#include "runtime/core/shape.h"
+#include "tools/verify/jitter.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace {
+
+/// A real implementation rounds several times where the jitter rounds once.
+constexpr double kRoundingsPerJitter = 8;
+/// Trials in a row that account for nothing new, before the search ends. An edge tips in about one trial of three.
+constexpr int kIdleTrials = 4;
+constexpr int kIdleTrialsAtEdges = 24;
+
+/// The elements that fail, by position.
+std::vector<int64_t> failing_positions(const Tensor& expected, const Tensor& got, const Comparison& comparison) {
+  std::vector<int64_t> positions;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const double wanted = get_double(expected, i), error = float_distance(wanted, get_double(got, i));
+    if (std::isinf(error) || error > comparison.atol + comparison.rtol * std::abs(wanted)) positions.push_back(i);
+  }
+  return positions;
+}
+
+/// For the indices of ArgMax, ArgMin or TopK: whether `got` picks other elements, each once, of the very same values.
+bool picks_equal_values(const Node& node, const Tensor& input, const Tensor& expected, const Tensor& got) {
+  const NodeView view(node);
+  const auto [outer, length, inner] =
+      split_at(input.shape(), view.axis(view.int_attr("axis", node.is("TopK") ? -1 : 0), input.rank()));
+  const int64_t picks = got.size() / (outer * inner);
+  for (int64_t row = 0; row < outer * inner; ++row) {
+    const int64_t before = row / inner, after = row % inner;
+    const auto value_at = [&](int64_t index) { return get_double(input, (before * length + index) * inner + after); };
+    std::set<int64_t> picked;
+    for (int64_t pick = 0; pick < picks; ++pick) {
+      const int64_t position = (before * picks + pick) * inner + after, index = get_int(got, position);
+      if (index < 0 || index >= length || !picked.insert(index).second) return false;
+      if (float_distance(value_at(index), value_at(get_int(expected, position))) != 0) return false;
+    }
+  }
+  return true;
+}
+
+/// For MaxPool's indices: whether each of `got` holds the same value as the expected one, within a window's reach of
+/// it.
+bool pools_equal_values(const Node& node, const Tensor& input, const Tensor& expected, const Tensor& got) {
+  const NodeView view(node);
+  if (view.flag_attr("storage_order")) return false;
+  const Shape &kernel = view.ints_attr("kernel_shape"), &dilations = view.ints_attr("dilations");
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const int64_t wanted = get_int(expected, i), index = get_int(got, i);
+    if (index == wanted) continue;
+    if (std::min(index, wanted) < 0 || index >= input.size() || get_double(input, index) != get_double(input, wanted))
+      return false;
+    const Shape a = unravel(index, input.shape()), b = unravel(wanted, input.shape());
+    for (size_t axis = 0; axis < a.size(); ++axis) {
+      const int64_t reach = axis < 2 ? 0 : (kernel[axis - 2] - 1) * (dilations.empty() ? 1 : dilations[axis - 2]);
+      if (std::abs(a[axis] - b[axis]) > reach) return false;
+    }
+  }
+  return true;
+}
+
+bool is_exact_tie(const Replay& replay, const Wire* target, const Tensor& expected, const Tensor& got) {
+  const Node* node = target->producer;
+  if (node == nullptr) return false;
+  const bool pools = node->is("MaxPool") && target == node->output(1);
+  if (!pools && !node->is("ArgMax") && !node->is("ArgMin") && !(node->is("TopK") && target == node->output(1)))
+    return false;
+  const Tensor input = replay.evaluate(replay.cone_of({node->inputs[0]}))[0].tensor();
+  return (pools ? pools_equal_values : picks_equal_values)(*node, input, expected, got);
+}
+
+Verdict sensitivity_of(const Cone& cone, DType result) {
+  Verdict verdict = kFloats.contains(result) ? Verdict::ill_conditioned : Verdict::rounding_edge;
+  for (const Node* node : cone.nodes) {
+    if (cone.varies(*node)) verdict = std::min(verdict, sensitivity_of(*node));
+  }
+  return verdict;
+}
+
+/// Whether the interpreter, jittered, moves the element about as far as the backend has.
+bool accounts_for(double wanted, double got, double trial, const Comparison& comparison, double roundings) {
+  const double error = float_distance(wanted, got), moved = float_distance(wanted, trial);
+  if (std::isinf(error) || std::isinf(moved)) return error == moved;
+  return error <= comparison.atol + comparison.rtol * std::abs(wanted) + roundings * moved;
+}
+
+/// Empty where a last bit changes the result's very shape, or makes a node fail.
+Tensor jittered(const Replay& replay, const Cone& cone, uint64_t trial, const Shape& shape) {
+  try {
+    const Tensor result = replay.evaluate(cone, make_jitter(trial))[0].tensor();
+    return result.shape() == shape ? result : Tensor();
+  } catch (const ModelError&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+Verdict sensitivity_of(const Node& node) {
+  static const std::set<std::string_view> rankings{"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"};
+  static const std::set<std::string_view> edges{"Ceil",
+                                                "DynamicQuantizeLinear",
+                                                "DynamicQuantizeMatMul",
+                                                "Floor",
+                                                "Mod",
+                                                "Round",
+                                                "Sign",
+                                                "ThresholdedRelu",
+                                                "TreeEnsemble",
+                                                "TreeEnsembleRegressor"};
+  if (rankings.contains(node.op()) || (node.is("MaxPool") && node.output(1) != nullptr)) return Verdict::tie;
+  const auto is_float_wire = [](const Wire* wire) { return wire != nullptr && kFloats.contains(wire->type.dtype); };
+  const bool makes_discrete = is_float_wire(node.input(0)) && node.output() != nullptr && !is_float_wire(node.output());
+  return makes_discrete || edges.contains(node.op()) ? Verdict::rounding_edge : Verdict::ill_conditioned;
+}
+
+Finding explain(const Replay& replay, const Wire* target, const Value& expected, const Value& got,
+                const Comparison& comparison) {
+  if (!comparison.mismatch.empty() || !expected.is_tensor() || kComplex.contains(expected.dtype())) return {};
+  const Tensor &wanted = expected.tensor(), &given = got.tensor();
+  std::vector<int64_t> open = failing_positions(wanted, given, comparison);
+  // Integers beyond 2^53 can differ unseen by a double.
+  if (std::ssize(open) != comparison.failures) return {};
+  if (is_exact_tie(replay, target, wanted, given)) {
+    return {Verdict::tie, message("{} of {} indices differ, and each picks an equal value", comparison.failures,
+                                  comparison.elements)};
+  }
+
+  const Cone cone = replay.cone_of({target});
+  const Verdict kind = sensitivity_of(cone, wanted.dtype());
+  const bool is_smooth = kind == Verdict::ill_conditioned;
+  uint64_t trials = 0;
+  for (int idle = 0; !open.empty() && idle < (is_smooth ? kIdleTrials : kIdleTrialsAtEdges); ++trials) {
+    const Tensor trial = jittered(replay, cone, trials, wanted.shape());
+    const size_t settled = std::erase_if(open, [&](int64_t i) {
+      return trial.size() > 0 && accounts_for(get_double(wanted, i), get_double(given, i), get_double(trial, i),
+                                              comparison, is_smooth ? kRoundingsPerJitter : 1);
+    });
+    idle = settled > 0 ? 0 : idle + 1;
+  }
+  if (!open.empty()) return {};
+  return {kind,
+          message("{} of {} elements differ, and last-bit changes move each as far in the interpreter ({} trials)",
+                  comparison.failures, comparison.elements, trials)};
+}
+
+}  // namespace twinrun

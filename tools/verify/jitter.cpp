@@ -1,0 +1,143 @@
+#include "tools/verify/jitter.h"
+
+#include <cmath>
+#include <limits>
+#include <memory>
+#include <random>
+#include <set>
+
+#include "runtime/core/dtype.h"
+#include "runtime/core/elements.h"
+#include "runtime/graph/op_registry.h"
+
+namespace twinrun {
+namespace {
+
+/// Given the same inputs, these have one right answer to the bit.
+bool is_exact(const Node& node) {
+  static const std::set<std::string_view> names{"Abs",
+                                                "ArgMax",
+                                                "ArgMin",
+                                                "Cast",
+                                                "CastLike",
+                                                "Ceil",
+                                                "Clip",
+                                                "Concat",
+                                                "Equal",
+                                                "Expand",
+                                                "Floor",
+                                                "Gather",
+                                                "GatherElements",
+                                                "GatherND",
+                                                "GlobalMaxPool",
+                                                "Greater",
+                                                "GreaterOrEqual",
+                                                "Hardmax",
+                                                "Less",
+                                                "LessOrEqual",
+                                                "Max",
+                                                "MaxPool",
+                                                "Min",
+                                                "Neg",
+                                                "NonZero",
+                                                "Pad",
+                                                "Range",
+                                                "ReduceMax",
+                                                "ReduceMin",
+                                                "Relu",
+                                                "Round",
+                                                "Sign",
+                                                "Slice",
+                                                "Split",
+                                                "Tile",
+                                                "TopK",
+                                                "Transpose",
+                                                "Where"};
+  return node.def->is_view || node.has_subgraphs() || names.contains(node.op());
+}
+
+/// On the sizes of their inputs, these give the sum of the sizes of their terms.
+bool is_sum(const Node& node) {
+  static const std::set<std::string_view> names{"AveragePool", "Conv",       "ConvTranspose",     "CumSum",
+                                                "Einsum",      "Gemm",       "GlobalAveragePool", "MatMul",
+                                                "Mean",        "ReduceMean", "ReduceSum",         "Sum"};
+  return names.contains(node.op());
+}
+
+bool has_floats(const Value& value) { return value.is_tensor() && kFloats.contains(value.dtype()); }
+
+/// The data, not an exponent or a scale that must stay what it is for the result to keep its kind or its shape.
+bool may_move(const Node& node, size_t input) {
+  return input == 0 || !(node.is("Pow") || node.is("Resize") || node.is("Upsample"));
+}
+
+Tensor sizes_of(const Tensor& tensor) {
+  std::vector<double> values = to_doubles(tensor);
+  for (double& value : values) value = std::abs(value);
+  return tensor_from(tensor.dtype(), tensor.shape(), values);
+}
+
+class Jitter {
+ public:
+  explicit Jitter(uint64_t seed) : engine_(seed) {}
+
+  std::vector<Value> run(const Node& node, std::span<const Value* const> inputs, const std::vector<bool>& varying,
+                         RunServices& services) {
+    if (is_exact(node)) return evaluate(node, inputs, &services);
+    const auto evaluate_with = [&](const auto& changed) {
+      std::vector<Value> values(inputs.size());
+      std::vector<const Value*> pointers(inputs.begin(), inputs.end());
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (inputs[i] != nullptr && has_floats(*inputs[i]))
+          pointers[i] = &(values[i] = changed(i, inputs[i]->tensor()));
+      }
+      return evaluate(node, pointers, &services);
+    };
+    std::vector<Value> results = evaluate_with(
+        [&](size_t i, const Tensor& input) { return varying[i] && may_move(node, i) ? nudged(input) : input; });
+    if (is_sum(node) && has_floats(results[0])) {
+      const std::vector<Value> bounds = evaluate_with([](size_t, const Tensor& input) { return sizes_of(input); });
+      results[0] = with_sum_error(results[0].tensor(), bounds[0].tensor());
+    }
+    for (Value& result : results) {
+      if (has_floats(result)) result = nudged(result.tensor());
+    }
+    return results;
+  }
+
+ private:
+  /// Zeros, NaNs and infinities do not come from rounding, and stay.
+  Tensor nudged(const Tensor& tensor) {
+    Tensor result = tensor.clone();
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      const double value = get_double(tensor, i);
+      if (value != 0 && std::isfinite(value)) set_bits(result, i, get_bits(tensor, i) + engine_() % 3 - 1);
+    }
+    return result;
+  }
+
+  /// The narrow types are summed in float32.
+  Tensor with_sum_error(const Tensor& sums, const Tensor& bounds) {
+    const double last_bit =
+        sums.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+    std::vector<double> values = to_doubles(sums);
+    for (int64_t i = 0; i < sums.size(); ++i) {
+      const double error = last_bit * get_double(bounds, i);
+      if (std::isfinite(error)) values[i] += engine_() % 2 == 0 ? error : -error;
+    }
+    return tensor_from(sums.dtype(), sums.shape(), values);
+  }
+
+  std::mt19937_64 engine_;
+};
+
+}  // namespace
+
+Evaluator make_jitter(uint64_t seed) {
+  return [jitter = std::make_shared<Jitter>(seed)](const Node& node, std::span<const Value* const> inputs,
+                                                   const std::vector<bool>& varying, RunServices& services) {
+    return jitter->run(node, inputs, varying, services);
+  };
+}
+
+}  // namespace twinrun

@@ -1,0 +1,75 @@
+#include "tools/verify/tracker.h"
+
+#include "runtime/core/storage.h"
+#include "runtime/core/threads.h"
+#include "runtime/execution/executor.h"
+#include "runtime/execution/late_step.h"
+
+namespace twinrun {
+namespace {
+
+/// The executor changes its plan if a run raises the invalid-operation flag, so an observer must leave that as it was.
+class FlagsKept {
+ public:
+  explicit FlagsKept(RunState& state) { state.saw_invalid_operation |= take_invalid_operation_flags(); }
+  ~FlagsKept() { take_invalid_operation_flags(); }
+  FlagsKept(const FlagsKept&) = delete;
+  FlagsKept& operator=(const FlagsKept&) = delete;
+};
+
+const Graph* source_of(const Plan& plan, const Step& owner) {
+  for (const auto& [subgraph, executor] : owner.subplans) {
+    if (&executor->plan() == &plan) return subgraph;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void Tracker::enter(const Plan& plan, std::span<const Value> inputs, RunState& state) {
+  state_ = &state;
+  const Graph* source = frames_.empty() ? &model_ : source_of(plan, *frames_.back().running);
+  // A subgraph's inputs may lie in the outer arena, and a fault's replay outlives that.
+  std::vector<Value> kept(inputs.begin(), inputs.end());
+  for (Value& input : kept) input = frames_.empty() ? input : with_copies(input, TensorStorage::is_borrowed);
+  frames_.push_back({.source = source, .replay = std::make_shared<Replay>(*source, kept)});
+}
+
+void Tracker::before(const StepValues& values) {
+  const FlagsKept flags(*state_);
+  frames_.back().running = &values.step();
+  if (!is_pure(*values.step().node)) frames_.back().replay->draw_as(*state_);
+  starting(values);
+  frames_.back().clock = {};
+}
+
+void Tracker::after(const StepValues& values) {
+  Frame& frame = frames_.back();
+  const double ms = frame.clock.ms();
+  const FlagsKept flags(*state_);
+  const Step& step = values.step();
+  std::vector<Value> outputs(step.outputs.size());
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    if (step.outputs[i] < 0) continue;
+    outputs[i] = step.kernel.output_layout == Layout::plain ? snapshot(values.raw_output(i)) : values.output(i);
+  }
+  finished(values, outputs, ms);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (step.outputs[i] < 0) continue;
+    frame.slots[step.outputs[i]] = outputs[i];
+    if (const Wire* origin = step.node->outputs[i]->origin) frame.replay->set(origin, outputs[i]);
+  }
+}
+
+void Tracker::leave(std::span<const Value> outputs) {
+  const FlagsKept flags(*state_);
+  leaving(outputs);
+  frames_.pop_back();
+}
+
+Value Tracker::input_of(const StepValues& values, int index) const {
+  const auto computed = frames_.back().slots.find(values.step().inputs[index]);
+  return computed != frames_.back().slots.end() ? computed->second : values.input(index);
+}
+
+}  // namespace twinrun
