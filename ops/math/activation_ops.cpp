@@ -19,8 +19,9 @@ void gelu_reference(ReferenceContext& c) {
   if (c.string_attr("approximate", "none") == "none") {
     return map_doubles(c, [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); });
   }
+  // (1 + tanh(u)) / 2 as a sigmoid, which does not cancel for a negative x.
   map_doubles(c, [](double x) {
-    return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    return x / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
   });
 }
 

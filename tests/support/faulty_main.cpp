@@ -71,7 +71,11 @@ void spoil(Tensor& output, Layout layout, float last_before) {
 
 Prepared with_wrong_output(Prepared prepared, Layout layout) {
   prepared.run = [right = std::move(prepared.run), layout](const RunContext& context) {
-    if (context.output().dtype() != DType::f32) return right(context);
+    if (context.output().dtype() != DType::f32) {
+      right(context);
+      if (kFault == "index") context.output().values<int64_t>().back() = context.input(0).size() - 1;
+      return;
+    }
     const float last_before = context.output().values<float>().back();
     right(context);
     const Tensor before = context.output().clone();

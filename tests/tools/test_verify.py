@@ -2,17 +2,13 @@
 
 import numpy as np
 import pytest
-from support.command import DIGITS, twinrun, twinrun_json
+from support.command import DIGITS, refusal, twinrun, twinrun_json
+from support.faulty import faulty
 from support.models import random
 
 PRODUCT = "(float[4, 16] x) => (y) { y = MatMul(x, w) }"
 MLP = """(float[batch, 32] x) => (y) {
     a = MatMul(x, w1)  b = Add(a, b1)  hidden = Relu(b)  y = Gemm<transB = 1>(hidden, w2) }"""
-
-
-def faulty(node, *args, run=twinrun_json, **options):
-    environment = {"TWINRUN_FAULTY_NODE": node} if node else {}
-    return run(*args, "--backend", "faulty", program="twinrun-faulty", env=environment, **options)
 
 
 def check_faults_are_found(model, families):
@@ -51,10 +47,13 @@ def test_the_figures_are_numpys_at_any_scale(saved, tmp_path, scale):
 
 def test_the_table_names_the_wrong_output(saved):
     model = saved("(float[4, 16] x) => (fine, y) { y = MatMul(x, w) fine = Neg(x) }", w=random(16, 24))
-    *_, fine, wrong, detail, verdict = faulty("y", "verify", model, run=twinrun, status=1).stdout.splitlines()
+    _, _, fine, wrong, detail, verdict, step, *_ = faulty(
+        "y", "verify", model, run=twinrun, status=1
+    ).stdout.splitlines()
     assert (fine.split()[:2], wrong.split()[:2]) == (["fine", "ok"], ["y", "WRONG"])
     assert detail.startswith("'y': ")
     assert verdict == "faulty DIFFERS from interpreter."
+    assert step == "First wrong step: MatMul for y"
 
 
 @pytest.mark.parametrize(
@@ -81,3 +80,32 @@ def test_nan_and_infinity_agree_only_with_themselves(saved, tmp_path):
     (overflowed,) = faulty("y", "verify", model, "--input-dir", tmp_path, "--rtol", 1, status=1)["outputs"]
     assert (overflowed["max_abs_error"], overflowed["at"], overflowed["got"]) == ("inf", [2, 0], "inf")
     assert (overflowed["failures"], overflowed["non_finite_failures"]) == (2, 2)
+
+
+def test_an_output_can_have_a_tolerance_of_its_own(saved):
+    model = saved("(float[4, 16] x) => (y, z) { y = MatMul(x, w) z = Neg(y) }", w=random(16, 24))
+    report = faulty("y", "verify", model, "--rtol", "y=1e-2", status=1)
+    assert [(output["ok"], output["rtol"]) for output in report["outputs"]] == [(True, 1e-2), (False, 1e-4)]
+    assert "no output 'q'" in refusal("verify", model, "--atol", "q=1")
+
+
+def test_a_folder_of_input_sets_is_summed_up_at_its_worst(saved, tmp_path):
+    model = saved("(float[N] x) => (y) { y = Relu(x) }")
+    for name, values in {"a": [1, 2], "b": [1, 2, np.nan], "c": [3]}.items():
+        (tmp_path / "sets" / name).mkdir(parents=True)
+        np.save(tmp_path / "sets" / name / "input_0.npy", np.float32(values))
+    report = faulty("y", "verify", model, "--input-dir", tmp_path / "sets", fault="nan", status=1)
+    assert [(each["name"], each["ok"]) for each in report["input_sets"]] == [("a", True), ("b", False), ("c", True)]
+    assert (report["outputs"][0]["at"], report["first_wrong"]["cause"]) == ([2], "kernel")
+
+
+def test_seeds_and_listed_shapes_combine(saved):
+    report = twinrun_json(
+        "verify", saved("(float[N] x) => (y) { y = Relu(x) }"), "--dim", "N=2,5", "--seeds", 2, "--seed", 7
+    )
+    assert [each["name"] for each in report["input_sets"]] == [
+        "N=2, seed 7",
+        "N=2, seed 8",
+        "N=5, seed 7",
+        "N=5, seed 8",
+    ]

@@ -26,6 +26,7 @@ void computed_constant(Sketch& s) {
 void data_dependent(Sketch& s) {
   Wire* x = s.operand(DType::f32, 2, 3);
   Wire* kept = s.add("Compress", {x, s.operand(DType::boolean, {shape_of(x)[0]})}, {{"axis", 0}});
+  if (s.dice().chance(0.3)) s.add(s.dice().pick({"Shape", "Size"}), {kept});
   add_activation(s, s.add("MatMul", {kept, s.weights(DType::f32, {shape_of(x).back(), s.dice().size()})}));
 }
 

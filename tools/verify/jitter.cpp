@@ -13,6 +13,9 @@
 namespace twinrun {
 namespace {
 
+/// Fast code flushes float32's denormals to 0, and with them a product of which one was a factor.
+constexpr double kNearUnderflow = 128 * std::numeric_limits<float>::min();
+
 /// Given the same inputs, these have one right answer to the bit.
 bool is_exact(const Node& node) {
   static const std::set<std::string_view> names{"Abs",
@@ -79,7 +82,7 @@ Tensor sizes_of(const Tensor& tensor) {
 
 class Jitter {
  public:
-  explicit Jitter(uint64_t seed) : engine_(seed) {}
+  explicit Jitter(uint64_t seed) : engine_(seed), underflows_(seed % 2 == 0) {}
 
   std::vector<Value> run(const Node& node, std::span<const Value* const> inputs, const std::vector<bool>& varying,
                          RunServices& services) {
@@ -111,7 +114,9 @@ class Jitter {
     Tensor result = tensor.clone();
     for (int64_t i = 0; i < tensor.size(); ++i) {
       const double value = get_double(tensor, i);
-      if (value != 0 && std::isfinite(value)) set_bits(result, i, get_bits(tensor, i) + engine_() % 3 - 1);
+      if (value == 0 || !std::isfinite(value)) continue;
+      set_bits(result, i, get_bits(tensor, i) + engine_() % 3 - 1);
+      if (underflows_ && tensor.dtype() == DType::f32 && std::abs(value) < kNearUnderflow) set_double(result, i, 0);
     }
     return result;
   }
@@ -129,6 +134,7 @@ class Jitter {
   }
 
   std::mt19937_64 engine_;
+  bool underflows_;
 };
 
 }  // namespace

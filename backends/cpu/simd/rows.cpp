@@ -74,8 +74,11 @@ bool find_non_finite(const float* x, int64_t count) {
 }
 
 double reduce_row(Reduction kind, const float* x, int64_t count) {
-  if (kind == Reduction::sum)
-    return sum_of(count, [&](auto part, int64_t offset) HWY_ATTR { return part.load(x + offset); });
+  if (kind == Reduction::sum) {
+    const double total = sum_of(count, [&](auto part, int64_t offset) HWY_ATTR { return part.load(x + offset); });
+    // Partial sums can overflow where the whole sum, or the mean, does not.
+    return std::isfinite(total) ? total : std::accumulate(x, x + count, 0.0);
+  }
   if (kind == Reduction::sum_of_squares) return sum_of_squares(x, count, 0, 0);
   if (any_of(x, count, [](Vector v) HWY_ATTR { return hn::IsNaN(v); })) return NAN;
   const float sign = kind == Reduction::max ? 1 : -1;
@@ -111,7 +114,8 @@ RowStatistics statistics_of(const float* x, int64_t count, float epsilon, bool s
                            HWY_ATTR { return hn::Sub(part.load(x + offset), splat(s.rough_mean)); };
   if (subtracts_mean) {
     s.rough_mean = static_cast<float>(reduce_row(Reduction::sum, x, count) / length);
-    s.correction = static_cast<float>(sum_of(count, centred) / length);
+    const double rest = sum_of(count, centred);
+    s.correction = std::isfinite(rest) ? static_cast<float>(rest / length) : 0;
   }
   const double squares = sum_of_squares(x, count, s.rough_mean, s.correction);
   s.inverse_deviation = static_cast<float>(1 / std::sqrt(squares / length + epsilon));
