@@ -15,6 +15,7 @@ from models.tables import print_table
 
 HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedConv", "FusedMatMul"}
 MAX_INTERPRETER_SHARE = 0.02
+MAX_STEPS_COST = 3
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,16 @@ class Finding:
     problem: str | None = None
 
 
-def check_verify(job: Job) -> Finding:
+def seconds_to_verify(job: Job, *options: str) -> float:
     start = time.monotonic()
-    twinrun_command.report("verify", job)  # A mismatch is a non-zero exit, which raises.
-    return Finding(f"{time.monotonic() - start:.1f} s")
+    twinrun_command.report("verify", job, *options)  # A mismatch is a non-zero exit, which raises.
+    return time.monotonic() - start
+
+
+def check_verify(job: Job) -> Finding:
+    plain, steps = seconds_to_verify(job), seconds_to_verify(job, "--steps")
+    problem = f"verify --steps costs {steps / plain:.1f} times a plain verify"
+    return Finding(f"{plain:.1f} s, {steps / plain:.1f}x", problem if steps > MAX_STEPS_COST * plain else None)
 
 
 def check_agreement(job: Job) -> Finding:
@@ -64,7 +71,7 @@ def check_interpreter_share(job: Job) -> Finding:
 
 
 CHECKS = {
-    "verify": check_verify,
+    "verify, with steps": check_verify,
     "error vs onnxruntime": check_agreement,
     "heavy fallbacks": check_plan,
     "interpreter time": check_interpreter_share,

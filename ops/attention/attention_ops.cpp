@@ -96,9 +96,16 @@ std::vector<double> score_bias(const ShapeContext& c, const Shape& scores) {
   return bias;
 }
 
-/// A query that sees no key gets weights of zero. The 0/0 of a plain softmax would spread from padding to every token.
-void normalize(std::span<double> row, std::span<const double> bias) {
-  if (std::ranges::all_of(bias, [](double x) { return x == -kInfinity; })) return std::fill(row.begin(), row.end(), 0);
+/// A query that sees no key gets zeros. The 0/0 of a plain softmax would spread from padding to every token.
+void zero_blind_rows(std::vector<double>& rows, const std::vector<double>& bias, int64_t keys) {
+  for (int64_t first = 0; first < std::ssize(bias); first += keys) {
+    const int64_t width = std::ssize(rows) / (std::ssize(bias) / keys);
+    if (std::ranges::all_of(std::span(bias).subspan(first, keys), [](double x) { return x == -kInfinity; }))
+      std::fill_n(rows.begin() + first / keys * width, width, 0);
+  }
+}
+
+void normalize(std::span<double> row) {
   const double peak = std::accumulate(row.begin(), row.end(), -kInfinity, max_or_nan);
   double total = 0;
   for (double& x : row) total += x = std::exp(x - peak);
@@ -129,12 +136,12 @@ void reference(ReferenceContext& c) {
   const std::vector<double> bias = score_bias(c, {batch, heads, length, keys});
   std::ranges::transform(scores, bias, scores.begin(), std::plus());
   reach(kMasked);
-  for (size_t first = 0; first < scores.size(); first += keys) {
-    normalize(std::span(scores).subspan(first, keys), std::span(bias).subspan(first, keys));
-  }
+  for (size_t first = 0; first < scores.size(); first += keys) normalize(std::span(scores).subspan(first, keys));
+  zero_blind_rows(scores, bias, keys);
   reach(kNormalized);
 
-  const std::vector<double> y = matmul(scores, {batch, key_heads, rows, keys}, to_doubles(v), v.shape());
+  std::vector<double> y = matmul(scores, {batch, key_heads, rows, keys}, to_doubles(v), v.shape());
+  zero_blind_rows(y, bias, keys);
   c.set_output(kResult,
                merged_heads(tensor_from(q.dtype(), {batch, heads, length, v.shape()[3]}, y), c.output_shape()));
 }

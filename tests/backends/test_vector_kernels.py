@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support.checks import outputs_of
+from support.checks import check_node, outputs_of
 from support.command import twinrun_json
 from support.models import ints, parse, random
 from support.pieces import Piece, check_pieces
@@ -177,6 +177,18 @@ def test_reductions_keep_nan_and_infinities():
     x = random(19, 19)
     x[0, 18], x[18, 1], x[2, 2], x[3, 3], x[3, 4] = np.nan, np.nan, np.inf, -np.inf, np.inf
     check_pieces(*(reduction(op, "19,19", [axis], x=x) for op in REDUCTIONS for axis in (0, 1)))
+
+
+def test_partial_sums_may_overflow_where_the_mean_does_not():
+    x = np.full((2, 40), -3.4e38, np.float32)
+    check_node("ReduceMean", [x, np.array([1])], x[:, :1], constants=[1])
+    check_node("LayerNormalization", [x, np.ones(40, np.float32)], np.zeros_like(x))
+
+
+def test_the_tail_of_gelu_by_tanh_does_not_cancel():
+    x = np.array([-6, -7, -8], np.float64)
+    expected = x / (1 + np.exp(-2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+    check_node("Gelu", [x.astype(np.float32)], expected.astype(np.float32), approximate="tanh", rtol=1e-4, atol=0)
 
 
 def test_squares_may_leave_the_range_of_float32():

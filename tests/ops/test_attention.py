@@ -51,6 +51,11 @@ def test_a_query_that_sees_no_key_gives_zeros(as_bool):
     check_node("Attention", [q, k, v, visible if as_bool else bias], expected, opset=23)
 
 
+def test_a_query_that_sees_no_key_sees_no_infinite_value_either():
+    q, k, v = random(1, 1, 1, 4), random(1, 1, 3, 4), np.full((1, 1, 3, 2), np.inf, np.float32)
+    check_node("Attention", [q, k, v, np.zeros((1, 3), bool)], np.zeros((1, 1, 1, 2), np.float32), opset=23)
+
+
 def test_a_short_mask_broadcasts_in_opset_23_and_hides_keys_in_24():
     q, k, v, mask = random(1, 2, 2, 4), random(1, 2, 3, 4), random(1, 2, 3, 5), random(2, 1)
     check_node("Attention", [q, k, v, mask], plain_attention(q, k, v), opset=23)

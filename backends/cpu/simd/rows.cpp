@@ -7,6 +7,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/rows.cpp"  // NOLINT(bugprone-suspicious-include)
 #include <hwy/foreach_target.h>
+#include <numeric>
 
 // This follows foreach_target.h, so that it is read once for each target.
 #include "backends/cpu/simd/math-inl.h"
