@@ -1,13 +1,8 @@
 #include "twinrun/session.h"
 
-#include <array>
-#include <memory_resource>
-
 #include "api/internals.h"
 #include "api/ports.h"
-#include "runtime/core/storage.h"
 #include "runtime/core/threads.h"
-#include "runtime/execution/late_step.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -18,15 +13,6 @@ constexpr int kMostThreads = 1024;
 Graph take_graph(Model&& model) {
   const Model released_on_return = std::move(model);
   return Internals::graph(released_on_return).clone();
-}
-
-void unshare(Value& value) {
-  if (value.kind() == Value::Kind::sequence && std::ranges::any_of(value.items(), &Value::is_tensor)) {
-    // The items of a shared sequence seem to have one owner, until they are put in a sequence of their own.
-    value = Value::sequence(value.items());
-  }
-  if (!value.is_tensor() || TensorStorage::is_shared(value.tensor()))
-    value = with_copies(value, TensorStorage::is_shared);
 }
 
 }  // namespace
@@ -71,19 +57,11 @@ void Internals::run(const Session& session, std::span<const Value> inputs, std::
   const Session::Impl& impl = *session.impl_;
   check_inputs(impl.inputs, inputs);
   check_buffers(impl.inputs, inputs, impl.outputs, outputs);
-  // On the stack, so that a run allocates nothing but its outputs.
-  std::array<std::byte, 256> room;
-  std::pmr::monotonic_buffer_resource stack(room.data(), room.size());
-  std::pmr::vector<bool> is_supplied(outputs.size(), false, &stack);
-  for (size_t i = 0; i < outputs.size(); ++i) is_supplied[i] = outputs[i].is_tensor();
   const ThreadScope threads(impl.threads);
   RunState state{.seed = impl.seed,
                  .run_number = draws_as_new ? 0 : impl.run_count.fetch_add(1, std::memory_order_relaxed),
                  .observer = observer};
-  impl.compiled.executor->run(inputs, outputs, state);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!is_supplied[i]) unshare(outputs[i]);
-  }
+  impl.compiled.executor->run(inputs, outputs, state, /*for_caller=*/true);
 }
 
 }  // namespace twinrun

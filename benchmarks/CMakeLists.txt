@@ -20,3 +20,6 @@ add_executable(twinrun-benchmarks harness.cpp operator_benchmarks.cpp)
 target_link_libraries(twinrun-benchmarks PRIVATE twinrun_verify twinrun_bench twinrun_eigen_baselines BLAS::BLAS
                                                  benchmark::benchmark)
 target_compile_definitions(twinrun-benchmarks PRIVATE TWINRUN_EIGEN_LEVEL="${TWINRUN_EIGEN_LEVEL}")
+
+add_executable(twinrun-worker worker.cpp)
+target_link_libraries(twinrun-worker PRIVATE twinrun_bench)

@@ -7,13 +7,13 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-from benchmarks import peer_runtimes, twinrun_command
-from benchmarks.job import MIN_RUNS, EngineError, Job, clear_blas_overrides
+from benchmarks import twinrun_command, worker
+from benchmarks.job import EngineError, Job, clear_blas_overrides
 from models import compare, manifest
 from models.fetch import fetch_or_exit
 from models.tables import print_table
 
-HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedConv", "FusedMatMul"}
+HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedConv", "FusedMatMul", "FusedAttention"}
 MAX_INTERPRETER_SHARE = 0.02
 MAX_STEPS_COST = 3
 
@@ -37,8 +37,8 @@ def check_verify(job: Job) -> Finding:
 
 
 def check_agreement(job: Job) -> Finding:
-    expected = peer_runtimes.measure("onnxruntime", job, seconds=0).outputs
-    error = compare.worst_error(twinrun_command.outputs(job), expected)
+    with worker.started(worker.TWINRUN, job) as ours, worker.started("onnxruntime", job) as theirs:
+        error = compare.worst_error(ours.outputs(), theirs.outputs())
     problem = f"the outputs differ from ONNX Runtime's, relative RMS error {error:.1e}"
     return Finding(f"{error:.1e}", problem if error > compare.TOLERANCE else None)
 
@@ -56,7 +56,7 @@ def check_plan(job: Job) -> Finding:
 
 
 def check_interpreter_share(job: Job) -> Finding:
-    profile = twinrun_command.report("bench", job, "--profile", "--runs", MIN_RUNS)["results"][0]["profile"]
+    profile = twinrun_command.report("bench", job, "--profile", "--runs", 5)["results"][0]["profile"]
     total_ms = sum(step["ms"] for step in profile)
     if not total_ms > 0:
         return Finding("-", "the profile holds no time")
@@ -92,7 +92,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.check_zoo", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="zoo models (default: all)")
     models = manifest.select(parser, parser.parse_args().names) or manifest.load()
-    if not twinrun_command.PROGRAM.exists():
+    if not twinrun_command.WORKER.exists():
         parser.error(twinrun_command.NOT_BUILT)
     fetch_or_exit(models)
     clear_blas_overrides()

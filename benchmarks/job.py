@@ -1,12 +1,10 @@
 """What every runtime is asked to do, and how it reports that it cannot."""
 
-import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from models.manifest import Case, Model
-
-MIN_RUNS = 5
 
 
 class EngineError(Exception):
@@ -18,11 +16,16 @@ class Job:
     model: Model
     case: Case
     threads: int
+    # Folders of inputs to run once each, in place of the case's own.
+    stream: tuple[Path, ...] = ()
 
+    @property
+    def requests(self) -> tuple[Path, ...]:
+        return self.stream or (self.model.input_folder(self.case),)
 
-def runs_in(seconds: float, latency_ms: float) -> int:
-    """How many runs to time, given a rough figure for one."""
-    return max(MIN_RUNS, math.ceil(seconds * 1000 / latency_ms))
+    @property
+    def work(self) -> str:
+        return f"{self.model.name} {'stream' if self.stream else self.case.name}"
 
 
 def clear_blas_overrides() -> None:

@@ -1,69 +1,61 @@
-"""Runs and times the other runtimes, each time in a fresh process, so that no idle thread pool spins beside another."""
+"""The other runtimes' side of the peer benchmark; benchmarks/worker.py describes the dialogue."""
 
-import multiprocessing
-import statistics
+import importlib
+import pickle
+import re
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from benchmarks import twinrun_command
-from benchmarks.job import EngineError, Job, runs_in
-from models import inputs
-from models.inputs import Array
+import numpy as np
+
+Request = list[Any]
 
 
 @dataclass(frozen=True)
 class Loaded:
-    run: Callable[[], object]  # The call that is timed.
-    outputs: Callable[[], list[Any]]
+    input_names: list[str]
+    run: Callable[[dict[str, Any]], object]  # The call that is timed.
+    outputs: Callable[[dict[str, Any]], list[Any]]
 
 
-def _load_onnxruntime(job: Job, feed: dict[str, Array]) -> Loaded:
-    import onnxruntime
-
+def _load_onnxruntime(onnxruntime: Any, file: str, threads: int, _: list[Request]) -> Loaded:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = job.threads
+    options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(job.model.onnx_file, options, providers=["CPUExecutionProvider"])
-    run = partial(session.run, None, feed)
-    return Loaded(run, run)
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    run = partial(session.run, None)
+    return Loaded([port.name for port in session.get_inputs()], run, run)
 
 
-def _load_openvino(job: Job, feed: dict[str, Array]) -> Loaded:
-    # Importing the model converter, which we do not need, sends a usage report. OpenVINO does without it.
-    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-    import openvino
-
+def _load_openvino(openvino: Any, file: str, threads: int, requests: list[Request]) -> Loaded:
     core = openvino.Core()
-    model = core.read_model(job.model.onnx_file)
-    model.reshape({name: list(values.shape) for name, values in feed.items()})  # It is at its best on static shapes.
+    model = core.read_model(file)
+    names = [port.node.friendly_name for port in model.inputs]
+    if len(requests) == 1:  # It is at its best on static shapes.
+        model.reshape({index: list(values.shape) for index, values in enumerate(requests[0])})
     settings = {
         # Left alone, it computes in bf16 where the processor can, and narrows key-value caches.
         "INFERENCE_PRECISION_HINT": "f32",
         "KV_CACHE_PRECISION": "f32",
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": job.threads,
+        "INFERENCE_NUM_THREADS": threads,
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return Loaded(
-        run=partial(request.infer, feed, share_inputs=True, share_outputs=True),
-        outputs=lambda: list(request.infer(feed).to_tuple()),
-    )
+    run = partial(request.infer, share_inputs=True, share_outputs=True)
+    return Loaded(names, run, lambda feed: list(request.infer(feed).to_tuple()))
 
 
 # Keyed by the names of their Python packages.
 LOADERS = {"onnxruntime": _load_onnxruntime, "openvino": _load_openvino}
 
 
-@dataclass(frozen=True)
-class Measurement:
-    outputs: list[Any]
-    latency_ms: float
+def _megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def _time_ms(run: Callable[[], object]) -> float:
@@ -72,25 +64,32 @@ def _time_ms(run: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def _measure_here(peer: str, job: Job, names: list[str], seconds: float) -> Measurement:
-    feed = inputs.load(names, job.model.input_folder(job.case))
-    try:
-        loaded = LOADERS[peer](job, feed)
-        outputs = loaded.outputs()
-        # ONNX Runtime lays out its memory anew on the second run, so the run that sizes the count warms up as well.
-        rough_ms = _time_ms(loaded.run)
-        runs = runs_in(seconds, rough_ms) if seconds else 0
-        times = [_time_ms(loaded.run) for _ in range(runs)]
-    except Exception as error:  # The peers' errors have no narrower common base.
-        raise EngineError(f"{peer}: {' '.join(str(error).split())[-400:]}") from None
-    return Measurement(outputs, statistics.median(times) if times else rough_ms)
+def _read_request(folder: Path) -> Request:
+    return [np.load(folder / f"input_{index}.npy") for index in range(len(list(folder.glob("input_*.npy"))))]
 
 
-def measure(peer: str, job: Job, seconds: float) -> Measurement:
-    """Gives the peer's outputs, and its median latency over about `seconds`; with 0, that of a single run."""
-    names = twinrun_command.prepare_for_peers(job)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        try:
-            return process.submit(_measure_here, peer, job, names, seconds).result()
-        except BrokenProcessPool:
-            raise EngineError(f"{peer}: its process crashed") from None
+def main(runtime: str, file: str, threads: str, *folders: str) -> None:
+    pythons_own_mb = _megabytes("VmRSS")
+    # Importing OpenVINO's model converter, which we do not need, sends a usage report. OpenVINO does without it.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    package = importlib.import_module(runtime)
+    requests = [_read_request(Path(folder)) for folder in folders]
+    start = time.perf_counter()
+    loaded = LOADERS[runtime](package, file, int(threads), requests)
+    feeds = [dict(zip(loaded.input_names, request, strict=True)) for request in requests]
+    loaded.run(feeds[0])
+    print((time.perf_counter() - start) * 1000, flush=True)
+
+    for command, first, count in map(str.split, sys.stdin):
+        numbers = []
+        if command == "time":
+            numbers = [_time_ms(partial(loaded.run, feeds[(int(first) + i) % len(feeds)])) for i in range(int(count))]
+        elif command == "memory":
+            numbers = [_megabytes("VmHWM") - pythons_own_mb]
+        elif command == "save":
+            Path("outputs.pickle").write_bytes(pickle.dumps(loaded.outputs(feeds[int(first)])))
+        print(*numbers, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

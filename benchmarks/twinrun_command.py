@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-import tempfile
+
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from benchmarks.job import EngineError, Job
 
 BUILD = Path(os.environ.get("TWINRUN_BUILD") or Path(__file__).parents[1] / "build" / "release")
 PROGRAM = BUILD / "bin" / "twinrun"
-NOT_BUILT = f"{PROGRAM} does not exist; run ./dev build"
+WORKER = BUILD / "bin" / "twinrun-worker"
+NOT_BUILT = f"{WORKER} does not exist; run ./dev build"
 
 
 def _call(*arguments: object) -> str:
@@ -32,21 +33,13 @@ def report(command: str, job: Job, *options: object) -> Any:
     )
 
 
-def prepare_for_peers(job: Job) -> list[str]:
-    """Converts the model to ONNX if it is not, and returns the names of its inputs."""
-    if job.case.inputs:
-        return [spec.name for spec in job.case.inputs]
+def convert_for_peers(job: Job) -> None:
     if not job.model.onnx_file.exists():
         _call("convert", job.model.file, job.model.onnx_file)
-    return [port["name"] for port in report("inspect", job)["inputs"]]
 
 
 def version() -> str:
     return _call("--version").strip().removeprefix("twinrun ")
-
-
-def latency_ms(job: Job, runs: int) -> float:
-    return report("bench", job, "--runs", runs)["results"][0]["latency_ms"]["median"]
 
 
 def _read_message(file: Path, model_file: Path, index: int) -> Any:
@@ -64,11 +57,10 @@ def _read_message(file: Path, model_file: Path, index: int) -> Any:
     return convert(message.FromString(file.read_bytes()))
 
 
-def outputs(job: Job) -> list[Any]:
-    """The outputs in the graph's order: arrays, and lists and dictionaries for sequences and maps."""
-    with tempfile.TemporaryDirectory() as folder:
-        values = []
-        for index in range(len(report("run", job, "--output-dir", folder)["outputs"])):
-            array, message = Path(folder, f"output_{index}.npy"), Path(folder, f"output_{index}.pb")
-            values.append(np.load(array) if array.exists() else _read_message(message, job.model.file, index))
-        return values
+def read_outputs(folder: Path, model_file: Path) -> list[Any]:
+    """In the graph's order: arrays, and lists and dictionaries for sequences and maps."""
+    files = sorted(folder.glob("output_*"), key=lambda file: int(file.stem.removeprefix("output_")))
+    return [
+        np.load(file) if file.suffix == ".npy" else _read_message(file, model_file, index)
+        for index, file in enumerate(files)
+    ]

@@ -1,7 +1,7 @@
 """Makes the seeded inputs of a case, and moves them to and from `input_N.npy` files."""
 
 import zlib
-from collections.abc import Sequence
+
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,3 @@ def save(case: Case, folder: Path) -> None:
     folder.mkdir(parents=True)
     for index, values in enumerate(generate(case).values()):
         np.save(folder / f"input_{index}.npy", values)
-
-
-def load(names: Sequence[str], folder: Path) -> dict[str, Array]:
-    return {name: np.load(folder / f"input_{index}.npy") for index, name in enumerate(names)}

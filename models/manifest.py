@@ -35,6 +35,12 @@ class Case(Record):
     name: str
     inputs: list[Input]
     range: tuple[float, float] | None = None
+    timed: bool = False
+
+
+class Stream(Record):
+    requests: int
+    lengths: tuple[int, int]
 
 
 class Source(Record):
@@ -59,6 +65,8 @@ class Model(Record):
     source: Source | None
     recipe: Recipe
     cases: list[Case]
+    transformer_type: str | None = None
+    stream: Stream | None = None
 
     @property
     def folder(self) -> Path:

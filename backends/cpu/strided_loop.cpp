@@ -4,7 +4,9 @@
 
 namespace twinrun::cpu {
 
-StridedLoop::StridedLoop(const Shape& shape, const std::vector<Shape>& strides) : size_(element_count(shape)) {
+template <int Operands>
+BasicStridedLoop<Operands>::BasicStridedLoop(const Shape& shape, const std::vector<Shape>& strides)
+    : size_(element_count(shape)) {
   std::vector<Axis> axes;
   for (size_t axis = 0; axis < shape.size() && size_ > 0; ++axis) {
     if (shape[axis] == 1) continue;
@@ -20,15 +22,19 @@ StridedLoop::StridedLoop(const Shape& shape, const std::vector<Shape>& strides) 
       axes_.push_back(axis);
     }
   }
-  if (axes_.empty()) axes_.push_back({1, {1, 1, 1, 1}});
+  if (axes_.empty()) axes_.emplace_back(1).strides.fill(1);
 }
 
-StridedLoop::Offsets StridedLoop::offsets_of(int64_t position) const {
+template <int Operands>
+auto BasicStridedLoop<Operands>::offsets_of(int64_t position) const -> Offsets {
   Offsets offsets{};
   for (auto axis = axes_.rbegin(); position > 0; position /= axis->size, ++axis) {
     for (int i = 0; i < kMostOperands; ++i) offsets[i] += position % axis->size * axis->strides[i];
   }
   return offsets;
 }
+
+template class BasicStridedLoop<StridedLoop::kMostOperands>;
+template class BasicStridedLoop<WideStridedLoop::kMostOperands>;
 
 }  // namespace twinrun::cpu

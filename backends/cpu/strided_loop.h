@@ -10,9 +10,10 @@
 
 namespace twinrun::cpu {
 
-class StridedLoop {
+template <int Operands>
+class BasicStridedLoop {
  public:
-  static constexpr int kMostOperands = 4;
+  static constexpr int kMostOperands = Operands;
   /// In elements, one for each operand.
   using Offsets = std::array<int64_t, kMostOperands>;
   struct Axis {
@@ -21,7 +22,7 @@ class StridedLoop {
   };
 
   /// Operand 0 is the output, and sets the order of the walk. Axes that can be walked as one are merged.
-  StridedLoop(const Shape& shape, const std::vector<Shape>& strides);
+  BasicStridedLoop(const Shape& shape, const std::vector<Shape>& strides);
 
   /// Outermost first; never empty.
   const std::vector<Axis>& axes() const { return axes_; }
@@ -56,5 +57,8 @@ class StridedLoop {
   std::vector<Axis> axes_;
   int64_t size_;
 };
+
+using StridedLoop = BasicStridedLoop<4>;
+using WideStridedLoop = BasicStridedLoop<12>;
 
 }  // namespace twinrun::cpu

@@ -21,6 +21,7 @@ constexpr auto kFunctions = std::to_array<std::pair<std::string_view, UnaryFunct
     {"Ceil", {Unary::ceil}},
     {"Clip", {Unary::clip}},
     {"Cos", {Unary::cos}},
+    {"Cosh", {Unary::cosh}},
     {"Elu", {Unary::elu, 1}},
     {"Erf", {Unary::erf}},
     {"Exp", {Unary::exp}},
@@ -88,6 +89,37 @@ std::optional<UnaryFunction> unary_function_of(const Node& node) {
 std::optional<UnaryFunction> fused_activation_of(const Node& fused) {
   const NodeView view(fused);
   return from_attributes(view.string_attr("activation", ""), view, std::string(kActivationPrefix));
+}
+
+std::optional<simd::Binary> binary_function_of(std::string_view op) {
+  using enum simd::Binary;
+  constexpr auto kBinaries = std::to_array<std::pair<std::string_view, simd::Binary>>(
+      {{"Add", add}, {"Sub", subtract}, {"Mul", multiply}, {"Div", divide}, {"Max", max}, {"Min", min}});
+  const auto* found = std::ranges::find(kBinaries, op, [](const auto& entry) { return entry.first; });
+  return found != kBinaries.end() ? std::optional(found->second) : std::nullopt;
+}
+
+std::optional<Chain::Link> link_of(const Node& node) {
+  Chain::Link link{std::string(node.op())};
+  if (node.is(node.op()) && binary_function_of(node.op()))
+    return node.inputs.size() == 2 && node.attributes.empty() ? std::optional(link) : std::nullopt;
+  const std::optional<UnaryFunction> f = unary_function_of(node);
+  if (!f) return std::nullopt;
+  link.alpha = f->kind == Unary::square         ? 2
+               : f->kind == Unary::cube         ? 3
+               : f->kind == Unary::gelu_by_tanh ? 1
+                                                : f->alpha;
+  link.beta = f->beta;
+  return link;
+}
+
+simd::Instruction instruction_of(const Chain::Link& link) {
+  const auto a = static_cast<int>(link.a), b = static_cast<int>(link.b);
+  if (const std::optional<simd::Binary> binary = binary_function_of(link.op)) return {true, *binary, {}, a, b};
+  Unary kind = std::ranges::find(kFunctions, link.op, [](const auto& entry) { return entry.first; })->second.kind;
+  if (kind == Unary::square && link.alpha == 3) kind = Unary::cube;
+  if (kind == Unary::gelu && link.alpha != 0) kind = Unary::gelu_by_tanh;
+  return {false, {}, {kind, static_cast<float>(link.alpha), static_cast<float>(link.beta)}, a, b};
 }
 
 void apply_in_parallel(const UnaryFunction& function, const float* x, float* y, int64_t count) {

@@ -1,4 +1,4 @@
-// Which vector function an operator of one input stands for.
+// Which vector function an elementwise operator stands for.
 #pragma once
 
 #include <optional>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/simd/elementwise.h"
+#include "ops/fused/chain.h"
 #include "runtime/graph/node.h"
 
 namespace twinrun::cpu {
@@ -16,6 +17,13 @@ std::vector<std::string_view> unary_operators();
 std::optional<simd::UnaryFunction> unary_function_of(const Node& node);
 /// The activation of a fused node, if it has one.
 std::optional<simd::UnaryFunction> fused_activation_of(const Node& fused);
+
+/// Add, Sub, Mul, Div, Max or Min.
+std::optional<simd::Binary> binary_function_of(std::string_view op);
+
+/// A node as a link of a chain, less its operands; nothing if it cannot be one.
+std::optional<Chain::Link> link_of(const Node& node);
+simd::Instruction instruction_of(const Chain::Link& link);
 
 /// In parallel, where that pays.
 void apply_in_parallel(const simd::UnaryFunction& function, const float* x, float* y, int64_t count);

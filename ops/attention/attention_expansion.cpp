@@ -73,12 +73,14 @@ Wire* without_blind_rows(Expansion& e, Wire* rows, Wire* bias) {
   return e.add("Where", {e.add("Equal", {peak, e.scalar_like(bias, -kInfinity)}), e.scalar_like(rows, 0), rows});
 }
 
-/// The query heads that share a head of `b` form one taller matrix, so that `b` need not be repeated.
-Wire* grouped_product(Expansion& e, Wire* a, Wire* b, int64_t group) {
-  if (group == 1) return e.add("MatMul", {a, b});
-  Wire *batch = size_of(e, a, 0), *length = size_of(e, a, 2);
-  Wire* stacked = reshape(e, a, {batch, size_of(e, b, 1), e.add("Mul", {length, e.ints({group})}), size_of(e, a, 3)});
-  return reshape(e, e.add("MatMul", {stacked, b}), {batch, size_of(e, a, 1), length, size_of(e, b, 3)});
+/// Gives the query heads that share a key head an axis of their own, so that keys and values need not be repeated.
+Wire* in_groups(Expansion& e, Wire* x, int64_t group) {
+  if (group == 1 || x == nullptr || x->type.rank() < 3) return x;
+  const int64_t heads_axis = x->type.rank() - 3;
+  Wire *heads = size_of(e, x, heads_axis), *members = e.add("Min", {heads, e.ints({group})});
+  std::vector<Wire*> sizes{e.add("Div", {heads, members}), members, size_of(e, x, -2), size_of(e, x, -1)};
+  if (heads_axis > 0) sizes.insert(sizes.begin(), size_of(e, x, 0));
+  return reshape(e, x, sizes);
 }
 
 }  // namespace
@@ -93,20 +95,27 @@ std::vector<Wire*> expand_to_products(Expansion& e) {
 
   Wire* q = cast(e, with_heads(e, kQuery, "q_num_heads"), working);
   Wire *k = present(e, kKey, kPastKey), *v = present(e, kValue, kPastValue);
-  Wire* products = grouped_product(e, q, transpose(e, cast(e, k, working), {0, 1, 3, 2}), group);
+  const auto shared = [&](Wire* x) {
+    return group == 1 ? cast(e, x, working) : unsqueeze(e, cast(e, x, working), {2});
+  };
+  const auto ungrouped = [&](Wire* x) {
+    return group == 1 ? x : reshape(e, x, {e.add("Shape", {q}, {{"end", int64_t{3}}}), size_of(e, x, -1)});
+  };
+  Wire* products = e.add("MatMul", {in_groups(e, q, group),
+                                    transpose(e, shared(k), group == 1 ? Shape{0, 1, 3, 2} : Shape{0, 1, 2, 4, 3})});
   Wire* scaled = times(e, products, scale_of(e, query_heads->second));
   const double cap = e.float_attr("softcap", 0);
   Wire* capped = cap > 0 ? times(e, e.add("Tanh", {times(e, scaled, 1 / cap)}), cap) : scaled;
   Wire* bias = score_bias(e, q, k);
-  Wire* masked = plus(e, capped, bias);
+  Wire* masked = plus(e, capped, in_groups(e, bias, group));
   Wire* weights = e.add("Softmax", {masked});
-  Wire* y = without_blind_rows(e, grouped_product(e, weights, cast(e, v, working), group), bias);
+  Wire* y = without_blind_rows(e, ungrouped(e.add("MatMul", {weights, shared(v)})), bias);
 
   std::vector<Wire*> outputs{cast(e, e.input(kQuery)->type.rank() == 3 ? merge_heads(e, y) : y, dtype), k, v};
   if (e.has_output(kScores)) {
     const int64_t stage = e.int_attr("qk_matmul_output_mode", kScaled);
-    Wire* scores =
-        stage == kNormalized ? without_blind_rows(e, weights, bias) : std::vector{scaled, capped, masked}.at(stage);
+    Wire* scores = stage == kNormalized ? without_blind_rows(e, ungrouped(weights), bias)
+                                        : ungrouped(std::vector{scaled, capped, masked}.at(stage));
     outputs.push_back(cast(e, scores, dtype));
   }
   return outputs;

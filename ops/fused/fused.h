@@ -4,6 +4,14 @@
 // FusedMatMul(a, b, bias?, addend?) is activation(T(alpha × MatMul(T(a), T(b))) + bias + addend), where each T is a
 // Transpose by perm_result, perm_a or perm_b if that is given.
 //
+// A fifth input of FusedMatMul, if given, is Panels(b), which a kernel may read in place of b.
+//
+// FusedConvPair(x, w, bias?, second_w, second_bias?) is one FusedConv after another. The attributes of the second have
+// "second_" in front.
+//
+// FusedAttention(q, k, v, mask?) is FusedMatMul(Softmax(FusedMatMul(q, k) + mask), v). The first product has `alpha`,
+// `perm_q` and `perm_k`, and the second `perm_v` and `perm_result`. With `zeroes_nan`, weights that are NaN become 0.
+//
 // No bias or addend may widen the result. `activation` names an operator of one input, whose own attributes are given
 // with "activation_" in front.
 #pragma once
@@ -15,7 +23,14 @@
 namespace twinrun {
 
 inline constexpr std::string_view kActivationPrefix = "activation_";
-enum FusedInput : uint8_t { kFusedBias = 2, kFusedAddend = 3 };
+inline constexpr std::string_view kSecondPrefix = "second_";
+
+enum FusedInput : uint8_t { kFusedBias = 2, kFusedAddend = 3, kFusedPanels = 4 };
+enum PairInput : uint8_t { kSecondFilters = 3, kSecondBias = 4 };
+inline constexpr int kAttentionMask = 3;
+
+/// A FusedConv with no inputs, which has the attributes of the second half of a FusedConvPair.
+Node second_of_pair(const Node& pair);
 
 struct Activation {
   std::string op;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <utility>
 
 #include "runtime/core/dtype.h"
 #include "runtime/core/shape.h"
@@ -34,6 +35,20 @@ std::shared_ptr<std::byte> allocate_bytes(size_t count) {
   std::align(alignment, count, start, space);
   if (alignment == kHugePage) madvise(start, count / kHugePage * kHugePage, MADV_HUGEPAGE);
   return {std::move(block), static_cast<std::byte*>(start)};
+}
+
+std::shared_ptr<std::byte> allocate_weights(size_t count) {
+  // A small model is not worth a huge page. The part of a slab that is never used takes no memory.
+  constexpr size_t kLeast = size_t{32} << 10, kSlab = size_t{64} << 20;
+  if (count < kLeast || count > kSlab / 2) return allocate_bytes(count);
+  thread_local std::weak_ptr<std::byte> current;
+  thread_local size_t used = 0;
+  std::shared_ptr<std::byte> slab = current.lock();
+  if (!slab || used + count > kSlab) {
+    current = slab = allocate_bytes(kSlab);
+    used = 0;
+  }
+  return {slab, slab.get() + std::exchange(used, used + aligned_size(count))};
 }
 
 Tensor TensorStorage::uninitialized(DType dtype, Shape shape) {

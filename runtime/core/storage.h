@@ -15,6 +15,9 @@ constexpr size_t aligned_size(size_t bytes) { return (bytes + kAlignment - 1) / 
 /// Aligned, uninitialized memory. Throws ModelError when the machine cannot give it.
 std::shared_ptr<std::byte> allocate_bytes(size_t count);
 
+/// The same, for what lives as long as a session. Consecutive calls share huge pages, and give consecutive memory.
+std::shared_ptr<std::byte> allocate_weights(size_t count);
+
 /// What the runtime may do with a tensor and its users may not.
 struct TensorStorage {
   /// Numbers are left unset. Packed types are zeroed, so that their spare bits are defined.
@@ -26,6 +29,10 @@ struct TensorStorage {
   static void share(Tensor& tensor, const Tensor& source) {
     tensor.data_ = source.data_;
     tensor.owner_ = source.owner_;
+  }
+  static void adopt(Tensor& tensor, void* data, std::shared_ptr<const void> owner) {
+    tensor.data_ = data;
+    tensor.owner_ = std::move(owner);
   }
   static void point_at(Tensor& tensor, void* data) { tensor.data_ = data; }
   static void release(Tensor& tensor) {

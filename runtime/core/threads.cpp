@@ -98,6 +98,11 @@ void run_in_parallel(int64_t count, int64_t work_per_item, void (*body)(const vo
   if (failure) std::rethrow_exception(failure);
 }
 
+Shares::Shares(int64_t count, int64_t work_per_item) : count_(count) {
+  const double useful = static_cast<double>(count) * static_cast<double>(work_per_item) / kWorkPerThread;
+  size_ = std::max<int64_t>(1, std::min(count, static_cast<int64_t>(std::min<double>(useful, thread_count()))));
+}
+
 bool take_invalid_operation_flags() {
   if (thread_count() == 1) return take_own_invalid_flag();
   std::atomic<bool> raised = false;

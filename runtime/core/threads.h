@@ -37,6 +37,26 @@ void parallel_for(int64_t count, int64_t work_per_item, const Body& body) {
   run_in_parallel(count, work_per_item, call, &body);
 }
 
+/// Divides [0, count) among threads ahead of a run, for work in which each needs scratch memory of its own.
+class Shares {
+ public:
+  Shares(int64_t count, int64_t work_per_item);
+
+  int64_t size() const { return size_; }
+
+  /// Calls `body(share, begin, end)` for each share, in parallel.
+  template <class Body>
+  void for_each(const Body& body) const {
+    parallel_for(size_, kWorkPerThread, [&](int64_t first, int64_t last) {
+      for (int64_t share = first; share < last; ++share)
+        body(share, count_ * share / size_, count_ * (share + 1) / size_);
+    });
+  }
+
+ private:
+  int64_t count_, size_;
+};
+
 /// Whether any worker thread has made an invalid floating-point operation since the last call. Clears the flags.
 bool take_invalid_operation_flags();
 

@@ -4,6 +4,7 @@
 #include "runtime/core/storage.h"
 #include "runtime/core/threads.h"
 #include "runtime/execution/late_step.h"
+#include "runtime/execution/output_memory.h"
 #include "runtime/execution/schedule.h"
 #include "twinrun/error.h"
 
@@ -57,6 +58,20 @@ class Executor::Workspace {
     for (Slot slot : schedule_->transient) release(values_[slot]);
   }
 
+  void unshare(std::span<Value> outputs) {
+    for (size_t index : handed_over_) {
+      Value& value = outputs[index];
+      if (value.is_tensor()) {
+        if (TensorStorage::is_shared(value.tensor())) value = output_memory_.copy_of(value.tensor());
+        continue;
+      }
+      // The items of a shared sequence seem to have one owner, until they are put in a sequence of their own.
+      if (value.kind() == Value::Kind::sequence && std::ranges::any_of(value.items(), &Value::is_tensor))
+        value = Value::sequence(value.items());
+      value = with_copies(value, TensorStorage::is_shared);
+    }
+  }
+
  private:
   void select_schedule(std::span<const Value> inputs) {
     next_key_.assign(1, must_keep_nan_ ? 1 : 0);
@@ -83,6 +98,7 @@ class Executor::Workspace {
   }
 
   void run_steps(std::span<const Value> inputs, std::span<const Value> outputs, RunState& state) {
+    output_memory_.start_run();
     for (size_t i = 0; i < inputs.size(); ++i) values_[plan_.inputs[i]] = inputs[i];
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Slot root = schedule_->output_roots[i];
@@ -108,7 +124,7 @@ class Executor::Workspace {
     if (scheduled.is_late) return run_late_step(step, values_, memos_[&step - plan_.steps.data()], state);
     const Prepared& prepared = scheduled.prepared;
     for (Slot slot : scheduled.allocate) {
-      if (values_[slot].tensor().data() == nullptr) TensorStorage::reallocate(values_[slot].tensor());
+      if (values_[slot].tensor().data() == nullptr) output_memory_.allocate(values_[slot].tensor());
     }
     const RunContext context(values_.data(), step.inputs.data(), step.outputs.data(),
                              arena_.get() + schedule_->scratch_offset);
@@ -117,10 +133,12 @@ class Executor::Workspace {
   }
 
   void deliver(std::span<Value> outputs) {
+    handed_over_.clear();
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Value& result = values_[plan_.outputs[i]];
       if (!outputs[i].is_tensor()) {
         outputs[i] = result;
+        handed_over_.push_back(i);
         continue;
       }
       Tensor& supplied = outputs[i].tensor();
@@ -140,6 +158,9 @@ class Executor::Workspace {
   std::vector<LateMemo> memos_;
   std::shared_ptr<std::byte> arena_;
   size_t arena_bytes_ = 0;
+  OutputMemory output_memory_;
+  /// The outputs of the last run for which the caller gave no buffer.
+  std::vector<size_t> handed_over_;
   bool must_keep_nan_ = false;
 };
 
@@ -147,13 +168,14 @@ Executor::Executor(Plan plan) : plan_(std::move(plan)), schedules_(kCachedSchedu
 
 Executor::~Executor() = default;
 
-void Executor::run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state) const {
+void Executor::run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state, bool for_caller) const {
   // A workspace whose run throws is dropped, and with it anything half done.
   std::unique_ptr<Workspace> workspace = borrow_workspace();
   if (state.observer != nullptr) state.observer->enter(plan_, inputs, state);
   workspace->run(inputs, outputs, state);
   if (state.observer != nullptr) state.observer->leave(outputs);
   workspace->release_transients();
+  if (for_caller) workspace->unshare(outputs);
   give_back(std::move(workspace));
 }
 

@@ -55,7 +55,7 @@ def test_unknown_operators_are_listed_at_once(saved):
         ("--input image", ["--input", "NAME=VALUE"]),
         ("--input image=absent.npy", ["absent.npy"]),
         ("--input-dir absent", ["no folder 'absent'"]),
-        ("--shape image=1,1,8,8", ["--shape", "1x128"]),
+        ("--shape image=1y8", ["--shape", "1x128"]),
         ("--shape image=1x1x9x8", ["[1, 1, 9, 8]", "[batch, 1, 8, 8]"]),
         ("--shape img=1", ["'img'", "'image'"]),
         ("--dim size=2", ["'size'", "batch"]),

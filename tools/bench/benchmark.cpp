@@ -26,14 +26,6 @@ void reset_peak_memory() {
   std::ofstream("/proc/self/clear_refs") << "5";
 }
 
-double peak_memory_mb() {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word;) {
-    if (double kilobytes = 0; word == "VmHWM:" && status >> kilobytes) return kilobytes / 1024;
-  }
-  return 0;
-}
-
 std::vector<Value> run_once(const Session& session, std::span<const Value> inputs) {
   std::vector<Value> outputs(session.outputs().size());
   session.run(inputs, outputs);
@@ -88,6 +80,14 @@ void time_steady_state(const Session& session, std::span<const Value> inputs, co
 }
 
 }  // namespace
+
+double peak_memory_mb() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (double kilobytes = 0; word == "VmHWM:" && status >> kilobytes) return kilobytes / 1024;
+  }
+  return 0;
+}
 
 BenchmarkResult benchmark(const std::filesystem::path& model_file, const BenchmarkOptions& options) {
   SessionOptions settings = options.session;

@@ -52,6 +52,9 @@ struct BenchmarkResult {
   std::optional<Verification> verification;
 };
 
+/// The most that this process has held.
+double peak_memory_mb();
+
 BenchmarkResult benchmark(const std::filesystem::path& model_file, const BenchmarkOptions& options);
 
 }  // namespace twinrun

@@ -38,8 +38,8 @@ void activation(Sketch& s) { add_activation(s, any_float(s)); }
 
 void unary(Sketch& s) {
   Wire* x = any_float(s);
-  s.add(s.dice().pick({"Abs", "Ceil", "Cos", "Elu", "Erf", "Exp", "Floor", "Log", "Neg", "Reciprocal", "Round", "Sin",
-                       "Softplus", "Sqrt", "Sign", "IsNaN", "Mish", "Selu", "Softsign"}),
+  s.add(s.dice().pick({"Abs",        "Ceil",  "Cos", "Cosh",     "Elu",  "Erf",  "Exp",   "Floor", "Log",  "Neg",
+                       "Reciprocal", "Round", "Sin", "Softplus", "Sqrt", "Sign", "IsNaN", "Mish",  "Selu", "Softsign"}),
         {x});
 }
 

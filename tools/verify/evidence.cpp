@@ -15,9 +15,11 @@ namespace {
 
 /// A real implementation rounds several times where the jitter rounds once.
 constexpr double kRoundingsPerJitter = 8;
-/// Trials in a row that account for nothing new, before the search ends. An edge tips in about one trial of three.
-constexpr int kIdleTrials = 4;
-constexpr int kIdleTrialsAtEdges = 24;
+/// Trials in a row that account for nothing new, before the search ends. An edge tips in about one trial of three, and
+/// so does the last of many elements.
+constexpr int kIdleTrials = 24;
+/// For a smooth function of which no element has been accounted for.
+constexpr int kFruitlessTrials = 6;
 
 /// The elements that fail, by position.
 std::vector<int64_t> failing_positions(const Tensor& expected, const Tensor& got, const Comparison& comparison) {
@@ -139,7 +141,9 @@ Finding explain(const Replay& replay, const Wire* target, const Value& expected,
   const Verdict kind = sensitivity_of(cone, wanted.dtype());
   const bool is_smooth = kind == Verdict::ill_conditioned;
   uint64_t trials = 0;
-  for (int idle = 0; !open.empty() && idle < (is_smooth ? kIdleTrials : kIdleTrialsAtEdges); ++trials) {
+  for (int idle = 0;
+       !open.empty() && idle < (is_smooth && std::ssize(open) == comparison.failures ? kFruitlessTrials : kIdleTrials);
+       ++trials) {
     const Tensor trial = jittered(replay, cone, trials, wanted.shape());
     const size_t settled = std::erase_if(open, [&](int64_t i) {
       return trial.size() > 0 && accounts_for(get_double(wanted, i), get_double(given, i), get_double(trial, i),

@@ -1,13 +1,14 @@
-// Convolution on oneDNN, channels-last.
+// Convolution on oneDNN, and the rules that choose between that and our own algorithms.
+#include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/onednn/weighted.h"
+
 #include "ops/fused/fused.h"
 #include "ops/nn/window.h"
 
 namespace twinrun::cpu {
 namespace {
 
-constexpr Layout kLayout = Layout::channels_last;
 /// Stands in for a spatial size that is not yet known, when the weights' layout is chosen.
 constexpr int64_t kTypicalSize = 64;
 
@@ -24,7 +25,7 @@ WeightedNode convolution(const NodeView& node, const Shape& x, const Shape& filt
   const Window w = window_of(node, spatial_part(x), spatial_part(filters));
   Shape y{x[0], filters[0]};
   y.insert(y.end(), w.output.begin(), w.output.end());
-  const dnnl::memory::desc source = describe(x, kLayout), result = describe(y, kLayout);
+  const dnnl::memory::desc source = describe(x, kConvLayout), result = describe(y, kConvLayout);
   const auto descriptor_for = [=](const dnnl::memory::desc& weights, const dnnl::memory::desc& bias,
                                   const dnnl::primitive_attr& attributes) {
     return dnnl::convolution_forward::primitive_desc(
@@ -34,7 +35,7 @@ WeightedNode convolution(const NodeView& node, const Shape& x, const Shape& filt
   return {.descriptor_for = descriptor_for,
           .stored_weights = stored_filters(filters, node.int_attr("group", 1)),
           .result = result,
-          .layout = kLayout,
+          .layout = kConvLayout,
           .bias = node.node().input(kFusedBias) != nullptr ? describe({filters[0]}) : dnnl::memory::desc()};
 }
 
@@ -50,10 +51,10 @@ Shape typical_input(const KernelRequest& request, const Shape& filters) {
   return x;
 }
 
-Offer make_conv(const KernelRequest& request) {
+Offer make_onednn(const KernelRequest& request) {
   const int rank = request.output_type().rank();
   if (rank < 3 || rank > 5 || request.type(0).rank() != rank) return refuse("needs 1 to 3 spatial axes, known ahead");
-  Kernel kernel{.input_layouts = {kLayout, Layout::plain, Layout::plain, kLayout}, .output_layout = kLayout};
+  Kernel kernel = conv_layouts();
   std::shared_ptr<const PackedWeights> packed;
   const auto may_be_empty = [](const Dim& dim) { return dim == 0; };
   if (const Tensor* filters = request.constant(1);
@@ -75,8 +76,67 @@ Offer make_conv(const KernelRequest& request) {
   return kernel;
 }
 
+/// The shape of filters that our own algorithms can take, or else an empty one.
+Shape own_filters(const KernelRequest& request) {
+  const bool is_usable = request.type(0).rank() >= 3 && request.type(0).rank() == request.type(1).rank() &&
+                         is_finite_constant(request.type(1));
+  return is_usable ? request.constant(1)->shape() : Shape{};
+}
+
+/// Of one image's result, or nothing while its size is unknown.
+std::optional<int64_t> tile_count(const KernelRequest& request, int side) {
+  const std::optional<Shape> size =
+      request.output_type().dims ? to_shape(spatial_part(*request.output_type().dims)) : std::nullopt;
+  return size ? std::optional(ceil_div((*size)[0], side) * ceil_div((*size)[1], side)) : std::nullopt;
+}
+
+/// With few channels the transforms cost more than they save. With few tiles, reading the larger filters does.
+bool winograd_pays(const KernelRequest& request, const Shape& filters, int side) {
+  constexpr int64_t kLeastChannels = 16, kLeastTiles = 12, kMostWidthOfLargeImages = 256;
+  if (std::min(filters[0], filters[1]) < kLeastChannels) return false;
+  const std::optional<int64_t> tiles = tile_count(request, side);
+  return tiles ? *tiles >= kLeastTiles : side == 2 || std::min(filters[0], filters[1]) <= kMostWidthOfLargeImages;
+}
+
+template <int Side>
+Offer make_winograd(const KernelRequest& request) {
+  const auto is_all_ones = [&](const char* name) {
+    return std::ranges::all_of(request.ints_attr(name), [](int64_t each) { return each == 1; });
+  };
+  const Shape filters = request.type(1).shape().value_or(Shape{});
+  if (filters.size() != 4 || spatial_part(filters) != Shape{3, 3} || request.int_attr("group", 1) != 1 ||
+      !is_all_ones("strides") || !is_all_ones("dilations"))
+    return refuse("needs 3x3 filters, with no groups, strides or dilations");
+  if (request.algorithm().empty() && !winograd_pays(request, filters, Side)) return refuse("is slower for these sizes");
+  if (own_filters(request).empty()) return refuse("needs finite, constant filters");
+  return make_winograd_conv(request, Side);
+}
+
+Offer make_direct(const KernelRequest& request) {
+  if (request.int_attr("group", 1) != 1 || own_filters(request).empty())
+    return refuse("needs one group of finite, constant filters");
+  return make_direct_conv(request);
+}
+
+Offer make_depthwise(const KernelRequest& request) {
+  const Shape filters = own_filters(request);
+  if (filters.empty() || filters.size() > 4 || filters[1] != 1 || filters[0] != request.int_attr("group", 1))
+    return refuse("needs one finite, constant filter for each channel, along one or two axes");
+  return make_depthwise_conv(request);
+}
+
 }  // namespace
 
-void add_conv_kernels(KernelTable& table) { table.add({"Conv", "FusedConv"}, {"conv.onednn", kFloat32, make_conv}); }
+void add_conv_kernels(KernelTable& table) {
+  const auto add = [&](std::string_view name, Offer (*make)(const KernelRequest&)) {
+    table.add({"Conv", "FusedConv"}, {name, kFloat32, make});
+  };
+  add("conv.winograd4", make_winograd<4>);
+  add("conv.winograd2", make_winograd<2>);
+  add("conv.direct", make_direct);
+  add("conv.depthwise", make_depthwise);
+  add("conv.onednn", make_onednn);
+  table.add({"FusedConvPair"}, {"convpair.banded", kFloat32, make_conv_pair});
+}
 
 }  // namespace twinrun::cpu

@@ -30,6 +30,46 @@ Prepared prepare_binary(const PrepareContext& c, const Kernel& layouts, simd::Bi
   return {.run = run, .shares_input = overwritable_input(c, {0, 1})};
 }
 
+Prepared prepare_chain(const PrepareContext& c, const Kernel& layouts, const Chain& chain,
+                       const std::shared_ptr<const std::vector<simd::Instruction>>& program) {
+  const Shape shape = c.output_shape();
+  const int count = c.input_count();
+  std::vector<Shape> strides{strides_of(shape, layouts.output_layout)};
+  std::array<int64_t, simd::kMostProgramInputs> starts{};
+  int shared = -1;
+  for (int i = 0; i < count; ++i) {
+    const Shape stored = c.shape(i);
+    Shape& own = strides.emplace_back(broadcast_strides(stored, layouts.input_layout(i), shape));
+    if (const std::optional<Interval>& part = chain.parts[i]) {
+      int64_t& stride = own[shape.size() - stored.size() + part->axis];
+      starts[i] = part->begin * stride;
+      if (part->end - part->begin == 1) stride = 0;
+    } else if (shared < 0) {
+      shared = overwritable_input(c, {i});
+    }
+  }
+  const auto run = [=, loop = WideStridedLoop(shape, strides)](const RunContext& r) {
+    std::array<const float*, simd::kMostProgramInputs> bases;
+    for (int i = 0; i < count; ++i) bases[i] = r.in(i) + starts[i];
+    loop.for_each_run(std::ssize(*program), [&, y = r.out()](const WideStridedLoop::Offsets& at, int64_t length) {
+      std::array<const float*, simd::kMostProgramInputs> inputs;
+      for (int i = 0; i < count; ++i) inputs[i] = bases[i] + at[i + 1];
+      simd::run_program(*program, inputs, &loop.steps()[1], y + at[0], length);
+    });
+  };
+  return {.run = run, .shares_input = shared};
+}
+
+Offer make_chain(const KernelRequest& request) {
+  static_assert(simd::kMostProgramInputs < WideStridedLoop::kMostOperands);
+  const Chain chain(request);
+  const auto program = std::make_shared<std::vector<simd::Instruction>>();
+  std::ranges::transform(chain.links, std::back_inserter(*program), instruction_of);
+  Kernel kernel = elementwise_layouts(request);
+  kernel.prepare = [=, layouts = kernel](const PrepareContext& c) { return prepare_chain(c, layouts, chain, program); };
+  return kernel;
+}
+
 void add_binary(KernelTable& table, const std::vector<std::string_view>& ops, simd::Binary kind) {
   const auto make = [kind](const KernelRequest& request) -> Offer {
     if (request.input_count() < 2) return refuse("needs two inputs or more");
@@ -44,6 +84,7 @@ void add_binary(KernelTable& table, const std::vector<std::string_view>& ops, si
 
 void add_elementwise_kernels(KernelTable& table) {
   table.add(unary_operators(), {"elementwise.highway", kFloat32, make_unary});
+  table.add({"FusedElementwise"}, {"elementwise.chain", kFloat32, make_chain});
   add_binary(table, {"Add", "Sum"}, simd::Binary::add);
   add_binary(table, {"Sub"}, simd::Binary::subtract);
   add_binary(table, {"Mul"}, simd::Binary::multiply);

@@ -1,6 +1,7 @@
-// Pooling over windows, on oneDNN. Global pooling is a reduction.
+// Pooling over windows. Global pooling is a reduction.
 #include <atomic>
 
+#include "backends/cpu/channelwise_window.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/onednn/primitive.h"
 #include "backends/cpu/simd/rows.h"
@@ -54,6 +55,24 @@ Prepared prepare_pool(const PrepareContext& c) {
   return {.run = run, .scratch_bytes = primitive->scratch_bytes()};
 }
 
+Prepared prepare_max_pool(const PrepareContext& c) {
+  const Window w = pool_window(c);
+  for (size_t axis = 0; axis < w.input.size(); ++axis) {
+    // The reference kernel says what a window of nothing but padding gives.
+    if (std::max(w.pads_begin[axis], w.pads_end[axis]) >= w.kernel[axis] || w.input[axis] < w.dilations[axis])
+      return {};
+  }
+  return {.run = [window = ChannelwiseWindow(w, c.shape(0)[1]), images = c.shape(0)[0]](const RunContext& r) {
+    window.slide_over(images, r.in(0), nullptr, r.out(), {}, {});
+  }};
+}
+
+Offer make_max_pool(const KernelRequest& request) {
+  if (request.type(0).rank() < 3 || request.type(0).rank() > 4) return refuse("needs 1 or 2 spatial axes, known ahead");
+  if (request.has_output(1)) return refuse("gives no indices");
+  return Kernel{.prepare = prepare_max_pool, .input_layouts = {kLayout}, .output_layout = kLayout};
+}
+
 Offer make_pool(const KernelRequest& request) {
   if (request.type(0).rank() < 3 || request.type(0).rank() > 5) return refuse("needs 1 to 3 spatial axes, known ahead");
   if (request.has_output(1)) return refuse("gives no indices");
@@ -63,6 +82,7 @@ Offer make_pool(const KernelRequest& request) {
 }  // namespace
 
 void add_pool_kernels(KernelTable& table) {
+  table.add({"MaxPool"}, {"pool.highway", kFloat32, make_max_pool});
   table.add({"MaxPool", "AveragePool"}, {"pool.onednn", kFloat32, make_pool});
 }
 

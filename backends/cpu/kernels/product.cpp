@@ -11,27 +11,6 @@
 namespace twinrun::cpu {
 namespace {
 
-MatrixStack permuted(const Shape& shape, const Shape& permutation) {
-  const Shape strides = strides_of(shape);
-  MatrixStack stack{shape, strides};
-  for (size_t axis = 0; axis < permutation.size(); ++axis) {
-    stack.shape[axis] = shape[permutation[axis]];
-    stack.strides[axis] = strides[permutation[axis]];
-  }
-  return stack;
-}
-
-Shape inverse_of(const Shape& permutation) {
-  Shape inverse(permutation.size());
-  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
-  return inverse;
-}
-
-void insert_axis(MatrixStack& stack, size_t position) {
-  stack.shape.insert(stack.shape.begin() + static_cast<int64_t>(position), 1);
-  stack.strides.insert(stack.strides.begin() + static_cast<int64_t>(position), 1);
-}
-
 /// Where every matrix of a meets the same b, and the rows lie evenly, one tall product does the work of all.
 void merge_batch_into_rows(ProductStacks& s) {
   const auto rows_of = [](const Shape& values) { return Shape(values.begin(), values.end() - 1); };
@@ -75,19 +54,14 @@ ProductStacks::ProductStacks(const PrepareContext& c, const ProductSettings& set
       b(permuted(c.shape(1), settings.perm_b)),
       result(permuted(c.output_shape(), inverse_of(settings.perm_result))) {
   if (b.shape.size() == 1) {
-    insert_axis(b, 1);
-    insert_axis(result, result.shape.size());
+    b.insert_axis(1);
+    result.insert_axis(result.shape.size());
   }
   if (a.shape.size() == 1) {
-    insert_axis(a, 0);
-    insert_axis(result, result.shape.size() - 1);
+    a.insert_axis(0);
+    result.insert_axis(result.shape.size() - 1);
   }
-  for (MatrixStack* operand : {&a, &b}) {
-    while (operand->shape.size() < result.shape.size()) insert_axis(*operand, 0);
-    for (size_t axis = 0; axis + 2 < operand->shape.size(); ++axis) {
-      if (operand->shape[axis] == 1) operand->strides[axis] = 0;
-    }
-  }
+  for (MatrixStack* operand : {&a, &b}) operand->broadcast_to_rank(result.shape.size());
   merge_batch_into_rows(*this);
 }
 

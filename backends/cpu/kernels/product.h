@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "backends/cpu/matrix_stack.h"
 #include "runtime/execution/kernel.h"
 
 namespace twinrun::cpu {
@@ -16,16 +17,6 @@ struct ProductSettings {
   /// Scales the first addend.
   double beta = 1;
   std::vector<int> addends;
-};
-
-/// A stack of matrices somewhere in a tensor. Its last two axes are the rows and the columns.
-struct MatrixStack {
-  Shape shape, strides;
-
-  int64_t rows() const { return shape[shape.size() - 2]; }
-  int64_t columns() const { return shape.back(); }
-  int64_t row_stride() const { return strides[strides.size() - 2]; }
-  int64_t column_stride() const { return strides.back(); }
 };
 
 /// All three have one rank. Where an operand is broadcast, its size is 1 and its stride 0.

@@ -15,7 +15,7 @@ Prepared prepare_softmax(const PrepareContext& c) {
   const auto row_function = c.node().is("Softmax") ? simd::softmax : simd::log_softmax;
   const auto over_rows = [=](const float* x, float* y) {
     parallel_for(outer * inner, length * kWorkPerElement, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) row_function(x + row * length, y + row * length, length);
+      row_function(x + begin * length, y + begin * length, length, end - begin, length);
     });
   };
   if (inner == 1)

@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/rewrites/rewrites.h"
 #include "ops/fused/fused.h"
 #include "ops/nn/batch_norm.h"
+#include "ops/nn/window.h"
 #include "runtime/core/elements.h"
+#include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 
 namespace twinrun::cpu {
@@ -91,7 +94,40 @@ Outcome fuse_residual(Patch& p) {
   return fused.add_to(p);
 }
 
+Outcome fuse_pair(Patch& p) {
+  // A smaller image stays in the cache by itself.
+  constexpr int64_t kLeastElements = 100'000;
+  const Node &first = p.producer("y"), &second = p.node();
+  const auto is_usable = [](const Node& conv) {
+    return conv.inputs.size() <= kFusedAddend && conv.input(1)->type.rank() == 4 && has_constant_weights(conv);
+  };
+  if (!is_usable(first) || !is_usable(second) || first.input(0)->type.rank() != 4 ||
+      NodeView(first).int_attr("group", 1) != 1)
+    return {};
+  const Shape dense = *first.input(1)->type.shape(), depthwise = *second.input(1)->type.shape();
+  if (depthwise[0] != dense[0] || p.int_attr("group", 1) != dense[0] || depthwise[1] != 1) return {};
+  if (dense[1] >= 16 && dense[2] * dense[3] > 1)
+    return decline("the first convolution has faster algorithms by itself");
+  const std::optional<Shape> size = to_shape(spatial_part(*p["y"]->type.dims));
+  if (size && element_count(*size) * dense[0] < kLeastElements) return decline("the image between them is small");
+  if (!is_finite_constant(first.input(1)->type) || !is_finite_constant(second.input(1)->type))
+    return decline("a weight is not finite");
+  Attributes attributes = first.attributes;
+  for (const auto& [name, value] : second.attributes) attributes.emplace_back(std::string(kSecondPrefix) + name, value);
+  return p.add("twinrun::FusedConvPair",
+               {first.input(0), first.input(1), first.input(kFusedBias), second.input(1), second.input(kFusedBias)},
+               std::move(attributes));
+}
+
 }  // namespace
+
+Rewrite conv_pair_fusion() {
+  Rewrite rewrite{.name = "fuse-conv-pair", .apply = fuse_pair};
+  for (std::string_view first : {"Conv", "FusedConv"}) {
+    for (std::string_view second : {"Conv", "FusedConv"}) rewrite.patterns.push_back(op(second, {op(first).as("y")}));
+  }
+  return rewrite;
+}
 
 RewritePass conv_fusions() {
   const Pattern conv = op("Conv").as("y"), addend = any("addend");

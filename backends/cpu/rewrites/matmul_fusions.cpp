@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/packed_matrix.h"
 #include "backends/cpu/rewrites/rewrites.h"
 #include "ops/fused/fused.h"
 #include "ops/tensor/strided.h"
@@ -88,6 +89,86 @@ Outcome fuse_transpose(Patch& p) {
   return fused.add_to(p);
 }
 
+bool is_plain_matrix_product(const Node& product) {
+  return is_float32(product.output()) && product.input(0)->type.rank() == 2 && product.input(1)->type.rank() == 2 &&
+         product.attribute("perm_result") == nullptr;
+}
+
+/// For a product of two matrices.
+bool is_transposed(const Node& product, int operand) {
+  return NodeView(product).ints_attr(operand == 0 ? "perm_a" : "perm_b") == Shape{1, 0};
+}
+
+void set_transposed(FusedNode& product, int operand, bool transposed) {
+  const std::string name = operand == 0 ? "perm_a" : "perm_b";
+  std::erase_if(product.attributes, [&](const auto& entry) { return entry.first == name; });
+  if (transposed) product.attributes.emplace_back(name, Shape{1, 0});
+}
+
+bool swaps_two_axes(const Node* transpose) {
+  return transpose != nullptr && transpose->input(0)->type.rank() == 2 &&
+         permutation_of(NodeView(*transpose), 2) == Shape{1, 0};
+}
+
+/// A product reads a matrix before its Transpose, even if that must stay for others.
+Outcome read_before_transpose(Patch& p) {
+  if (!is_plain_matrix_product(p.node())) return {};
+  for (int operand : {0, 1}) {
+    const Node* transpose = made_by(p.input(operand), "Transpose");
+    if (!swaps_two_axes(transpose) || (operand == 0 && has_weights(p.node()))) continue;
+    FusedNode fused(p.node());
+    fused.inputs[operand] = transpose->input(0);
+    set_transposed(fused, operand, !is_transposed(p.node(), operand));
+    return fused.add_to(p);
+  }
+  return {};
+}
+
+/// (a b)ᵀ is bᵀ aᵀ.
+Outcome swap_operands(Patch& p) {
+  const Node& product = p.producer("y");
+  if (!is_plain_matrix_product(product) || !swaps_two_axes(&p.node()) || has_epilogue(product) || has_weights(product))
+    return {};
+  FusedNode fused(product);
+  std::swap(fused.inputs[0], fused.inputs[1]);
+  for (int operand : {0, 1}) set_transposed(fused, operand, !is_transposed(product, 1 - operand));
+  return fused.add_to(p);
+}
+
+bool could_read_panels(const Node& node, const Wire* weights, bool transposed) {
+  return (node.is("MatMul") || node.is("FusedMatMul")) && node.input(1) == weights &&
+         is_transposed(node, 1) == transposed &&
+         std::ranges::none_of(std::array{"alpha", "perm_a", "perm_result"},
+                              [&](const char* name) { return node.attribute(name) != nullptr; });
+}
+
+Outcome share_packing(Patch& p) {
+  Wire* weights = p.input(1);
+  const std::optional<Shape> shape = weights->type.shape();
+  const bool transposed = is_transposed(p.node(), 1);
+  if (!is_float32(weights) || !shape || shape->size() != 2 || std::ranges::count(*shape, 0) > 0 ||
+      weights->type.constant() != nullptr || p.has_input(kFusedPanels) ||
+      !could_read_panels(p.node(), weights, transposed))
+    return {};
+  const auto packs = [&](const Node* node) {
+    return node->is("Panels") && NodeView(*node).flag_attr("transposed") == transposed;
+  };
+  const auto found = std::ranges::find_if(weights->consumers, packs);
+  FusedNode fused(p.node());
+  if (found != weights->consumers.end()) {
+    fused.inputs.push_back((*found)->output());
+    return fused.add_to(p);
+  }
+  if (std::ranges::count_if(weights->consumers,
+                            [&](const Node* node) { return could_read_panels(*node, weights, transposed); }) < 2)
+    return {};
+  Shape widths;
+  for (const Panel& panel : PanelLayout(1, (*shape)[transposed ? 0 : 1]).panels) widths.push_back(panel.stride);
+  fused.inputs.push_back(
+      p.add("twinrun::Panels", {weights}, {{"transposed", int64_t{transposed}}, {"widths", widths}}));
+  return fused.add_to(p);
+}
+
 /// `wrap(x)` before either operand of a product, or after it.
 template <class Wrap>
 std::vector<Pattern> around_products(const Wrap& wrap) {
@@ -99,6 +180,8 @@ std::vector<Pattern> around_products(const Wrap& wrap) {
 
 }  // namespace
 
+Rewrite shared_packing() { return {"share-packing", {op("MatMul"), op("FusedMatMul")}, share_packing}; }
+
 RewritePass matmul_fusions() {
   std::vector<Pattern> scalings = around_products([](const Pattern& x) { return x * any("factor"); });
   std::ranges::move(around_products([](const Pattern& x) { return x / any("factor"); }), std::back_inserter(scalings));
@@ -106,6 +189,10 @@ RewritePass matmul_fusions() {
       {"lower-gemm", {op("Gemm")}, lower_gemm},
       {"fuse-matmul-scale", std::move(scalings), fuse_scale},
       {"fuse-matmul-transpose", around_products([](const Pattern& x) { return op("Transpose", {x}); }), fuse_transpose},
+      {"bypass-transpose", {op("MatMul"), op("FusedMatMul")}, read_before_transpose},
+      {"swap-matmul-operands",
+       for_both_products([](std::string_view name) { return std::vector{op("Transpose", {op(name).as("y")})}; }),
+       swap_operands},
       {"fuse-matmul-add",
        for_both_products([](std::string_view name) { return std::vector{op(name).as("y") + any("addend")}; }),
        fuse_addend},

@@ -11,7 +11,11 @@ std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel) {
   std::ranges::move(matmul_fusions(), std::back_inserter(fusions));
   fusions.push_back(activation_fusion());
   // Compound operators come before fusions, which would take their first and last nodes away.
-  return {simplifications(has_kernel), compound_operators(), std::move(fusions)};
+  RewritePass first = simplifications(has_kernel);
+  std::ranges::move(slice_simplifications(), std::back_inserter(first));
+  // The last three take fused nodes as they finally are.
+  return {std::move(first),   compound_operators(), std::move(fusions), {attention_fusion(), conv_pair_fusion()},
+          {shared_packing()}, {chain_fusion()}};
 }
 
 std::optional<double> scalar_beside(const Wire* constant, const Wire* other) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "ops/fused/chain.h"
 #include "runtime/graph/rewriter.h"
 
 namespace twinrun::cpu {
@@ -16,6 +17,8 @@ std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel);
 
 /// Removes work that need not be done in a run, and decomposes operators that have no kernel.
 RewritePass simplifications(const HasKernel& has_kernel);
+/// Sees through the Slices and Concats with which a graph updates parts of a tensor.
+RewritePass slice_simplifications();
 /// Finds the operators that exporters spell out: the normalizations, GELU and SiLU.
 RewritePass compound_operators();
 /// Folds what stands around a convolution into it.
@@ -24,6 +27,23 @@ RewritePass conv_fusions();
 RewritePass matmul_fusions();
 /// Folds an activation into the convolution or matrix product before it.
 Rewrite activation_fusion();
+
+/// Joins the two products of attention and what lies between them.
+Rewrite attention_fusion();
+/// Joins a convolution and the depthwise one after it.
+Rewrite conv_pair_fusion();
+/// Packs a run-time matrix once for all the products that it is the weights of.
+Rewrite shared_packing();
+/// Joins elementwise operators, and the Slices that feed them.
+Rewrite chain_fusion();
+
+/// What a Slice keeps, if that is a constant interval of one axis whose size is known.
+std::optional<Interval> interval_of(const Node& slice);
+
+/// The producer of `wire`, if it is this operator.
+inline const Node* made_by(const Wire* wire, std::string_view op) {
+  return wire->producer != nullptr && wire->producer->is(op) ? wire->producer : nullptr;
+}
 
 inline bool is_float32(const Wire* wire) { return wire->type.dtype == DType::f32; }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "backends/cpu/rewrites/rewrites.h"
 #include "ops/tensor/strided.h"
@@ -100,6 +101,44 @@ Outcome merge_transposes(Patch& p) {
   return std::ranges::is_sorted(merged) ? p["x"] : p.add("Transpose", {p["x"]}, {{"perm", merged}});
 }
 
+/// Exporters transpose the last two axes of a stack of matrices by way of one with a single batch axis.
+Outcome transpose_stack(Patch& p) {
+  const std::optional<Dims>&x = p["x"]->type.dims, &flat = p["flat"]->type.dims, &y = p.node().output()->type.dims;
+  if (!x || !flat || !y || x->size() < 3 || flat->size() != 3 ||
+      permutation_of(NodeView(p.producer("turned")), 3) != Shape{0, 2, 1})
+    return {};
+  Dims turned = *x;
+  Shape perm(x->size());
+  std::iota(perm.begin(), perm.end(), 0);
+  std::iter_swap(perm.end() - 1, perm.end() - 2);
+  std::iter_swap(turned.end() - 1, turned.end() - 2);
+  if (turned != *y || !std::equal(flat->begin() + 1, flat->end(), x->end() - 2))
+    return decline("{} may not become {} by a transpose", *x, *y);
+  return p.add("Transpose", {p["x"]}, {{"perm", perm}});
+}
+
+/// What `operand` is a broadcast of: the input of an Expand, or the one number that fills a constant. Otherwise null.
+Wire* before_broadcast(Patch& p, const Wire* operand) {
+  if (const Node* expand = made_by(operand, "Expand")) return expand->input(0)->type.dims ? expand->input(0) : nullptr;
+  const Tensor* constant = operand->type.constant();
+  if (constant == nullptr || constant->size() < 2) return nullptr;
+  const std::span<const float> values = constant->values<float>();
+  if (std::memcmp(values.data(), values.data() + 1, values.size_bytes() - sizeof(float)) != 0) return nullptr;
+  return p.constant(Tensor::of<float>({}, {values[0]}));
+}
+
+Outcome remove_broadcast(Patch& p) {
+  std::vector<Wire*> inputs = p.node().inputs;
+  if (inputs.size() != 2 || p.opset() < 8 || !is_float32(inputs[0]) || !is_float32(inputs[1])) return {};
+  for (int i : {0, 1}) {
+    Wire* smaller = fits_into(inputs[i], inputs[1 - i]) ? before_broadcast(p, inputs[i]) : nullptr;
+    if (smaller == nullptr || !fits_into(smaller, inputs[1 - i])) continue;
+    inputs[i] = smaller;
+    return p.add_like(p.node(), inputs);
+  }
+  return {};
+}
+
 bool same_tensor(const Tensor& a, const Tensor& b) {
   constexpr size_t kMostComparedBytes = 256;
   return a.dtype() == b.dtype() && a.shape() == b.shape() && a.dtype() != DType::string &&
@@ -162,6 +201,10 @@ RewritePass simplifications(const HasKernel& has_kernel) {
        {op("Identity"), op("Cast"), op("CastLike"), op("Reshape"), op("Expand"), op("Transpose")},
        remove_identity},
       {"merge-transposes", {op("Transpose", {op("Transpose", {any("x")}).as("inner")})}, merge_transposes},
+      {"merge-stack-transpose",
+       {op("Reshape", {op("Transpose", {op("Reshape", {any("x")}).as("flat")}).as("turned")})},
+       transpose_stack},
+      {"remove-broadcast", {op("Add"), op("Sub"), op("Mul"), op("Div"), op("Max"), op("Min")}, remove_broadcast},
       {"merge-duplicates", {any()}, merge_duplicates},
       {"decompose", {any()}, decompose},
   };

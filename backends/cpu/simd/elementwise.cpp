@@ -8,6 +8,7 @@
 
 // These follow foreach_target.h, so that they are read once for each target.
 #include <hwy/contrib/math/math-inl.h>
+#include <algorithm>
 
 #include "backends/cpu/simd/math-inl.h"
 
@@ -41,6 +42,12 @@ HWY_INLINE Vector cos(Vector x) {
   return all_within(x, -kLargestAngle, kLargestAngle) ? hn::CallCos(kFloats, x) : lane_by_lane(x, ::cosf);
 }
 
+/// The root is squared last, so that the result overflows only where it must.
+HWY_INLINE Vector cosh(Vector x) {
+  const Vector root = exp(hn::Mul(hn::Abs(x), splat(0.5F))), half = hn::Mul(hn::Mul(root, splat(0.5F)), root);
+  return hn::Add(half, hn::Div(splat(0.25F), half));
+}
+
 HWY_INLINE Vector softplus(Vector x) {
   return hn::Add(max_or_nan(x, splat(0)), hn::CallLog1p(kFloats, exp_of_negative(hn::Neg(hn::Abs(x)))));
 }
@@ -53,9 +60,10 @@ HWY_INLINE Vector leaky_relu(Vector x, Vector slope) {
   return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, slope), x);
 }
 
-void apply_function(const UnaryFunction& f, const float* x, float* y, int64_t count) {
+void apply_function(const UnaryFunction& f, const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
   const auto map = [&](const auto& function) HWY_ATTR {
-    for_each_vector(count, [&](auto part) HWY_ATTR { part.store(function(part.load(x)), y); });
+    for (int64_t at = 0; rows > 0; --rows, at += stride)
+      for_each_vector(count, [&](auto part) HWY_ATTR { part.store(function(part.load(x + at)), y + at); });
   };
   const Vector alpha = splat(f.alpha), beta = splat(f.beta), zero = splat(0), one = splat(1);
   switch (f.kind) {
@@ -64,6 +72,7 @@ void apply_function(const UnaryFunction& f, const float* x, float* y, int64_t co
     case Unary::ceil: return map([](Vector v) HWY_ATTR { return hn::Ceil(v); });
     case Unary::clip: return map([&](Vector v) HWY_ATTR { return clamp(v, alpha, beta); });
     case Unary::cos: return map([](Vector v) HWY_ATTR { return cos(v); });
+    case Unary::cosh: return map([](Vector v) HWY_ATTR { return cosh(v); });
     case Unary::cube: return map([](Vector v) HWY_ATTR { return hn::Mul(hn::Mul(v, v), v); });
     case Unary::elu: return map([&](Vector v) HWY_ATTR { return elu(v, alpha); });
     case Unary::erf: return map([](Vector v) HWY_ATTR { return erf(v); });
@@ -111,6 +120,34 @@ void combine_runs(Binary kind, const float* a, int64_t a_step, const float* b, i
   }
 }
 
+void run_instructions(std::span<const Instruction> program, std::span<const float* const> inputs, const int64_t* steps,
+                      float* y, int64_t count) {
+  constexpr int64_t kPiece = 512;
+  HWY_ALIGN float results[kMostInstructions][kPiece], gathered[2][kPiece];
+  for (int64_t at = 0; at < count; at += kPiece) {
+    const int64_t length = std::min(kPiece, count - at);
+    // Gives the operand's elements and their step, which is 1, or 0 if `may_repeat`.
+    const auto operand = [&](int number, float* spare, bool may_repeat) -> std::pair<const float*, int64_t> {
+      if (number < 0) return {results[-1 - number], 1};
+      const int64_t step = steps[number];
+      if (step == 1 || (step == 0 && may_repeat)) return {inputs[number] + at * step, step};
+      for (int64_t i = 0; i < length; ++i) spare[i] = inputs[number][(at + i) * step];
+      return {spare, 1};
+    };
+    for (size_t i = 0; i < program.size(); ++i) {
+      const Instruction& instruction = program[i];
+      float* result = i + 1 < program.size() ? results[i] : y + at;
+      const auto [a, a_step] = operand(instruction.a, gathered[0], instruction.is_binary);
+      if (instruction.is_binary) {
+        const auto [b, b_step] = operand(instruction.b, gathered[1], true);
+        combine_runs(instruction.binary, a, a_step, b, b_step, result, length);
+      } else {
+        apply_function(instruction.unary, a, result, length, 1, 0);
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace twinrun::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -120,9 +157,15 @@ namespace twinrun::cpu::simd {
 
 HWY_EXPORT(apply_function);
 HWY_EXPORT(combine_runs);
+HWY_EXPORT(run_instructions);
 
-void apply(const UnaryFunction& function, const float* x, float* y, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(apply_function)(function, x, y, count);
+void run_program(std::span<const Instruction> program, std::span<const float* const> inputs, const int64_t* steps,
+                 float* y, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(run_instructions)(program, inputs, steps, y, count);
+}
+
+void apply(const UnaryFunction& function, const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(apply_function)(function, x, y, count, rows, stride);
 }
 
 void combine(Binary kind, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y, int64_t count) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 namespace twinrun::cpu::simd {
 
@@ -11,6 +12,7 @@ enum class Unary : uint8_t {
   ceil,
   clip,  ///< From alpha to beta.
   cos,
+  cosh,
   cube,
   elu,
   erf,
@@ -41,11 +43,28 @@ struct UnaryFunction {
   float beta = 0;
 };
 
-void apply(const UnaryFunction& function, const float* x, float* y, int64_t count);
+/// To `rows` runs of `count` elements, `stride` apart.
+void apply(const UnaryFunction& function, const float* x, float* y, int64_t count, int64_t rows = 1,
+           int64_t stride = 0);
 
 enum class Binary : uint8_t { add, subtract, multiply, divide, max, min, prelu };
 
 /// An operand whose step is 0 is one number; otherwise the step is 1.
 void combine(Binary kind, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y, int64_t count);
+
+inline constexpr int kMostInstructions = 16;
+inline constexpr int kMostProgramInputs = 11;
+
+/// An operand from 0 up is an input. -1 - N is the result of instruction N.
+struct Instruction {
+  bool is_binary;
+  Binary binary;
+  UnaryFunction unary;
+  int a, b;
+};
+
+/// Runs the instructions on pieces that stay in the first-level cache. The last one's result goes to `y`.
+void run_program(std::span<const Instruction> program, std::span<const float* const> inputs, const int64_t* steps,
+                 float* y, int64_t count);
 
 }  // namespace twinrun::cpu::simd

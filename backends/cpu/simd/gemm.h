@@ -2,14 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include "backends/cpu/simd/panel.h"
 
 namespace twinrun::cpu::simd {
-
-/// Element (i, j) is at `data[i × row_stride + j × column_stride]`. One of the two strides is 1.
-struct MatrixView {
-  const float* data;
-  int64_t row_stride, column_stride;
-};
 
 /// c[m, n] = alpha × a[m, k] × b[k, n] + beta × c, on the calling thread, for k > 0. With a beta of 0, c is not read.
 struct GemmCall {

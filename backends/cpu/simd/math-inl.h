@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <cmath>
+#include "backends/cpu/simd/finish.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
@@ -18,6 +19,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 constexpr Floats kFloats;
+constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
 HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
 
@@ -62,6 +64,18 @@ HWY_INLINE Vector min_or_nan(Vector a, Vector b) { return hn::IfThenElse(hn::Or(
 HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
   x = hn::IfThenElse(hn::Lt(x, low), low, x);
   return hn::IfThenElse(hn::Gt(x, high), high, x);
+}
+
+/// Where either operand is NaN, x86's maximum and minimum give the second.
+HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::Max(low, x); }
+HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::Min(high, x); }
+
+/// For one vector of the first row that `finish` applies to.
+template <class Part>
+HWY_INLINE Vector finished(Vector sum, const Finish& finish, Part part) {
+  if (finish.bias != nullptr) sum = hn::Add(sum, part.load(finish.bias));
+  if (finish.addend != nullptr) sum = hn::Add(sum, part.load(finish.addend));
+  return at_most(at_least(sum, splat(finish.low)), splat(finish.high));
 }
 
 /// Below this, the exponential is not a normal number.

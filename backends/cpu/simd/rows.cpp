@@ -87,25 +87,38 @@ double reduce_row(Reduction kind, const float* x, int64_t count) {
 }
 
 // A NaN that the peak misses still reaches the sum, and through it the whole row.
-void softmax_row(const float* x, float* y, int64_t count) {
-  const float peak = peak_of(x, count, 1);
-  const double total = sum_of(count, [&](auto part, int64_t offset) HWY_ATTR {
-    const Vector e = exp_of_negative(hn::Sub(part.load(x + offset, peak), splat(peak)));
-    part.store(e, y + offset);
-    return e;
-  });
-  const Vector scale = splat(static_cast<float>(1 / total));
-  for_each_vector(count, [&](auto part) HWY_ATTR { part.store(hn::Mul(part.load(y), scale), y); });
+void softmax_rows(const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
+  // Each pass goes over several short rows, so that the latency of one row's reduction overlaps the next row's work.
+  constexpr int64_t kMostAtOnce = 8, kCachedElements = 4096;
+  const int64_t at_once = std::clamp<int64_t>(kCachedElements / count, 1, kMostAtOnce);
+  for (int64_t top = 0; top < rows; top += at_once, x += at_once * stride, y += at_once * stride) {
+    const int64_t height = std::min(at_once, rows - top);
+    float peaks[kMostAtOnce], scales[kMostAtOnce];
+    for (int64_t i = 0; i < height; ++i) peaks[i] = peak_of(x + i * stride, count, 1);
+    for (int64_t i = 0; i < height; ++i) {
+      scales[i] = 1 / static_cast<float>(sum_of(count, [=, peak = peaks[i]](auto part, int64_t offset) HWY_ATTR {
+                    const Vector e = exp_of_negative(hn::Sub(part.load(x + i * stride + offset, peak), splat(peak)));
+                    part.store(e, y + i * stride + offset);
+                    return e;
+                  }));
+    }
+    for (int64_t i = 0; i < height; ++i) {
+      for_each_vector(count, [row = y + i * stride, scale = scales[i]](auto part)
+                                 HWY_ATTR { part.store(hn::Mul(part.load(row), splat(scale)), row); });
+    }
+  }
 }
 
-void log_softmax_row(const float* x, float* y, int64_t count) {
-  const float peak = peak_of(x, count, 1);
-  const double total = sum_of(count, [&](auto part, int64_t offset) HWY_ATTR {
-    return exp_of_negative(hn::Sub(part.load(x + offset, peak), splat(peak)));
-  });
-  const Vector log_total = splat(static_cast<float>(std::log(total)));
-  for_each_vector(count,
-                  [&](auto part) HWY_ATTR { part.store(hn::Sub(hn::Sub(part.load(x), splat(peak)), log_total), y); });
+void log_softmax_rows(const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
+  for (; rows > 0; --rows, x += stride, y += stride) {
+    const float peak = peak_of(x, count, 1);
+    const double total = sum_of(count, [&](auto part, int64_t offset) HWY_ATTR {
+      return exp_of_negative(hn::Sub(part.load(x + offset, peak), splat(peak)));
+    });
+    const Vector log_total = splat(static_cast<float>(std::log(total)));
+    for_each_vector(count,
+                    [&](auto part) HWY_ATTR { part.store(hn::Sub(hn::Sub(part.load(x), splat(peak)), log_total), y); });
+  }
 }
 
 RowStatistics statistics_of(const float* x, int64_t count, float epsilon, bool subtracts_mean) {
@@ -135,39 +148,48 @@ void normalize_row(const float* x, float* y, int64_t count, const RowStatistics&
   });
 }
 
-HWY_INLINE void transpose_4x4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-  const hn::Full128<float> four;
-  const auto r0 = hn::LoadU(four, from), r1 = hn::LoadU(four, from + from_stride);
-  const auto r2 = hn::LoadU(four, from + 2 * from_stride), r3 = hn::LoadU(four, from + 3 * from_stride);
-  const auto low02 = hn::InterleaveLower(four, r0, r2), low13 = hn::InterleaveLower(four, r1, r3);
-  const auto high02 = hn::InterleaveUpper(four, r0, r2), high13 = hn::InterleaveUpper(four, r1, r3);
-  hn::StoreU(hn::InterleaveLower(four, low02, low13), four, to);
-  hn::StoreU(hn::InterleaveUpper(four, low02, low13), four, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(four, high02, high13), four, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(four, high02, high13), four, to + 3 * to_stride);
+/// A square of as many rows as a vector has lanes, or its top left part.
+template <bool IsWhole>
+HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+                                 int64_t columns) {
+  Vector square[kLanes], mixed[kLanes];
+  HWY_UNROLL(16) for (int i = 0; i < kLanes; ++i) {
+    square[i] = IsWhole    ? hn::LoadU(kFloats, from + i * from_stride)
+                : i < rows ? hn::LoadN(kFloats, from + i * from_stride, columns)
+                           : splat(0);
+  }
+  // Each round moves one bit of an element's row number into its lane number.
+  HWY_UNROLL(4) for (int bit = 1; bit < kLanes; bit *= 2) {
+    HWY_UNROLL(8) for (int i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(kFloats, square[i], square[i + kLanes / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, square[i], square[i + kLanes / 2]);
+    }
+    HWY_UNROLL(16) for (int i = 0; i < kLanes; ++i) square[i] = mixed[i];
+  }
+  HWY_UNROLL(16) for (int i = 0; i < kLanes; ++i) {
+    if (IsWhole) hn::StoreU(square[i], kFloats, to + i * to_stride);
+    if (!IsWhole && i < columns) hn::StoreN(square[i], kFloats, to + i * to_stride, rows);
+  }
 }
 
 void transpose_tiles(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                      int64_t columns) {
-  const auto one_by_one = [&](int64_t first_row, int64_t last_row, int64_t first_column) {
-    for (int64_t row = first_row; row < last_row; ++row) {
-      for (int64_t column = first_column; column < columns; ++column) {
-        hwy::CopyBytes<sizeof(float)>(from + row * from_stride + column, to + column * to_stride + row);
-      }
-    }
-  };
   // A band of this many rows fills whole cache lines of the result.
   constexpr int64_t kBand = 16;
-  const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  for (int64_t top = 0; top < whole_rows; top += kBand) {
-    const int64_t bottom = std::min(top + kBand, whole_rows);
-    for (int64_t column = 0; column < whole_columns; column += 4) {
-      for (int64_t row = top; row < bottom; row += 4)
-        transpose_4x4(from + row * from_stride + column, from_stride, to + column * to_stride + row, to_stride);
+  for (int64_t band = 0; band < rows; band += kBand) {
+    for (int64_t left = 0; left < columns; left += kLanes) {
+      for (int64_t top = band; top < std::min(rows, band + kBand); top += kLanes) {
+        const int64_t height = std::min(kLanes, rows - top), width = std::min(kLanes, columns - left);
+        const float* source = from + top * from_stride + left;
+        float* target = to + left * to_stride + top;
+        if (height == kLanes && width == kLanes) {
+          transpose_square<true>(source, from_stride, target, to_stride, height, width);
+        } else {
+          transpose_square<false>(source, from_stride, target, to_stride, height, width);
+        }
+      }
     }
-    one_by_one(top, bottom, whole_columns);
   }
-  one_by_one(whole_rows, rows, 0);
 }
 
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
@@ -181,8 +203,8 @@ namespace twinrun::cpu::simd {
 
 HWY_EXPORT(reduce_row);
 HWY_EXPORT(find_non_finite);
-HWY_EXPORT(softmax_row);
-HWY_EXPORT(log_softmax_row);
+HWY_EXPORT(softmax_rows);
+HWY_EXPORT(log_softmax_rows);
 HWY_EXPORT(statistics_of);
 HWY_EXPORT(normalize_row);
 HWY_EXPORT(transpose_tiles);
@@ -194,9 +216,13 @@ double reduce(Reduction kind, const float* x, int64_t count) {
 
 bool has_non_finite(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(find_non_finite)(x, count); }
 
-void softmax(const float* x, float* y, int64_t count) { HWY_DYNAMIC_DISPATCH(softmax_row)(x, y, count); }
+void softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(softmax_rows)(x, y, count, rows, stride);
+}
 
-void log_softmax(const float* x, float* y, int64_t count) { HWY_DYNAMIC_DISPATCH(log_softmax_row)(x, y, count); }
+void log_softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(log_softmax_rows)(x, y, count, rows, stride);
+}
 
 RowStatistics row_statistics(const float* x, int64_t count, float epsilon, bool subtracts_mean) {
   return HWY_DYNAMIC_DISPATCH(statistics_of)(x, count, epsilon, subtracts_mean);

@@ -12,9 +12,9 @@ double reduce(Reduction kind, const float* x, int64_t count);
 /// Whether any element is NaN or infinite.
 bool has_non_finite(const float* x, int64_t count);
 
-/// For rows that are not empty.
-void softmax(const float* x, float* y, int64_t count);
-void log_softmax(const float* x, float* y, int64_t count);
+/// For `rows` rows that are not empty, `stride` apart.
+void softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride);
+void log_softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride);
 
 /// x - mean is (x - rough_mean) - correction: one float32 cannot hold a large mean closely enough.
 struct RowStatistics {

@@ -1,0 +1,75 @@
+#include "backends/cpu/channelwise_window.h"
+#include "backends/cpu/simd/panel.h"
+#include "runtime/core/shape.h"
+#include "runtime/core/threads.h"
+
+namespace twinrun::cpu {
+
+ChannelwiseWindow::ChannelwiseWindow(const Window& window, int64_t channels) : window_(window), channels_(channels) {
+  Window& w = window_;
+  if (w.kernel.size() == 1) {
+    for (Shape* ones : {&w.input, &w.kernel, &w.strides, &w.dilations, &w.output}) ones->insert(ones->begin(), 1);
+    w.pads_begin.insert(w.pads_begin.begin(), 0);
+  }
+  down_ = stretches_along(0);
+  across_ = stretches_along(1);
+  for (const Stretch& down : down_) {
+    for (const Stretch& across : across_) {
+      std::vector<simd::Tap>& taps = taps_.emplace_back();
+      for (int64_t i = down.first_tap; i < down.end_tap; ++i) {
+        for (int64_t j = across.first_tap; j < across.end_tap; ++j) {
+          const int64_t pixel =
+              (i - down.first_tap) * w.dilations[0] * w.input[1] + (j - across.first_tap) * w.dilations[1];
+          taps.push_back({pixel * channels, (i * w.kernel[1] + j) * channels});
+        }
+      }
+    }
+  }
+}
+
+std::vector<ChannelwiseWindow::Stretch> ChannelwiseWindow::stretches_along(int axis) const {
+  std::vector<Stretch> stretches;
+  for (int64_t position = 0; position < window_.output[axis]; ++position) {
+    const int64_t start = position * window_.strides[axis] - window_.pads_begin[axis];
+    const auto taps_before = [&](int64_t bound) {
+      return std::min(window_.kernel[axis], ceil_div(std::max<int64_t>(0, bound - start), window_.dilations[axis]));
+    };
+    const int64_t first = taps_before(0), end = taps_before(window_.input[axis]);
+    if (stretches.empty() || stretches.back().first_tap != first || stretches.back().end_tap != end)
+      stretches.push_back({position, position, first, end});
+    ++stretches.back().end;
+  }
+  return stretches;
+}
+
+void ChannelwiseWindow::slide(int64_t row, const float* x, int64_t x_top, const float* weights, float* y,
+                              const simd::Finish& finish) const {
+  const Window& w = window_;
+  const auto down = std::ranges::upper_bound(down_, row, {}, &Stretch::end);
+  const std::vector<simd::Tap>* taps = &taps_[(down - down_.begin()) * across_.size()];
+  const int64_t top = top_of(row) + down->first_tap * w.dilations[0] - x_top;
+  for (const Stretch& across : across_) {
+    const int64_t left = across.begin * w.strides[1] - w.pads_begin[1] + across.first_tap * w.dilations[1];
+    simd::slide_window({across.end - across.begin, channels_,
+                        taps->empty() ? x : x + (top * w.input[1] + left) * channels_, w.strides[1] * channels_, *taps,
+                        weights, y + across.begin * channels_, finish.from(across.begin, 0)});
+    ++taps;
+  }
+}
+
+void ChannelwiseWindow::slide_over(int64_t images, const float* x, const float* weights, float* y,
+                                   const simd::Finish& finish,
+                                   const std::optional<simd::UnaryFunction>& activation) const {
+  const int64_t image_size = element_count(window_.input) * channels_, row_size = width() * channels_;
+  parallel_for(images * height(), work_per_row(), [&](int64_t begin, int64_t end) {
+    std::optional<simd::DenormalsFlushed> flushed;
+    if (weights != nullptr) flushed.emplace();
+    for (int64_t row = begin; row < end; ++row) {
+      float* written = y + row * row_size;
+      slide(row % height(), x + row / height() * image_size, 0, weights, written, finish.from(row * width(), 0));
+      if (activation) simd::apply(*activation, written, written, row_size);
+    }
+  });
+}
+
+}  // namespace twinrun::cpu

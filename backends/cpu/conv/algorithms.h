@@ -1,0 +1,37 @@
+// Our own convolutions. Each takes a Conv or FusedConv whose filters are finite constants, and gives channels-last.
+#pragma once
+
+#include "backends/cpu/finishing.h"
+#include "ops/fused/fused.h"
+#include "runtime/execution/backend.h"
+
+namespace twinrun::cpu {
+
+inline constexpr Layout kConvLayout = Layout::channels_last;
+
+/// For one group.
+Kernel make_direct_conv(const KernelRequest& request);
+/// For one group, 3×3 filters, and no stride or dilation. `side` is that of a tile of the result: 4 or 2.
+Kernel make_winograd_conv(const KernelRequest& request, int side);
+/// For one filter for each channel, along one or two axes.
+Kernel make_depthwise_conv(const KernelRequest& request);
+
+/// For a FusedConvPair.
+Kernel make_conv_pair(const KernelRequest& request);
+
+/// Depthwise filters as a row of channels for each tap.
+Tensor filters_by_tap(const Tensor& filters);
+
+/// Our algorithms multiply padding as zeros, which an infinite weight would turn into NaN.
+bool is_finite_constant(const Type& filters);
+
+inline Kernel conv_layouts(Layout data = kConvLayout) {
+  return {.input_layouts = {data, Layout::plain, Layout::plain, kConvLayout}, .output_layout = kConvLayout};
+}
+
+inline Finishing conv_finishing(const PrepareContext& c) {
+  return {c, kConvLayout, c.output_shape()[1], c.has_input(kFusedBias) ? kFusedBias : -1,
+          c.has_input(kFusedAddend) ? std::vector<int>{kFusedAddend} : std::vector<int>{}};
+}
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,124 @@
+#include "backends/cpu/conv/direct.h"
+#include "backends/cpu/conv/algorithms.h"
+#include "backends/cpu/simd/rows.h"
+#include "runtime/core/shape.h"
+
+#include <algorithm>
+
+namespace twinrun::cpu {
+namespace {
+
+/// An image of fewer channels is read in plain layout if it arrives so: a network's first layer needs no reorder.
+constexpr int64_t kLeastChannelsToReorder = 8;
+
+/// The offset of each position of `loop` in its second operand.
+std::vector<int64_t> offsets_in(const StridedLoop& loop) {
+  std::vector<int64_t> offsets(loop.size());
+  const int64_t step = loop.steps()[1];
+  loop.for_each_run(1, [&](const StridedLoop::Offsets& at, int64_t length) {
+    for (int64_t i = 0; i < length; ++i) offsets[at[0] + i] = at[1] + i * step;
+  });
+  return offsets;
+}
+
+}  // namespace
+
+bool is_finite_constant(const Type& filters) {
+  const Tensor* weights = filters.constant();
+  return weights != nullptr && weights->size() > 0 && weights->dtype() == DType::f32 &&
+         !simd::has_non_finite(weights->values<float>().data(), weights->size());
+}
+
+PackedMatrix pack_filters(const Tensor& filters) {
+  const int64_t count = filters.shape()[0], depth = filters.size() / count, channels = filters.shape()[1],
+                taps = depth / channels;
+  const simd::MatrixView stored{filters.values<float>().data(), 1, depth};
+  if (taps == 1) return {depth, count, stored};
+  return {depth, count, [&](const Panel& panel, float* packed) {
+            std::vector<float> by_channel(depth * panel.stride);
+            simd::pack_panel(stored.from(0, panel.first_column), depth, panel.columns, by_channel.data(), panel.stride);
+            for (int64_t row = 0; row < depth; ++row)
+              std::copy_n(&by_channel[row * panel.stride], panel.stride,
+                          packed + (row % taps * channels + row / taps) * panel.stride);
+          }};
+}
+
+WindowRows::WindowRows(const Shape& image, Layout layout, const Window& window)
+    : count_(image[0] * element_count(window.output)) {
+  const Shape strides = plan_padding(image, layout, window);
+  Shape positions{image[0]}, position_strides{strides[0]}, taps = window.kernel, tap_strides;
+  for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    positions.push_back(window.output[axis]);
+    position_strides.push_back(window.strides[axis] * strides[axis + 2]);
+    tap_strides.push_back(window.dilations[axis] * strides[axis + 2]);
+  }
+  taps.push_back(image[1]);
+  tap_strides.push_back(strides[1]);
+  const StridedLoop over_positions(positions, {strides_of(positions), position_strides}),
+      over_taps(taps, {strides_of(taps), tap_strides});
+  stride_ = over_positions.steps()[1];
+  if (over_positions.axes().size() > 1) starts_ = offsets_in(over_positions);
+  if (over_taps.axes().size() > 1 || over_taps.steps()[1] != 1) taps_ = offsets_in(over_taps);
+}
+
+/// Returns the strides of the image that the windows are read from.
+Shape WindowRows::plan_padding(const Shape& image, Layout layout, const Window& window) {
+  Shape padded = image;
+  for (size_t axis = 2; axis < image.size(); ++axis)
+    padded[axis] += window.pads_begin[axis - 2] + window.pads_end[axis - 2];
+  Shape strides = strides_of(padded, layout);
+  if (padded == image) return strides;
+  scratch_bytes_ = storage_bytes(DType::f32, padded);
+  int64_t corner = 0;
+  for (size_t axis = 2; axis < image.size(); ++axis) {
+    const int64_t before = window.pads_begin[axis - 2];
+    for (const auto& [start, size] :
+         {std::pair(int64_t{0}, before), {before + image[axis], window.pads_end[axis - 2]}}) {
+      Shape border = padded;
+      border[axis] = size;
+      if (size > 0)
+        borders_.push_back({start * strides[axis], {border, strides, Shape(image.size(), 0), sizeof(float)}});
+    }
+    corner += before * strides[axis];
+  }
+  interior_ = {corner, {image, strides, strides_of(image, layout), sizeof(float)}};
+  return strides;
+}
+
+simd::Rows WindowRows::of(const float* image, float* scratch) const {
+  constexpr float kZero = 0;
+  if (interior_) interior_->copy(scratch, image, interior_->offset);
+  for (const Part& border : borders_) border.copy(scratch, &kZero, border.offset);
+  return {interior_ ? scratch : image, stride_, starts_.empty() ? nullptr : starts_.data(),
+          taps_.empty() ? nullptr : taps_.data()};
+}
+
+void convolve_directly(const WindowRows& windows, const PackedMatrix& filters, const Finishing& finishing,
+                       const RunContext& r, float* scratch) {
+  multiply({windows.count(), windows.of(r.in(0), scratch), &filters, filters.data(), r.out(), finishing.in_kernel(r),
+            finishing.activation()});
+  finishing.after_kernel(r);
+}
+
+Layout image_layout(const KernelRequest& request) {
+  return request.constant(1)->shape()[1] < kLeastChannelsToReorder ? request.layout(0) : kConvLayout;
+}
+
+Kernel make_direct_conv(const KernelRequest& request) {
+  const Tensor& filters = *request.constant(1);
+  const Layout layout = image_layout(request);
+  Kernel kernel = conv_layouts(layout);
+  kernel.packed_inputs = {1};
+  kernel.prepare = [layout, packed = std::make_shared<const PackedMatrix>(pack_filters(filters))](
+                       const PrepareContext& c) -> Prepared {
+    const auto windows = std::make_shared<const WindowRows>(
+        c.shape(0), layout, window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1))));
+    const Finishing finishing = conv_finishing(c);
+    return {.run = [=](const RunContext& r) { convolve_directly(*windows, *packed, finishing, r, r.scratch<float>()); },
+            .scratch_bytes = windows->scratch_bytes(),
+            .shares_input = finishing.overwritable_input()};
+  };
+  return kernel;
+}
+
+}  // namespace twinrun::cpu

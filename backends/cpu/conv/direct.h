@@ -1,0 +1,49 @@
+// Convolution as a product whose rows are the windows, read where they lie in the image.
+#pragma once
+
+#include "backends/cpu/finishing.h"
+#include "backends/cpu/packed_matrix.h"
+#include "backends/cpu/strided_copy.h"
+#include "ops/nn/window.h"
+#include "runtime/execution/backend.h"
+
+#include <vector>
+
+namespace twinrun::cpu {
+
+/// A column for each filter. Its rows go tap by tap, and within a tap channel by channel.
+PackedMatrix pack_filters(const Tensor& filters);
+
+/// The layout in which a node with constant filters should read its image.
+Layout image_layout(const KernelRequest& request);
+
+/// The windows of an image, for filters that `pack_filters` has packed.
+class WindowRows {
+ public:
+  WindowRows(const Shape& image, Layout layout, const Window& window);
+
+  int64_t count() const { return count_; }
+  /// For a padded copy of the image, where one is needed.
+  size_t scratch_bytes() const { return scratch_bytes_; }
+  simd::Rows of(const float* image, float* scratch) const;
+
+ private:
+  struct Part {
+    int64_t offset;
+    StridedCopy copy;
+  };
+
+  Shape plan_padding(const Shape& image, Layout layout, const Window& window);
+
+  int64_t count_, stride_ = 0;
+  size_t scratch_bytes_ = 0;
+  std::optional<Part> interior_;
+  std::vector<Part> borders_;
+  /// Each is empty where a stride says the same.
+  std::vector<int64_t> starts_, taps_;
+};
+
+void convolve_directly(const WindowRows& windows, const PackedMatrix& filters, const Finishing& finishing,
+                       const RunContext& r, float* scratch);
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,182 @@
+// 3×3 convolution by Winograd's method: tiles are transformed, multiplied point by point, and transformed back.
+#include "backends/cpu/simd/winograd.h"
+#include "backends/cpu/conv/algorithms.h"
+#include "backends/cpu/conv/direct.h"
+#include "backends/cpu/unary_function.h"
+#include "runtime/core/shape.h"
+#include "runtime/core/storage.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+namespace twinrun::cpu {
+namespace {
+
+/// Tiles go through all three stages in blocks of about this many, so that their points stay in the cache.
+constexpr int64_t kBlockTiles = 30;
+/// Keeps the points of one tile out of each other's cache sets.
+constexpr int64_t kStagger = 16;
+constexpr int64_t kMostPoints = 36;
+
+/// A panel's rows go point by point, and within a point channel by channel.
+PackedMatrix transformed_filters(const Tensor& filters, int side) {
+  const int64_t channels = filters.shape()[1], points = (side + 2) * (side + 2);
+  const simd::MatrixView stored{filters.values<float>().data(), 1, channels * 9};
+  return {points * channels, filters.shape()[0], [&](const Panel& panel, float* packed) {
+            constexpr int64_t kAtOnce = 16;
+            alignas(kAlignment) std::array<float, kAtOnce * 9 * simd::kMostPanelWidth> taps;
+            for (int64_t channel = 0; channel < channels; ++channel) {
+              if (channel % kAtOnce == 0)
+                simd::pack_panel(stored.from(channel * 9, panel.first_column),
+                                 std::min(kAtOnce, channels - channel) * 9, panel.columns, taps.data(), panel.stride);
+              simd::transform_filters(side, &taps[channel % kAtOnce * 9 * panel.stride], panel.stride,
+                                      packed + channel * panel.stride, channels * panel.stride);
+            }
+          }};
+}
+
+/// Rounding errors spread over a tile, in proportion to its largest sum. That is harmless unless the sum is near
+/// overflow, or an activation then squeezes it into a range beside which those errors are large.
+float largest_safe_sum(const Node& node) {
+  constexpr float kNearOverflow = 1e30F, kMostSqueeze = 100;
+  const std::optional<simd::UnaryFunction> f = fused_activation_of(node);
+  if (!f) return kNearOverflow;
+  if (f->kind == simd::Unary::clip)
+    return std::min(kNearOverflow, kMostSqueeze * std::max(std::abs(f->alpha), std::abs(f->beta)));
+  const bool is_bounded =
+      f->kind == simd::Unary::sigmoid || f->kind == simd::Unary::hard_sigmoid || f->kind == simd::Unary::tanh;
+  return is_bounded ? kMostSqueeze : kNearOverflow;
+}
+
+class Winograd {
+ public:
+  Winograd(const PrepareContext& c, int side, std::shared_ptr<const PackedMatrix> filters)
+      : side_(side),
+        filters_(std::move(filters)),
+        image_(c.shape(0)),
+        window_(window_of(c, spatial_part(image_), {3, 3})),
+        finishing_(conv_finishing(c)),
+        limit_(largest_safe_sum(c.node())),
+        down_(ceil_div(window_.output[0], side)),
+        across_(ceil_div(window_.output[1], side)),
+        tiles_(image_[0] * down_ * across_),
+        blocks_(ceil_div(tiles_, kBlockTiles)),
+        shares_(blocks_ * std::ssize(filters_->panels), ceil_div(tiles_, blocks_) * filters_->depth * 8),
+        row_length_(ceil_div(image_[1], simd::lanes()) * simd::lanes()),
+        input_stride_(ceil_div(tiles_, blocks_) * row_length_ + kStagger),
+        product_stride_(ceil_div(tiles_, blocks_) * simd::panel_width() + kStagger),
+        zeros_(image_[1]) {}
+
+  size_t scratch_bytes() const { return shares_.size() * share_floats() * sizeof(float); }
+
+  void run(const RunContext& r) const {
+    std::atomic<bool> is_safe = true;
+    shares_.for_each([&](int64_t share, int64_t begin, int64_t end) {
+      const simd::DenormalsFlushed flushed;
+      float *inputs = r.scratch<float>() + share * share_floats(), *products = inputs + points() * input_stride_;
+      for (int64_t task = begin, panels = std::ssize(filters_->panels); task < end && is_safe; ++task) {
+        const int64_t block = task / panels, first = tiles_ * block / blocks_,
+                      count = tiles_ * (block + 1) / blocks_ - first;
+        if (task == begin || task % panels == 0) read_tiles(r.in(0), first, count, inputs);
+        const Panel& panel = filters_->panels[task % panels];
+        multiply_points(inputs, count, panel, products);
+        if (!write_tiles(products, first, count, panel, r)) is_safe = false;
+      }
+    });
+    if (is_safe) return finishing_.after_kernel(r);
+    const WindowRows windows(image_, kConvLayout, window_);
+    convolve_directly(windows, pack_filters(r.input(1)), finishing_, r,
+                      reinterpret_cast<float*>(allocate_bytes(windows.scratch_bytes()).get()));
+  }
+
+ private:
+  struct Corner {
+    int64_t image, y, x;
+  };
+
+  int64_t points() const { return (side_ + 2) * (side_ + 2); }
+  int64_t share_floats() const { return points() * (input_stride_ + product_stride_); }
+  Corner corner_of(int64_t tile) const {
+    return {tile / across_ / down_, tile / across_ % down_ * side_, tile % across_ * side_};
+  }
+
+  void read_tiles(const float* x, int64_t first, int64_t count, float* inputs) const {
+    const int64_t channels = image_[1], height = image_[2], width = image_[3];
+    for (int64_t tile = 0; tile < count; ++tile) {
+      const Corner corner = corner_of(first + tile);
+      const int64_t top = corner.y - window_.pads_begin[0], left = corner.x - window_.pads_begin[1];
+      std::array<const float*, kMostPoints> pixels;
+      const float** next = pixels.data();
+      for (int64_t row = top; row < top + side_ + 2; ++row) {
+        for (int64_t column = left; column < left + side_ + 2; ++column) {
+          const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
+          *next++ = is_inside ? x + ((corner.image * height + row) * width + column) * channels : zeros_.data();
+        }
+      }
+      simd::transform_input(side_, pixels.data(), channels, inputs + tile * row_length_, input_stride_);
+    }
+  }
+
+  void multiply_points(const float* inputs, int64_t count, const Panel& panel, float* products) const {
+    for (int64_t point = 0, channels = image_[1]; point < points(); ++point) {
+      multiply_deep_panel({count,
+                           panel.stride,
+                           channels,
+                           {inputs + point * input_stride_, row_length_},
+                           filters_->data() + panel.offset + point * channels * panel.stride,
+                           panel.stride,
+                           products + point * product_stride_,
+                           panel.stride},
+                          /*fetches_ahead=*/true);
+    }
+  }
+
+  bool write_tiles(const float* products, int64_t first, int64_t count, const Panel& panel, const RunContext& r) const {
+    const int64_t height = window_.output[0], width = window_.output[1], filters = filters_->columns;
+    const simd::Finish finish = finishing_.in_kernel(r);
+    for (int64_t tile = 0; tile < count; ++tile) {
+      const auto [image, y, x] = corner_of(first + tile);
+      const int64_t pixel = (image * height + y) * width + x;
+      const simd::OutputTile output{r.out() + pixel * filters + panel.first_column,
+                                    std::min<int64_t>(side_, height - y),
+                                    std::min<int64_t>(side_, width - x),
+                                    panel.columns,
+                                    width,
+                                    filters,
+                                    finish.from(pixel, panel.first_column)};
+      if (!simd::transform_output(side_, products + tile * panel.stride, product_stride_, output, limit_)) return false;
+      for (int64_t row = 0; finishing_.activation() && row < output.height; ++row) {
+        float* written = output.first_pixel + row * width * filters;
+        simd::apply(*finishing_.activation(), written, written, panel.columns, output.width, filters);
+      }
+    }
+    return true;
+  }
+
+  int side_;
+  std::shared_ptr<const PackedMatrix> filters_;
+  Shape image_;
+  Window window_;
+  Finishing finishing_;
+  float limit_;
+  int64_t down_, across_, tiles_, blocks_;
+  Shares shares_;
+  int64_t row_length_, input_stride_, product_stride_;
+  std::vector<float> zeros_;
+};
+
+}  // namespace
+
+// The original filters are kept, and the addend is not overwritten, for a run that must be done again directly.
+Kernel make_winograd_conv(const KernelRequest& request, int side) {
+  Kernel kernel = conv_layouts();
+  kernel.prepare = [side, filters = std::make_shared<const PackedMatrix>(
+                              transformed_filters(*request.constant(1), side))](const PrepareContext& c) -> Prepared {
+    const auto winograd = std::make_shared<const Winograd>(c, side, filters);
+    return {.run = [winograd](const RunContext& r) { winograd->run(r); }, .scratch_bytes = winograd->scratch_bytes()};
+  };
+  return kernel;
+}
+
+}  // namespace twinrun::cpu

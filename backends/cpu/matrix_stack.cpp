@@ -1,0 +1,34 @@
+#include "backends/cpu/matrix_stack.h"
+#include "runtime/core/shape.h"
+
+namespace twinrun::cpu {
+
+void MatrixStack::insert_axis(size_t position) {
+  shape.insert(shape.begin() + static_cast<int64_t>(position), 1);
+  strides.insert(strides.begin() + static_cast<int64_t>(position), 1);
+}
+
+void MatrixStack::broadcast_to_rank(size_t rank) {
+  while (shape.size() < rank) insert_axis(0);
+  for (size_t axis = 0; axis + 2 < shape.size(); ++axis) {
+    if (shape[axis] == 1) strides[axis] = 0;
+  }
+}
+
+MatrixStack permuted(const Shape& shape, const Shape& permutation) {
+  const Shape strides = strides_of(shape);
+  MatrixStack stack{shape, strides};
+  for (size_t axis = 0; axis < permutation.size(); ++axis) {
+    stack.shape[axis] = shape[permutation[axis]];
+    stack.strides[axis] = strides[permutation[axis]];
+  }
+  return stack;
+}
+
+Shape inverse_of(const Shape& permutation) {
+  Shape inverse(permutation.size());
+  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
+  return inverse;
+}
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "twinrun/tensor.h"
+
+namespace twinrun::cpu {
+
+/// A stack of matrices somewhere in a tensor. Its last two axes are the rows and the columns.
+struct MatrixStack {
+  Shape shape, strides;
+
+  int64_t rows() const { return shape[shape.size() - 2]; }
+  int64_t columns() const { return shape.back(); }
+  int64_t row_stride() const { return strides[strides.size() - 2]; }
+  int64_t column_stride() const { return strides.back(); }
+
+  void insert_axis(size_t position);
+  /// Adds axes in front, and gives each batch axis of size 1 a stride of 0.
+  void broadcast_to_rank(size_t rank);
+};
+
+/// A dense tensor, seen through a Transpose. An empty permutation changes nothing.
+MatrixStack permuted(const Shape& shape, const Shape& permutation);
+Shape inverse_of(const Shape& permutation);
+
+}  // namespace twinrun::cpu
