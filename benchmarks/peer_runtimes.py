@@ -47,7 +47,7 @@ def _load_openvino(openvino: Any, file: str, threads: int, requests: list[Reques
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     run = partial(request.infer, share_inputs=True, share_outputs=True)
-    return Loaded(names, run, lambda feed: list(request.infer(feed).to_tuple()))
+    return Loaded(names, run, lambda feed: list(run(feed).to_tuple()))
 
 
 # Keyed by the names of their Python packages.

@@ -52,7 +52,8 @@ void ChannelwiseWindow::slide(int64_t row, const float* x, int64_t x_top, const 
     const int64_t left = across.begin * w.strides[1] - w.pads_begin[1] + across.first_tap * w.dilations[1];
     simd::slide_window({across.end - across.begin, channels_,
                         taps->empty() ? x : x + (top * w.input[1] + left) * channels_, w.strides[1] * channels_, *taps,
-                        weights, y + across.begin * channels_, finish.from(across.begin, 0)});
+                        across.end_tap - across.first_tap == 3 && w.dilations[1] == 1, weights,
+                        y + across.begin * channels_, finish.from(across.begin, 0)});
     ++taps;
   }
 }

@@ -15,15 +15,26 @@ constexpr int64_t kBlockRows = 32 * simd::kTileRows;
 constexpr int64_t kProductsPerOperation = 8;
 
 void multiply_part(const PackedProduct& p, int64_t top, int64_t bottom, int64_t first_panel, int64_t last_panel) {
-  const int64_t width = p.layout->columns;
+  const int64_t width = p.c_stride;
   for (int64_t blocks = ceil_div(std::max<int64_t>(0, bottom - top), kBlockRows); blocks > 0; --blocks) {
     const int64_t rows =
         std::min(bottom - top, ceil_div(ceil_div(bottom - top, blocks), simd::kTileRows) * simd::kTileRows);
     for (int64_t index = first_panel; index < last_panel; ++index) {
       const Panel& panel = p.layout->panels[index];
       float* c = p.c + top * width + panel.first_column;
-      multiply_deep_panel({rows, panel.columns, p.layout->depth, p.a.from(top, 0), p.b + panel.offset, panel.stride, c,
-                           width, 1, 0, p.finish.from(top, panel.first_column)},
+      multiply_deep_panel({rows,
+                           panel.columns,
+                           p.layout->depth,
+                           p.a.from(top, 0),
+                           p.b + panel.offset,
+                           panel.stride,
+                           c,
+                           width,
+                           1,
+                           0,
+                           p.finish.from(top, panel.first_column),
+                           {},
+                           /*is_result_cold=*/p.rows * width >= simd::kCachedFloats},
                           /*fetches_ahead=*/true);
       if (p.activation) simd::apply(*p.activation, c, c, panel.columns, rows, width);
     }
@@ -69,10 +80,11 @@ void multiply_deep_panel(simd::PanelProduct product, bool fetches_ahead) {
   const simd::Finish finish = product.finish;
   // The addend goes in first, as it may be the result's own memory; the clamp comes last.
   product.finish = {finish.bias, finish.addend, finish.addend_stride};
-  for (int64_t left = product.depth, pieces = ceil_div(left, simd::kMostPanelDepth); pieces > 0; --pieces) {
+  for (int64_t left = product.depth, pieces = std::max<int64_t>(1, ceil_div(left, simd::kMostPanelDepth)); pieces > 0;
+       --pieces) {
     product.depth = left / pieces;
     const int64_t size = product.depth * product.b_stride;
-    if (fetches_ahead) product.upcoming = {product.b + size, size, 1, size};
+    if (fetches_ahead) product.upcoming = {product.b + size, size};
     if (pieces == 1) std::tie(product.finish.low, product.finish.high) = std::pair(finish.low, finish.high);
     simd::multiply_panel(product);
     left -= product.depth;

@@ -20,7 +20,7 @@ struct Panel {
   int64_t offset;
 };
 
-/// The panels follow each other in memory, and differ in width by a vector at most.
+/// The panels follow each other in memory, and differ in width by a vector at most. There is at least one column.
 struct PanelLayout {
   PanelLayout(int64_t depth, int64_t columns);
 
@@ -50,7 +50,7 @@ class PackedMatrix : public PanelLayout {
 /// upcoming.
 void multiply_deep_panel(simd::PanelProduct product, bool fetches_ahead);
 
-/// c = activation(finish(a × b)), for a dense c.
+/// c = activation(finish(a × b)).
 struct PackedProduct {
   int64_t rows;
   simd::Rows a;
@@ -59,6 +59,7 @@ struct PackedProduct {
   float* c;
   simd::Finish finish;
   std::optional<simd::UnaryFunction> activation;
+  int64_t c_stride = layout->columns;
 };
 
 /// Splits the product across threads where that pays.

@@ -138,6 +138,9 @@ void reference(ReferenceContext& c) {
   reach(kMasked);
   for (size_t first = 0; first < scores.size(); first += keys) normalize(std::span(scores).subspan(first, keys));
   zero_blind_rows(scores, bias, keys);
+  // A weight below float32's normal range is 0, which matters beside an infinite value.
+  if (q.dtype() != DType::f64)
+    std::ranges::replace_if(scores, [](double weight) { return weight < std::numeric_limits<float>::min(); }, 0.0);
   reach(kNormalized);
 
   std::vector<double> y = matmul(scores, {batch, key_heads, rows, keys}, to_doubles(v), v.shape());

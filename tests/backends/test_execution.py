@@ -40,11 +40,12 @@ def test_kernels_take_channels_last():
     )
 
 
-def test_layout_changes_only_at_the_edges():
+def test_layout_changes_only_at_the_end():
+    """A first layer reads its few channels where they lie."""
     text = """(float[1,3,8,8] x) => (y) {
         c = Conv(x, w) e = Exp(c) j = Concat<axis=1>(c, e) p = MaxPool<kernel_shape=[2,2]>(j) y = Mul(p, p) }"""
     kernels = [step["kernel"] for step in plan_of(parse(text, **CONSTANTS))]
-    assert [position for position, kernel in enumerate(kernels) if "reorder" in kernel] == [0, len(kernels) - 1]
+    assert [position for position, kernel in enumerate(kernels) if "reorder" in kernel] == [len(kernels) - 1]
 
 
 OVERWRITERS = [
@@ -87,7 +88,7 @@ def test_shapes_that_depend_on_data():
     model = parse(text, w=random(40, 40) / 4, f=random(5, 40, 1) / 8, last=ints(-1), first=ints(0))
     masks = [np.arange(12) < count for count in (5, 12, 0, 1, 5)] + [np.arange(12) >= 7]
     check(model, [{"x": random(12, 40, seed=i), "keep": keep} for i, keep in enumerate(masks)], backends=["cpu"])
-    assert {"matmul.onednn", "softmax.highway", "conv.onednn"} <= {step["kernel"] for step in plan_of(model)}
+    assert {"matmul.packed", "softmax.highway", "conv.direct"} <= {step["kernel"] for step in plan_of(model)}
 
 
 def test_equal_shapes_with_other_run_time_parameters():

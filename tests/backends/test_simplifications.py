@@ -124,16 +124,16 @@ def conv_relu():
 @pytest.mark.parametrize(
     ("options", "steps"),
     [
-        ([], [("conv.onednn", ["conv", "norm", "relu"])]),
-        (["--no-fallback"], [("conv.onednn", ["conv", "norm", "relu"])]),
+        ([], [("conv.direct", ["conv", "norm", "relu"])]),
+        (["--no-fallback"], [("conv.direct", ["conv", "norm", "relu"])]),
         (["--kernel", "Conv=reference"], [("reference", ["conv", "norm", "relu"])]),
         (
             ["--disable-rewrite", "fuse-activation"],
-            [("conv.onednn", ["conv", "norm"]), ("elementwise.highway", ["relu"])],
+            [("conv.direct", ["conv", "norm"]), ("elementwise.highway", ["relu"])],
         ),
         (
             ["--disable-rewrite", "all"],
-            [("conv.onednn", ["conv"]), ("elementwise.highway", ["norm"]), ("elementwise.highway", ["relu"])],
+            [("conv.direct", ["conv"]), ("elementwise.highway", ["norm"]), ("elementwise.highway", ["relu"])],
         ),
     ],
 )

@@ -1,4 +1,4 @@
-"""Convolutions, pooling and matrix products: the kernels on oneDNN and OpenBLAS."""
+"""Convolutions, pooling and matrix products, on each of their algorithms."""
 
 import itertools
 import math
@@ -16,12 +16,12 @@ def listed(shape):
     return ",".join(map(str, shape))
 
 
-def conv(x, w, attributes="", is_constant=True):
+def conv(x, w, attributes="", is_constant=True, kernel="conv.onednn"):
     """`w` is a shape. The weights are scaled to give outputs of about 1."""
     weights = {"w": random(*w) / np.float32(np.sqrt(np.prod(w[1:]))), "b": random(w[0])}
     inputs = "" if is_constant else f", float[{listed(w)}] w, float[{w[0]}] b"
     node = f"Conv<{attributes}>" if attributes else "Conv"
-    return Piece("conv.onednn", f"(float[{x}] x {inputs}) => (y) {{ y = {node}(x, w, b) }}", **weights)
+    return Piece(kernel, f"(float[{x}] x {inputs}) => (y) {{ y = {node}(x, w, b) }}", **weights)
 
 
 CONVOLUTIONS = [
@@ -42,31 +42,101 @@ CONVOLUTIONS = [
 ]
 
 
+def forced(kernel):
+    return ["--kernel", f"{'Conv' if kernel.startswith('conv') else 'MatMul'}={kernel}"]
+
+
 @pytest.mark.parametrize("is_constant", [True, False])
-def test_convolutions(is_constant):
-    check_pieces(*(conv(*case, is_constant) for case in CONVOLUTIONS), threads=(1, 3))
+def test_convolutions_on_onednn(is_constant):
+    check_pieces(*(conv(*case, is_constant) for case in CONVOLUTIONS), threads=(1, 3), options=forced("conv.onednn"))
 
 
-def test_packed_filters_serve_every_shape():
+def test_direct_convolutions():
+    cases = [case for case in CONVOLUTIONS if "group" not in case[2]]
+    cases += [
+        ("1,70,9,30", (130, 70, 3, 3), "pads=[1,0,1,2]"),
+        ("2,9,5,6,7", (6, 9, 2, 3, 2), "dilations=[2,1,2], pads=[1,0,1,0,1,1]"),
+    ]
+    check_pieces(*(conv(*case, kernel="conv.direct") for case in cases), threads=(1, 3), options=forced("conv.direct"))
+
+
+def test_depthwise_convolutions():
+    cases = [
+        ("1,16,33", (16, 1, 5), "group=16, dilations=[3], pads=[6,6]"),
+        ("1,16,3,3", (16, 1, 2, 2), "group=16, pads=[3,3,3,3]"),
+    ]
+    for channels, width, side, stride in itertools.product([3, 48, 83], [1, 7, 29], [3, 5], [1, 2]):
+        attributes = f"group={channels}, strides=[{stride},{stride}], pads=[{listed([side // 2] * 4)}]"
+        cases.append((f"2,{channels},6,{width}", (channels, 1, side, side), attributes))
+    check_pieces(*(conv(*case, kernel="conv.depthwise") for case in cases), threads=(1, 3))
+
+
+@pytest.mark.parametrize("kernel", ["conv.winograd4", "conv.winograd2"])
+def test_winograd(kernel):
+    cases = [
+        ("N,1,H,W", (1, 1, 3, 3), "pads=[1,1,1,1]"),
+        ("N,19,H,W", (70, 19, 3, 3), 'auto_pad="SAME_UPPER"'),
+        ("N,32,H,W", (16, 32, 3, 3), "pads=[2,0,3,4]"),
+        ("1,530,5,6", (17, 530, 3, 3), ""),
+    ]
+    sizes = [dict(zip("NHW", s, strict=True)) for s in [(1, 8, 8), (3, 1, 1), (0, 4, 4), (2, 23, 37)]]
+    check_pieces(*(conv(*case, kernel=kernel) for case in cases), sizes=sizes, threads=(1, 3), options=forced(kernel))
+
+
+@pytest.mark.parametrize(
+    ("tail", "odd"), [("Relu(s)", np.nan), ("Relu(s)", np.inf), ("Clip(s, low, high)", 1e9), ("Tanh(s)", 1e9)]
+)
+def test_winograd_does_not_spread_an_odd_value_over_its_tile(tail, odd):
+    text = f"(float[1,16,16,16] x) => (y) {{ r = Neg(x) c = Conv<pads=[1,1,1,1]>(x, w) s = Add(c, r) y = {tail} }}"
+    x, bounds = random(1, 16, 16, 16), {"low": np.float32(0), "high": np.float32(6)}
+    x[0, 3, 13, 9] = odd
+
+    def expected(x, w, **_):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), (3, 3), (2, 3))
+        s = np.einsum("nchwij,kcij->nkhw", windows, w) - x
+        return {"Relu": np.maximum(s, 0), "Clip": np.clip(s, 0, 6), "Tanh": np.tanh(s)}[tail[:4]]
+
+    check_pieces(Piece("Neg conv.winograd4", text, x=x, w=random(16, 16, 3, 3) / 8, expected=expected, **bounds))
+
+
+def test_the_rule_that_chooses_a_convolution():
+    same = "pads=[1,1,1,1]"
     check_pieces(
-        conv("N,3,H,W", (16, 3, 3, 3), "pads=[1,1,1,1]"),
-        conv("N,48,H,W", (40, 48, 1, 1)),
-        conv("N,24,H,W", (24, 1, 5, 5), "group=24, strides=[2,2], pads=[2,2,2,2]"),
+        conv("1,32,14,14", (32, 32, 3, 3), same, kernel="conv.winograd4"),
+        conv("1,32,7,7", (32, 32, 3, 3), same, kernel="conv.winograd2"),
+        conv("1,32,4,4", (32, 32, 3, 3), same, kernel="conv.direct"),
+        conv("1,8,14,14", (32, 8, 3, 3), same, kernel="conv.direct"),
+        conv("1,32,28,28", (32, 32, 3, 3), "strides=[2,1]", kernel="conv.direct"),
+        conv("1,32,28,28", (32, 32, 3, 3), "dilations=[1,2]", kernel="conv.direct"),
+        conv("1,32,14,14", (32, 16, 3, 3), "group=2"),
+        conv("1,32,14,14", (64, 1, 3, 3), "group=32"),
+        conv("1,32,14,14", (32, 32, 3, 3), same, is_constant=False),
+    )
+
+
+@pytest.mark.parametrize("kernels", [["conv.direct", "conv.depthwise"], ["conv.onednn"] * 2])
+def test_packed_filters_serve_every_shape(kernels):
+    dense, depthwise = kernels
+    check_pieces(
+        conv("N,3,H,W", (16, 3, 3, 3), "pads=[1,1,1,1]", kernel=dense),
+        conv("N,48,H,W", (40, 48, 1, 1), kernel=dense),
+        conv("N,24,H,W", (24, 1, 5, 5), "group=24, strides=[2,2], pads=[2,2,2,2]", kernel=depthwise),
         conv("N,8,H,W", (8, 4, 3, 3), "group=2, pads=[1,1,1,1]", is_constant=False),
-        conv("N,20,W", (9, 20, 3), 'auto_pad="SAME_UPPER"'),
+        conv("N,20,W", (9, 20, 3), 'auto_pad="SAME_UPPER"', kernel=dense),
         sizes=[dict(zip("NHW", s, strict=True)) for s in [(1, 9, 9), (3, 1, 1), (0, 4, 4), (1, 2, 90), (1, 9, 9)]],
+        options=forced(dense) if dense == depthwise else [],
     )
 
 
 def test_weights_shared_by_several_kernels():
     check_pieces(
         Piece(
-            "matmul.onednn matmul.onednn elementwise.highway",
+            "matmul.packed matmul.packed elementwise.highway",
             "(float[3,40] x, float v) => (y, z) { p = MatMul(x, w) y = MatMul(p, w) z = Add(w, v) }",
             w=random(40, 40) / 4,
         ),
         Piece(
-            "conv.onednn conv.onednn", "(float[1,4,5] x) => (y) { c = Conv(x, w) y = Conv(c, w) }", w=random(4, 4, 2)
+            "conv.direct conv.direct", "(float[1,4,5] x) => (y) { c = Conv(x, w) y = Conv(c, w) }", w=random(4, 4, 2)
         ),
     )
 
@@ -88,7 +158,10 @@ def test_pooling():
     pools = ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "]
     check_pieces(
         *(
-            Piece("pool.onednn", f"(float[{x}] x) => (y) {{ y = {pool}{window}>(x) }}")
+            Piece(
+                "pool.highway" if "Max" in pool and x.count(",") < 4 else "pool.onednn",
+                f"(float[{x}] x) => (y) {{ y = {pool}{window}>(x) }}",
+            )
             for x, window in WINDOWS
             for pool in pools
         ),
@@ -102,7 +175,7 @@ def test_max_pool_keeps_what_is_not_finite(special):
     x = random(1, 20, 48, 48)
     x[0, 19, 46:, 46:] = x[0, 0, 0, 1] = special
     text = "(float[1,20,48,48] x) => (y) { y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) }"
-    check_pieces(Piece("pool.onednn", text, x=x, expected=lambda x: x.reshape(1, 20, 24, 2, 24, 2).max((3, 5))))
+    check_pieces(Piece("pool.highway", text, x=x, expected=lambda x: x.reshape(1, 20, 24, 2, 24, 2).max((3, 5))))
 
 
 def test_batch_norm():
@@ -127,7 +200,10 @@ def product(kernel, a, b, is_constant=False, element="float"):
     return Piece(kernel, f"({element}[{a}] a {inputs}) => (y) {{ y = MatMul(a, b) }}", b=weights)
 
 
-def test_products_on_openblas():
+@pytest.mark.parametrize(
+    ("kernel", "element"), [("matmul.openblas", "float"), ("matmul.openblas", "double"), ("matmul.highway", "float")]
+)
+def test_products_of_run_time_operands(kernel, element):
     shapes = [
         ("1,1", (1, 1)),
         ("17", (17,)),
@@ -142,30 +218,31 @@ def test_products_on_openblas():
         ("7,40,33", (7, 33, 50)),
     ]
     check_pieces(
-        *(product("matmul.openblas", a, b, element=element) for a, b in shapes for element in ("float", "double")),
-        threads=(1, 2, 3),
+        *(product(kernel, a, b, element=element) for a, b in shapes), threads=(1, 2, 3), options=forced(kernel)
     )
 
 
 def test_empty_products():
     shapes = [("0,3", (3,)), ("2,0", (0, 3)), ("2,3", (3, 0)), ("0,2,3", (3, 2))]
-    pieces = [product("matmul.openblas", a, b, is_constant) for a, b in shapes for is_constant in (False, True)]
+    pieces = [product("MatMul", a, b, is_constant) for a, b in shapes for is_constant in (False, True)]
     for piece in pieces:
         piece.expected = lambda a, b: a @ b
     check_pieces(*pieces)
 
 
-def test_packed_weights_serve_every_number_of_rows():
+@pytest.mark.parametrize("kernel", ["matmul.packed", "matmul.onednn"])
+def test_packed_weights_serve_every_number_of_rows(kernel):
     gemm = "(float[N,65] a) => (y) { y = Gemm<transB=1>(a, w, b) }"
     check_pieces(
-        product("matmul.onednn", "N,65", (65, 47), True),
-        product("matmul.onednn", "2,N,33", (33, 130), True),
-        product("matmul.onednn", "N,1100", (1100, 1), True),
-        product("matmul.onednn", "N,1", (1, 1100), True),
-        product("matmul.onednn", "65", (65, 47), True),
-        Piece("matmul.onednn", gemm, w=random(47, 65) / 8, b=random(47)),
+        product(kernel, "N,65", (65, 47), True),
+        product(kernel, "2,N,33", (33, 130), True),
+        product(kernel, "N,1100", (1100, 1), True),
+        product(kernel, "N,1", (1, 1100), True),
+        product(kernel, "65", (65, 47), True),
+        Piece(kernel, gemm, w=random(47, 65) / 8, b=random(47)),
         sizes=[{"N": rows} for rows in (1, 200, 0, 17, 1)],
         threads=(1, 3),
+        options=[*forced(kernel), "--kernel", f"Gemm={kernel}"],
     )
 
 
@@ -177,7 +254,7 @@ def test_either_product_kernel_can_be_forced(kernel):
         product(kernel, "3,65", (65, 47), True),
         product(kernel, "2,3,65", (65, 47)),
         Piece(kernel, transposed),
-        options=["--kernel", f"MatMul={kernel}"],
+        options=forced(kernel),
     )
 
 
@@ -193,8 +270,11 @@ ACTIVATIONS = {
 }
 
 
-@pytest.mark.parametrize("core", ["Conv", "MatMul"])
-def test_fused_activations_keep_nan_and_infinities(core, tmp_path):
+@pytest.mark.parametrize(
+    ("core", "kernel"),
+    [("Conv", "conv.onednn"), ("Conv", "conv.direct"), ("MatMul", "matmul.onednn"), ("MatMul", "matmul.packed")],
+)
+def test_fused_activations_keep_nan_and_infinities(core, kernel, tmp_path):
     """Each case is a model of its own, since one NaN that is noticed changes how the whole model runs."""
     w = random(48, 48, low=0) / 8
     shape, weights = ((1, 48, 300), w.reshape(48, 48, 1)) if core == "Conv" else ((300, 48), w)
@@ -207,7 +287,7 @@ def test_fused_activations_keep_nan_and_infinities(core, tmp_path):
             data_sets = [({"x": x}, [function(w @ x if core == "Conv" else x @ w)]) for x in (ordinary, odd)]
         with case_folder(model, data_sets) as folder:
             shutil.copytree(folder, tmp_path / f"{number} {tail} of {special}")
-    twinrun("test", tmp_path, "--threads", 3, "--rtol", 1e-5, "--atol", 1e-5)
+    twinrun("test", tmp_path, "--threads", 3, "--rtol", 1e-5, "--atol", 1e-5, *forced(kernel))
 
 
 def test_nan_is_noticed_across_subgraphs():
@@ -220,4 +300,5 @@ def test_nan_is_noticed_across_subgraphs():
     for spoilt in "xz":
         feeds = {"x": random(1, 4, 9), "z": random(1, 4, 9, seed=1), "which": np.array(True)}
         feeds[spoilt][0, 0, 0] = np.nan
-        check(parse(text, w=w), feeds, [np.maximum(w[..., 0] @ feeds[name], 0) for name in "xz"], backends=["cpu"])
+        expected = [np.maximum(w[..., 0] @ feeds[name], 0) for name in "xz"]
+        check(parse(text, w=w), feeds, expected, backends=["cpu"], options=forced("conv.onednn"))

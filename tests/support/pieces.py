@@ -85,7 +85,10 @@ def check_pieces(*pieces, sizes=({},), threads=(2,), opset=21, rtol=1e-5, atol=1
             outputs += piece.outputs(model, own)
         data_sets.append((feeds, outputs))
     with case_folder(joined(models), data_sets) as folder:
-        _check_plans(pieces, twinrun_json("inspect", folder / "model.onnx", "--plan", *options)["plan"])
+        # Chains would hide which nodes the other rewrites have left.
+        chains = any("FusedElementwise" in (piece.plan or "") for piece in pieces)
+        shown = options if chains else [*options, "--disable-rewrite", "fuse-elementwise"]
+        _check_plans(pieces, twinrun_json("inspect", folder / "model.onnx", "--plan", *shown)["plan"])
         for count in threads:
             done = twinrun("test", folder, "--threads", count, "--rtol", rtol, "--atol", atol, *options, status=None)
             named = [piece.text for number, piece in enumerate(pieces) if f"'{number}/" in done.stdout]

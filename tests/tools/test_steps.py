@@ -100,9 +100,9 @@ def test_an_ill_conditioned_sum_is_told_from_a_fault(saved, tmp_path):
 
 @pytest.mark.parametrize(("tail", "verdict"), [("ArgMax<axis = 1>(s)", "tie"), ("Floor(s)", "rounding edge")])
 def test_rounding_that_tips_a_choice_is_reported_as_such(saved, tmp_path, tail, verdict):
-    # Every column holds the same terms in another order, and they sum to 1 within a last bit.
-    terms = random(64, low=0, dtype=np.float64)
-    w = np.stack([np.random.default_rng(i).permutation(terms / terms.sum()) for i in range(40)], 1).astype(np.float32)
+    # Every column sums to 1 within a last bit.
+    terms = random(64, 40, low=0, dtype=np.float64)
+    w = (terms / terms.sum(0)).astype(np.float32)
     model = saved(f"(float[1, 64] x) => (y) {{ s = MatMul(x, w) y = {tail} }}", w=w)
     inputs = with_inputs(tmp_path, np.ones((1, 64), np.float32))
     report = twinrun_json("verify", model, *inputs)

@@ -60,6 +60,7 @@ void chain(Sketch& s) {
       continue;
     }
     Wire* other = d.chance(0.4) ? d.pick(values) : s.partner(last);
+    if (d.chance(0.15)) other = s.add("Expand", {d.chance(0.5) ? other : s.scalar(last, 2), s.ints(shape_of(last))});
     values.push_back(s.add_either(d.pick({"Add", "Mul", "Sub", "Div", "Max"}), last, other));
   }
 }

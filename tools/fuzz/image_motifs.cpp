@@ -100,6 +100,20 @@ void conv_block(Sketch& s) {
   }
 }
 
+/// A convolution and a depthwise one, now and then on an image too large for one band.
+void separable_block(Sketch& s) {
+  Dice& d = s.dice();
+  const int64_t least = d.chance(0.1) ? 36 : 1, width = d.pick({17, 80, 96});
+  Wire* x =
+      s.operand(DType::f32, {d.pick({1, 1, 2}), d.pick({1, 3, 8}), least + d.between(0, 9), least + d.between(0, 9)});
+  for (const int64_t groups : {int64_t{1}, width}) {
+    Shape kernel{1, 1};
+    const AttributeValues attributes = groups > 1 || d.chance(0.3) ? window(s, shape_of(x), kernel) : AttributeValues{};
+    x = conv_of(s, x, groups, width, kernel, attributes);
+    x = s.near_miss() ? conv_tail(s, x) : d.chance(0.7) ? add_activation(s, x) : x;
+  }
+}
+
 void conv_transpose(Sketch& s) {
   Dice& d = s.dice();
   Wire* x = image(s);
@@ -167,7 +181,7 @@ void resize(Sketch& s) {
 }  // namespace
 
 std::vector<Motif> image_motifs() {
-  return {conv, conv, conv, conv_block, conv_transpose, pool, pool, normalization, resize};
+  return {conv, conv, conv, conv_block, separable_block, conv_transpose, pool, pool, normalization, resize};
 }
 
 }  // namespace twinrun::fuzzing

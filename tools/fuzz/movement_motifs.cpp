@@ -88,6 +88,35 @@ void concat(Sketch& s) {
   s.add("Concat", parts, {{"axis", axis}});
 }
 
+/// Parts of a tensor are read and replaced, as in the gradient of a Slice.
+void updates(Sketch& s) {
+  Dice& d = s.dice();
+  Wire* x = s.operand(d.number_type(), 1, 3);
+  int64_t axis = d.between(0, x->type.rank() - 1);
+  const auto part = [&](Wire* whole, int64_t begin, int64_t end) {
+    return s.add("Slice", {whole, s.ints({begin}), s.ints({end}), s.ints({axis})});
+  };
+  for (int64_t left = d.between(1, 3); left > 0; --left) {
+    if (s.near_miss()) axis = d.between(0, x->type.rank() - 1);
+    const int64_t size = shape_of(x)[axis], begin = d.between(0, size), end = d.between(begin, size);
+    Wire* middle = part(x, begin, end);
+    x = s.add("Concat", {part(x, 0, begin), s.add("Add", {middle, s.partner(middle)}), part(x, end, INT64_MAX)},
+              {{"axis", axis}});
+  }
+}
+
+/// The last two axes are swapped by way of a tensor of rank 3.
+void stack_transpose(Sketch& s) {
+  Wire* x = s.operand(s.dice().any_type(), 3, 5);
+  Shape shape = shape_of(x);
+  Shape flat{-1, shape[shape.size() - 2], shape.back()};
+  if (s.near_miss()) std::swap(flat[1], flat[2]);
+  if (!s.near_miss()) std::swap(shape.back(), shape[shape.size() - 2]);
+  Wire* turned = s.add("Transpose", {s.add("Reshape", {x, s.ints(flat)})},
+                       {{"perm", s.near_miss() ? Shape{1, 0, 2} : Shape{0, 2, 1}}});
+  s.add("Reshape", {turned, s.ints(shape)});
+}
+
 void split(Sketch& s) {
   Dice& d = s.dice();
   Wire* x = data(s);
@@ -156,8 +185,8 @@ void by_coordinates(Sketch& s) {
 }  // namespace
 
 std::vector<Motif> movement_motifs() {
-  return {transpose, view, computed_reshape, repetition,  slice,         concat,
-          split,     pad,  gather,           by_elements, by_coordinates};
+  return {transpose, view,   computed_reshape, repetition,     slice,   concat,         split,
+          pad,       gather, by_elements,      by_coordinates, updates, stack_transpose};
 }
 
 }  // namespace twinrun::fuzzing

@@ -109,7 +109,7 @@ void attention(Sketch& s) {
   const int64_t batch = d.between(1, 2), heads = d.between(1, 4), queries = d.size(),
                 keys = d.chance(0.5) ? queries : d.size();
   const int64_t width = d.pick({1, 5, 8, 16, 32, 40, 64}), value_width = d.chance(0.8) ? width : d.between(1, 20);
-  const int64_t key_heads = d.chance(0.85) ? heads : 1;
+  const int64_t key_heads = d.chance(0.8) ? heads : heads == 4 ? 2 : 1;
   const auto split = [&](int64_t count, int64_t length, int64_t size, const Shape& perm) {
     Wire* rows = s.operand(dtype, {batch, length, count * size});
     return s.add("Transpose", {s.add("Reshape", {rows, s.ints({batch, length, count, size})})}, {{"perm", perm}});

@@ -20,6 +20,8 @@ constexpr double kRoundingsPerJitter = 8;
 constexpr int kIdleTrials = 24;
 /// For a smooth function of which no element has been accounted for.
 constexpr int kFruitlessTrials = 6;
+/// This trial is in float64, for a fused step that is right where the model's own nodes overflow.
+constexpr uint64_t kWideTrial = 3;
 
 /// The elements that fail, by position.
 std::vector<int64_t> failing_positions(const Tensor& expected, const Tensor& got, const Comparison& comparison) {
@@ -98,7 +100,8 @@ bool accounts_for(double wanted, double got, double trial, const Comparison& com
 /// Empty where a last bit changes the result's very shape, or makes a node fail.
 Tensor jittered(const Replay& replay, const Cone& cone, uint64_t trial, const Shape& shape) {
   try {
-    const Tensor result = replay.evaluate(cone, make_jitter(trial))[0].tensor();
+    const Tensor result =
+        replay.evaluate(cone, trial == kWideTrial ? evaluate_in_float64 : make_jitter(trial))[0].tensor();
     return result.shape() == shape ? result : Tensor();
   } catch (const ModelError&) {
     return {};
@@ -126,7 +129,7 @@ Verdict sensitivity_of(const Node& node) {
 }
 
 Finding explain(const Replay& replay, const Wire* target, const Value& expected, const Value& got,
-                const Comparison& comparison) {
+                const Comparison& comparison, double last_bits) {
   if (!comparison.mismatch.empty() || !expected.is_tensor() || kComplex.contains(expected.dtype())) return {};
   const Tensor &wanted = expected.tensor(), &given = got.tensor();
   std::vector<int64_t> open = failing_positions(wanted, given, comparison);
@@ -147,7 +150,7 @@ Finding explain(const Replay& replay, const Wire* target, const Value& expected,
     const Tensor trial = jittered(replay, cone, trials, wanted.shape());
     const size_t settled = std::erase_if(open, [&](int64_t i) {
       return trial.size() > 0 && accounts_for(get_double(wanted, i), get_double(given, i), get_double(trial, i),
-                                              comparison, is_smooth ? kRoundingsPerJitter : 1);
+                                              comparison, is_smooth ? kRoundingsPerJitter * last_bits : 1);
     });
     idle = settled > 0 ? 0 : idle + 1;
   }

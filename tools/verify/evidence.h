@@ -18,7 +18,8 @@ Verdict sensitivity_of(const Node& node);
 
 /// For a value of `target` that fails `comparison`: the verdict is `wrong` unless every failing element is accounted
 /// for.
+/// `last_bits` is how far the steps on the way were measured to round.
 Finding explain(const Replay& replay, const Wire* target, const Value& expected, const Value& got,
-                const Comparison& comparison);
+                const Comparison& comparison, double last_bits = 1);
 
 }  // namespace twinrun

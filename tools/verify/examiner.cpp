@@ -47,6 +47,16 @@ void check_names(const Model& model, const VerifyOptions& options) {
 bool is_wrong(const OutputReport& output) { return output.verdict == Verdict::wrong; }
 bool is_given(const ToleranceOverride& tolerance) { return tolerance.rtol || tolerance.atol; }
 
+/// The largest local error of a float32 step, in last bits. Winograd's is a few; much more would not be rounding.
+double measured_last_bits(const std::vector<StepReport>& steps) {
+  constexpr double kMost = 16;
+  double worst = 0;
+  for (const StepReport& step : steps) {
+    if (step.local.rtol == default_rtol(DType::f32)) worst = std::max(worst, step.local.relative_rms_error);
+  }
+  return std::clamp(worst / std::numeric_limits<float>::epsilon(), 1.0, kMost);
+}
+
 /// The earliest divergence among the nodes of the cone, or null.
 const Divergence* first_divergence(const Cone& cone, const std::vector<Divergence>& divergences) {
   std::set<int> ids;
@@ -160,7 +170,8 @@ void Examiner::explain_outputs(std::span<const Value> inputs, std::span<const Va
       output.verdict = start->sensitivity;
       output.evidence += ", which inputs that agree within the tolerance tip the other way";
     } else if (!is_given(given_tolerance(i))) {
-      const Finding finding = explain(whole, wire, result.expected[i], got[i], output.comparison);
+      const Finding finding =
+          explain(whole, wire, result.expected[i], got[i], output.comparison, measured_last_bits(checked.steps));
       if (finding.verdict == Verdict::wrong) continue;
       output.verdict = start != nullptr ? start->sensitivity : finding.verdict;
       output.evidence += "; " + finding.evidence;

@@ -9,12 +9,16 @@
 #include "runtime/core/dtype.h"
 #include "runtime/core/elements.h"
 #include "runtime/graph/op_registry.h"
+#include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
 
 /// Fast code flushes float32's denormals to 0, and with them a product of which one was a factor.
 constexpr double kNearUnderflow = 128 * std::numeric_limits<float>::min();
+
+/// Terms this large can overflow a partial sum, though not the whole one or its mean.
+constexpr double kNearOverflow = std::numeric_limits<float>::max() / 128;
 
 /// Given the same inputs, these have one right answer to the bit.
 bool is_exact(const Node& node) {
@@ -74,6 +78,9 @@ bool may_move(const Node& node, size_t input) {
   return input == 0 || !(node.is("Pow") || node.is("Resize") || node.is("Upsample"));
 }
 
+/// A sum with Attention's mask rounds in the mask's last bit, even if that is a constant.
+bool is_added_inside(const Node& node, size_t input) { return node.is("Attention") && input == 3; }
+
 Tensor sizes_of(const Tensor& tensor) {
   std::vector<double> values = to_doubles(tensor);
   for (double& value : values) value = std::abs(value);
@@ -82,7 +89,7 @@ Tensor sizes_of(const Tensor& tensor) {
 
 class Jitter {
  public:
-  explicit Jitter(uint64_t seed) : engine_(seed), underflows_(seed % 2 == 0) {}
+  explicit Jitter(uint64_t seed) : engine_(seed), at_the_ends_(seed % 2 == 0) {}
 
   std::vector<Value> run(const Node& node, std::span<const Value* const> inputs, const std::vector<bool>& varying,
                          RunServices& services) {
@@ -96,8 +103,9 @@ class Jitter {
       }
       return evaluate(node, pointers, &services);
     };
-    std::vector<Value> results = evaluate_with(
-        [&](size_t i, const Tensor& input) { return varying[i] && may_move(node, i) ? nudged(input) : input; });
+    std::vector<Value> results = evaluate_with([&](size_t i, const Tensor& input) {
+      return (varying[i] && may_move(node, i)) || is_added_inside(node, i) ? nudged(input) : input;
+    });
     if (is_sum(node) && has_floats(results[0])) {
       const std::vector<Value> bounds = evaluate_with([](size_t, const Tensor& input) { return sizes_of(input); });
       results[0] = with_sum_error(results[0].tensor(), bounds[0].tensor());
@@ -109,14 +117,15 @@ class Jitter {
   }
 
  private:
-  /// Zeros, NaNs and infinities do not come from rounding, and stay.
+  /// NaNs and infinities do not come from rounding, and stay. A zero may have either sign.
   Tensor nudged(const Tensor& tensor) {
     Tensor result = tensor.clone();
     for (int64_t i = 0; i < tensor.size(); ++i) {
       const double value = get_double(tensor, i);
+      if (value == 0 && engine_() % 2 == 0) set_double(result, i, -value);
       if (value == 0 || !std::isfinite(value)) continue;
       set_bits(result, i, get_bits(tensor, i) + engine_() % 3 - 1);
-      if (underflows_ && tensor.dtype() == DType::f32 && std::abs(value) < kNearUnderflow) set_double(result, i, 0);
+      if (at_the_ends_ && tensor.dtype() == DType::f32 && std::abs(value) < kNearUnderflow) set_double(result, i, 0);
     }
     return result;
   }
@@ -129,15 +138,36 @@ class Jitter {
     for (int64_t i = 0; i < sums.size(); ++i) {
       const double error = last_bit * get_double(bounds, i);
       if (std::isfinite(error)) values[i] += engine_() % 2 == 0 ? error : -error;
+      if (at_the_ends_ && sums.dtype() == DType::f32 && std::isfinite(values[i]) &&
+          get_double(bounds, i) > kNearOverflow)
+        values[i] = std::array{HUGE_VAL, -HUGE_VAL, std::nan("")}[engine_() % 3];
     }
     return tensor_from(sums.dtype(), sums.shape(), values);
   }
 
   std::mt19937_64 engine_;
-  bool underflows_;
+  bool at_the_ends_;
 };
 
 }  // namespace
+
+std::vector<Value> evaluate_in_float64(const Node& node, std::span<const Value* const> inputs,
+                                       const std::vector<bool>& /*varying*/, RunServices& services) {
+  const auto evaluate_as = [&](DType dtype) {
+    std::vector<Value> values(inputs.size());
+    std::vector<const Value*> pointers(inputs.begin(), inputs.end());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i] == nullptr || !has_floats(*inputs[i]) || node.inputs[i]->type.dtype != DType::f32) continue;
+      pointers[i] = &(values[i] = tensor_from(dtype, inputs[i]->tensor().shape(), to_doubles(inputs[i]->tensor())));
+    }
+    return evaluate(node, pointers, &services);
+  };
+  try {
+    return evaluate_as(is_pure(node) ? DType::f64 : DType::f32);
+  } catch (const ModelError&) {
+    return evaluate_as(DType::f32);
+  }
+}
 
 Evaluator make_jitter(uint64_t seed) {
   return [jitter = std::make_shared<Jitter>(seed)](const Node& node, std::span<const Value* const> inputs,

@@ -124,9 +124,9 @@ int64_t likely_size(const Type& type, const Shape& perm, int from_back) {
   return dim.is_number() ? dim.number() : kTypicalRows;
 }
 
-/// OpenBLAS is ahead on the smallest products, unless b is transposed.
+/// OpenBLAS is ahead within its path for small matrices, which leaves out a transposed b.
 Offer make_highway_product(const KernelRequest& request) {
-  constexpr double kSmallProduct = 1e5;
+  constexpr double kSmallProduct = 1e6;
   const ProductSettings settings(request);
   const int64_t m = likely_size(request.type(0), settings.perm_a, 2),
                 k = likely_size(request.type(0), settings.perm_a, 1);

@@ -1,5 +1,6 @@
 // RNN, GRU and LSTM: one product of the inputs of all steps, then for each step a product of the state and the gates.
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/packed_matrix.h"
 #include "backends/cpu/simd/elementwise.h"
 #include "backends/cpu/simd/recurrent.h"
 #include "ops/recurrent/recurrent.h"
@@ -9,7 +10,6 @@ namespace twinrun::cpu {
 namespace {
 
 using In = RecurrentInput;
-using simd::kPanelWidth;
 
 /// Multiply-adds in the time of one simple operation on an element.
 constexpr int64_t kProductsPerOperation = 4;
@@ -20,39 +20,27 @@ class PackedLayer {
   PackedLayer() = default;
   /// `weights` is [columns, depth]. `bias` may be null.
   PackedLayer(const float* weights, const float* bias, int64_t columns, int64_t depth)
-      : columns_(columns),
-        depth_(depth),
-        panels_(DType::f32, {ceil_div(columns, kPanelWidth), depth + 1, kPanelWidth}) {
-    float* panels = panels_.values<float>().data();
-    for (int64_t column = 0; column < columns; ++column) {
-      float* packed = panels + column / kPanelWidth * panel_size() + column % kPanelWidth;
-      if (bias != nullptr) *packed = bias[column];
-      for (int64_t k = 0; k < depth; ++k) packed[(k + 1) * kPanelWidth] = weights[column * depth + k];
-    }
-  }
+      : weights_(columns == 0
+                     ? nullptr
+                     : std::make_shared<const PackedMatrix>(depth, columns, simd::MatrixView{weights, 1, depth})),
+        bias_(bias, bias != nullptr ? bias + columns : nullptr) {}
 
-  /// Threads split the panels, so each keeps its share of the weights in its own cache from step to step.
+  /// With few rows, threads split the panels, so each keeps its share of the weights in its own cache from step to
+  /// step.
   void apply(const float* x, int64_t rows, float* y, int64_t y_stride) const {
-    constexpr int64_t kRowsInCache = 96;
-    const auto* panels = static_cast<const float*>(panels_.data());
-    parallel_for(ceil_div(columns_, kPanelWidth), rows * panel_size() / kProductsPerOperation,
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t row = 0; row < rows; row += kRowsInCache) {
-                     for (int64_t panel = begin; panel < end; ++panel) {
-                       const int64_t column = panel * kPanelWidth;
-                       simd::multiply_panel(x + row * depth_, std::min(kRowsInCache, rows - row), depth_,
-                                            panels + panel * panel_size(), y + row * y_stride + column,
-                                            std::min(kPanelWidth, columns_ - column), y_stride);
-                     }
-                   }
-                 });
+    multiply({rows,
+              {x, weights_->depth},
+              weights_.get(),
+              weights_->data(),
+              y,
+              {bias_.empty() ? nullptr : bias_.data()},
+              {},
+              y_stride});
   }
 
  private:
-  int64_t panel_size() const { return (depth_ + 1) * kPanelWidth; }
-
-  int64_t columns_ = 0, depth_ = 0;
-  Tensor panels_;
+  std::shared_ptr<const PackedMatrix> weights_;
+  std::vector<float> bias_;
 };
 
 struct DirectionWeights {

@@ -58,6 +58,13 @@ void reduce_columns(const Recipe& recipe, const float* x, float* y, AxisSplit s)
       float* sums = y + outer * s.inner + first;
       reduce_strip(kind, x + outer * s.length * s.inner + first, s.inner, s.length, sums, width);
       if (recipe.divides) simd::combine(simd::Binary::divide, sums, 1, &divisor, 0, sums, width);
+      if (kind != simd::Binary::add || !simd::has_non_finite(sums, width)) continue;
+      // Partial sums can overflow where the whole sum, or the mean, does not.
+      for (int64_t column = 0; column < width; ++column) {
+        double total = 0;
+        for (int64_t i = 0; i < s.length; ++i) total += x[(outer * s.length + i) * s.inner + first + column];
+        sums[column] = static_cast<float>(recipe.divides ? total / divisor : total);
+      }
     }
   });
 }

@@ -23,7 +23,7 @@ Outcome fuse_attention(Patch& p) {
   if (softmax.axis(softmax.int_attr("axis", softmax.opset() < 13 ? 1 : -1), rank) != rank - 1)
     return decline("the Softmax is not over the keys");
   if (p["zero"] != nullptr && scalar_beside(p["zero"], q) != 0) return decline("NaN is not replaced by 0");
-  if (first.inputs.size() > (p["mask"] != nullptr ? 2U : 3U) || second.inputs.size() > 2 ||
+  if (first.inputs.size() > (p["mask"] != nullptr ? 2U : 4U) || second.inputs.size() > 2 ||
       has_any(first, {"activation", "perm_result"}) || has_any(second, {"activation", "alpha", "perm_a"}))
     return decline("its products do more than attention does");
   if (const Shape& perm = NodeView(first).ints_attr("perm_a"); !perm.empty() && perm.back() != rank - 1)
@@ -32,6 +32,7 @@ Outcome fuse_attention(Patch& p) {
       (mask->type.rank() < 1 || (mask->type.dims->back() == 1 && p["products"]->type.dims->back() != 1)))
     return decline("its mask is the same for every key");
 
+  if (first.input(kFusedAddend) != nullptr) mask = p.add("Add", {mask, first.input(kFusedAddend)});
   Attributes attributes;
   for (const auto& [name, value] : first.attributes)
     attributes.emplace_back(name == "perm_a" ? "perm_q" : name == "perm_b" ? "perm_k" : name, value);

@@ -5,6 +5,7 @@
 #include "backends/cpu/rewrites/rewrites.h"
 #include "ops/fused/fused.h"
 #include "ops/tensor/strided.h"
+#include "runtime/core/shape.h"
 
 namespace twinrun::cpu {
 namespace {
@@ -150,6 +151,9 @@ Outcome share_packing(Patch& p) {
       weights->type.constant() != nullptr || p.has_input(kFusedPanels) ||
       !could_read_panels(p.node(), weights, transposed))
     return {};
+  if (const std::optional<Shape> rows = p.input(0)->type.shape();
+      rows && element_count(*rows) <= 2 * (*shape)[transposed ? 1 : 0])
+    return decline("one or two rows read the matrix faster where it lies");
   const auto packs = [&](const Node* node) {
     return node->is("Panels") && NodeView(*node).flag_attr("transposed") == transposed;
   };

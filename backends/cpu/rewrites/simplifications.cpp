@@ -24,6 +24,19 @@ std::vector<Wire*> as_constants(Patch& p, const std::vector<Value>& values) {
   return constants;
 }
 
+/// Such as an embedding table that also scores the words. Packing transposes it faster, and with no copy in between.
+bool transposes_large_weights(const Node& node) {
+  constexpr int64_t kLeastElements = 1 << 16;
+  const Wire* result = node.output();
+  const auto is_product = [&](const Node* reader) {
+    return reader->is("MatMul") && reader->input(0) != result && reader->input(0)->type.rank() >= 2 &&
+           !reader->input(0)->is_constant();
+  };
+  return node.is("Transpose") && is_float32(result) && result->type.rank() == 2 &&
+         node.input(0)->type.constant()->size() >= kLeastElements && result->use_count() == 1 &&
+         result->uses_as_output == 0 && is_product(result->consumers[0]);
+}
+
 Outcome fold_constants(Patch& p) {
   const Node& node = p.node();
   if (!is_pure(node)) return {};
@@ -39,6 +52,7 @@ Outcome fold_constants(Patch& p) {
     if (shape && !inputs.empty() && storage_bytes(output->type.dtype, *shape) > kMostFoldedBytes)
       return decline("its result is too large to keep");
   }
+  if (transposes_large_weights(node)) return decline("the product reads it transposed");
   try {
     return as_constants(p, evaluate(node, inputs));
   } catch (const ModelError& error) {
@@ -61,6 +75,11 @@ Outcome fold_reshape_target(Patch& p) {
   const int64_t unknown = std::ranges::count(target, -1), copied = std::ranges::count(target, 0);
   if (unknown > 1 || (unknown == 1 && copied > 0))
     return decline("its target {} needs the sizes of a run", *result.dims);
+  // A computed size of 0 copies the data's, and then the model's own -1 takes up the difference.
+  const Dims& sizes = *p.input(1)->type.sizes;
+  const auto inferred = std::ranges::find(sizes, Dim(-1));
+  if (unknown == 1 && inferred != sizes.end() && target[inferred - sizes.begin()] != -1 && !p.flag_attr("allowzero"))
+    return decline("a size in its target may be 0");
   return p.add("Reshape", {p.input(0), p.ints(target)});
 }
 

@@ -19,9 +19,12 @@ struct PixelRun {
   const float* x;
   int64_t x_step;
   std::span<const Tap> taps;
+  /// Each three taps are neighbours.
+  bool has_rows_of_three;
   /// Null for the windows' maximum, which is NaN if any element is.
   const float* weights;
   float* y;
+  /// Its addend is dense.
   Finish finish;
 };
 

@@ -26,32 +26,40 @@ int64_t even_piece(int64_t total, int64_t most) {
 }
 
 /// For rows of a and columns of b that are both dense, and too few on one side to pay for packing.
-void multiply_by_dots(const GemmCall& g) {
-  for (int64_t column = 0; column < g.n; ++column) {
+/// Several columns go at once, to hide the latency of their sums. Returns the first that is left.
+template <int Columns>
+int64_t multiply_by_dots(const GemmCall& g, int64_t column) {
+  for (; column + Columns <= g.n; column += Columns) {
     for (int64_t row = 0; row < g.m; ++row) {
       const float *a = g.a.from(row, 0).data, *b = g.b.from(0, column).data;
-      Vector sum = splat(0);
-      for_each_vector(g.k, [&](auto part) HWY_ATTR { sum = hn::MulAdd(part.load(a, 0), part.load(b, 0), sum); });
-      float& result = g.c[row * g.c_stride + column];
-      result = g.alpha * hn::ReduceSum(kFloats, sum) + (g.beta == 0 ? 0 : g.beta * result);
+      Vector sums[Columns];
+      HWY_UNROLL(4) for (Vector& sum : sums) sum = splat(0);
+      for_each_vector(g.k, [&, stride = g.b.column_stride](auto part) HWY_ATTR __attribute__((always_inline)) {
+        HWY_UNROLL(4)
+        for (int j = 0; j < Columns; ++j) sums[j] = hn::MulAdd(part.load(a, 0), part.load(b + j * stride, 0), sums[j]);
+      });
+      float* c = g.c + row * g.c_stride + column;
+      HWY_UNROLL(4)
+      for (int j = 0; j < Columns; ++j)
+        c[j] = g.alpha * hn::ReduceSum(kFloats, sums[j]) + (g.beta == 0 ? 0 : g.beta * c[j]);
     }
   }
+  return column;
 }
 
 /// The part of b that follows the one at (front, left).
 Upcoming next_panel(const GemmCall& g, int64_t front, int64_t depth, int64_t left, int64_t width) {
-  // A smaller b is likely to be in the cache already.
-  constexpr int64_t kLeastElements = 1 << 16;
   const bool wraps = left + width >= g.n;
   front += wraps ? depth : 0;
-  if (front >= g.k || g.k * g.n < kLeastElements) return {};
+  if (front >= g.k || g.k * g.n < kCachedFloats) return {};
   const float* start = g.b.from(front, wraps ? 0 : left + width).data;
-  return g.b.column_stride == 1 ? Upcoming{start, width + kLanes, depth, g.b.row_stride}
-                                : Upcoming{start, depth, width, g.b.column_stride};
+  if (g.b.column_stride == 1) return {start, width + kLanes, depth, g.b.row_stride};
+  return g.b.column_stride == depth ? Upcoming{start, width * depth} : Upcoming{start, depth, width, g.b.column_stride};
 }
 
 void multiply_blocks(const GemmCall& g) {
-  if (g.a.column_stride == 1 && g.b.row_stride == 1 && std::min(g.m, g.n) <= 2) return multiply_by_dots(g);
+  if (g.a.column_stride == 1 && g.b.row_stride == 1 && std::min(g.m, g.n) <= 2)
+    return void(multiply_by_dots<1>(g, multiply_by_dots<4>(g, 0)));
   HWY_ALIGN float panel[kPanelDepth * kMostPanelWidth];
   const int64_t width = panel_width(), depth_step = even_piece(g.k, kPanelDepth),
                 row_step = even_piece(g.m, kBlockRows);
@@ -80,7 +88,8 @@ void multiply_blocks(const GemmCall& g) {
                         g.alpha,
                         front == 0 ? g.beta : 1,
                         {},
-                        next_panel(g, front, depth, left, width)});
+                        next_panel(g, front, depth, left, width),
+                        /*is_result_cold=*/g.m * g.n >= kCachedFloats});
       }
     }
   }

@@ -23,6 +23,13 @@ constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
 HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
 
+/// For a pointer that walks through an unrolled loop. Otherwise the compiler works out every address ahead, and spills
+/// them.
+template <class T>
+HWY_INLINE void keep_in_register(T*& pointer) {
+  asm volatile("" : "+r"(pointer));
+}
+
 /// A whole vector of an array.
 struct Whole {
   int64_t at;

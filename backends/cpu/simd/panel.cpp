@@ -10,6 +10,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/panel.cpp"  // NOLINT(bugprone-suspicious-include)
 #include <hwy/foreach_target.h>
+#include <utility>
 
 // This follows foreach_target.h, so that it is read once for each target.
 #include "backends/cpu/simd/math-inl.h"
@@ -30,75 +31,74 @@ constexpr auto kConsecutive = [] {
   return taps;
 }();
 
-/// Walks over upcoming memory, a few cache lines at a time.
+/// Deals upcoming memory out to the tiles, each of which fetches a few cache lines for each group of steps.
 class Fetcher {
  public:
-  Fetcher(const Upcoming& upcoming, int64_t groups)
+  struct Share {
+    const float* start;
+    int64_t groups, lines, stride;
+  };
+
+  Fetcher(const Upcoming& upcoming, int64_t tiles, int64_t groups)
       : next_(upcoming.start),
-        run_(upcoming.start),
-        length_(upcoming.length),
-        stride_(upcoming.stride),
-        lines_left_((upcoming.length + kLine - 1) / kLine * upcoming.runs),
-        lines_per_group_(lines_left_ > 0 && groups > 0 ? (lines_left_ + groups - 1) / groups : 0) {}
-
-  bool is_done() const { return lines_left_ <= 0; }
-
-  HWY_INLINE void fetch_group() {
-    lines_left_ -= lines_per_group_;
-    HWY_UNROLL(1) for (int64_t left = lines_per_group_; left > 0; --left) {
-      __builtin_prefetch(next_, 0, 2);
-      next_ += kLine;
-      if (HWY_UNLIKELY(next_ - run_ >= length_)) next_ = run_ += stride_;
+        groups_(groups),
+        groups_left_(upcoming.runs),
+        lines_((upcoming.length + kLine - 1) / kLine),
+        stride_(upcoming.stride) {
+    if (lines_ == 0 || groups == 0) {
+      groups_left_ = 0;
+    } else if (upcoming.runs == 1) {
+      const int64_t total = std::exchange(lines_, (lines_ + tiles * groups - 1) / (tiles * groups));
+      groups_left_ = total / lines_;
+      stride_ = lines_ * kLine;
     }
   }
 
+  Share next_share() {
+    const Share share{next_, std::min(groups_, groups_left_), lines_, stride_};
+    groups_left_ -= share.groups;
+    next_ += share.groups * stride_;
+    return share;
+  }
+
  private:
-  const float *next_, *run_;
-  int64_t length_, stride_, lines_left_, lines_per_group_;
+  const float* next_;
+  int64_t groups_, groups_left_, lines_, stride_;
 };
 
-/// For a tile whose last vector is not whole.
-HWY_NOINLINE void finish_ragged_tile(const PanelProduct& p, int64_t top, int64_t rows, const float* sums) {
-  const Vector alpha = splat(p.alpha), beta = splat(p.beta);
-  for (int64_t i = 0; i < rows; ++i, sums += kMostPanelWidth) {
-    float* c = p.c + (top + i) * p.c_stride;
-    const Finish finish = p.finish.from(top + i, 0);
-    for_each_vector(p.columns, [&](auto part) HWY_ATTR {
-      Vector y = hn::Mul(Whole{part.at}.load(sums), alpha);
-      if (p.beta != 0) y = hn::MulAdd(part.load(c), beta, y);
-      part.store(finished(y, finish, part), c);
+/// Calls `body(sum, row, part)`, where `row` walks down a matrix with the sums. `last` is the last vector of a row.
+template <int Rows, int Vectors, class Row, class Last, class Body>
+HWY_INLINE void for_each_sum(Vector (&sums)[Rows][Vectors], Row row, int64_t stride, Last last, const Body& body) {
+  HWY_UNROLL(8) for (int i = 0; i < Rows; ++i, row += stride) {
+    keep_in_register(row);
+    HWY_UNROLL(4) for (int j = 0; j + 1 < Vectors; ++j) body(sums[i][j], row, Whole{j * kLanes});
+    body(sums[i][Vectors - 1], row, last);
+  }
+}
+
+template <int Rows, int Vectors, class Change>
+HWY_INLINE void change_sums(Vector (&sums)[Rows][Vectors], const Change& change) {
+  HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
+    HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) sums[i][j] = change(sums[i][j]);
+  }
+}
+
+template <int Rows, int Vectors, class Last>
+HWY_INLINE void finish_tile(const PanelProduct& p, int64_t top, Vector (&sums)[Rows][Vectors], Last last) {
+  float* c = p.c + top * p.c_stride;
+  const Finish& f = p.finish;
+  const auto add = [](Vector& y, const float* row, auto part) HWY_ATTR { y = hn::Add(y, part.load(row)); };
+  if (p.alpha != 1) change_sums(sums, [alpha = p.alpha](Vector y) HWY_ATTR { return hn::Mul(y, splat(alpha)); });
+  if (p.beta != 0) {
+    for_each_sum(sums, c, p.c_stride, last, [beta = p.beta](Vector& y, const float* row, auto part) HWY_ATTR {
+      y = hn::MulAdd(part.load(row), splat(beta), y);
     });
   }
-}
-
-template <int Rows, int Vectors, class Body>
-HWY_INLINE void for_each_sum(Vector (&sums)[Rows][Vectors], const Body& body) {
-  HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
-    HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) body(sums[i][j], i, Whole{j * kLanes});
-  }
-}
-
-template <int Rows, int Vectors>
-HWY_INLINE void finish_tile(const PanelProduct& p, int64_t top, Vector (&sums)[Rows][Vectors]) {
-  if (p.columns != Vectors * kLanes) {
-    HWY_ALIGN float spilled[Rows * kMostPanelWidth];
-    for_each_sum(sums, [&](Vector y, int i, Whole part) HWY_ATTR { part.store(y, spilled + i * kMostPanelWidth); });
-    return finish_ragged_tile(p, top, Rows, spilled);
-  }
-  const int64_t c_stride = p.c_stride;
-  float* c = p.c + top * c_stride;
-  const auto add = [&](const float* rows, int64_t stride, float factor) HWY_ATTR {
-    for_each_sum(sums, [&](Vector& y, int i, Whole part)
-                           HWY_ATTR { y = hn::MulAdd(part.load(rows + i * stride), splat(factor), y); });
-  };
-  const Finish& f = p.finish;
-  if (p.alpha != 1) for_each_sum(sums, [&](Vector& y, int, Whole) HWY_ATTR { y = hn::Mul(y, splat(p.alpha)); });
-  if (p.beta != 0) add(c, c_stride, p.beta);
-  if (f.bias != nullptr) add(f.bias, 0, 1);
-  if (f.addend != nullptr) add(f.addend + top * f.addend_stride, f.addend_stride, 1);
-  if (f.low != -INFINITY) for_each_sum(sums, [&](Vector& y, int, Whole) HWY_ATTR { y = at_least(y, splat(f.low)); });
-  if (f.high != INFINITY) for_each_sum(sums, [&](Vector& y, int, Whole) HWY_ATTR { y = at_most(y, splat(f.high)); });
-  for_each_sum(sums, [&](Vector y, int i, Whole part) HWY_ATTR { part.store(y, c + i * c_stride); });
+  if (f.bias != nullptr) for_each_sum(sums, f.bias, 0, last, add);
+  if (f.addend != nullptr) for_each_sum(sums, f.addend + top * f.addend_stride, f.addend_stride, last, add);
+  if (f.low != -INFINITY) change_sums(sums, [low = f.low](Vector y) HWY_ATTR { return at_least(y, splat(low)); });
+  if (f.high != INFINITY) change_sums(sums, [high = f.high](Vector y) HWY_ATTR { return at_most(y, splat(high)); });
+  for_each_sum(sums, c, p.c_stride, last, [](Vector y, float* row, auto part) HWY_ATTR { part.store(y, row); });
 }
 
 template <int Rows, int Vectors>
@@ -109,11 +109,15 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, int64_t top, int64_t cou
     for (int i = 0; i < Rows; ++i)
       a[i] = p.a.data + (p.a.starts != nullptr ? p.a.starts[top + i] : (top + i) * p.a.stride);
     Vector sums[Rows][Vectors];
-    for_each_sum(sums, [](Vector& y, int, Whole) HWY_ATTR { y = splat(0); });
-    if (p.finish.addend != nullptr && p.finish.addend_stride != 0) {
-      const float* addend = p.finish.addend + top * p.finish.addend_stride;
-      for_each_sum(sums, [&](Vector, int i, Whole part)
-                             HWY_ATTR { __builtin_prefetch(addend + i * p.finish.addend_stride + part.at); });
+    HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
+      HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) sums[i][j] = splat(0);
+    }
+    constexpr Whole kLast{(Vectors - 1) * kLanes};
+    if (p.is_result_cold) {
+      const auto fetch = [](Vector, const float* row, Whole part) HWY_ATTR { __builtin_prefetch(row + part.at, 0, 2); };
+      for_each_sum(sums, p.c + top * p.c_stride, p.c_stride, kLast, fetch);
+      if (p.finish.addend != nullptr && p.finish.addend != p.c)
+        for_each_sum(sums, p.finish.addend + top * p.finish.addend_stride, p.finish.addend_stride, kLast, fetch);
     }
 
     const float* b = p.b;
@@ -128,16 +132,20 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, int64_t top, int64_t cou
       b += b_stride;
     };
     const int64_t *tap = p.a.taps != nullptr ? p.a.taps : kConsecutive.data(), *end = tap + p.depth;
-    if (!fetcher.is_done()) {
-      Fetcher own = fetcher;  // A copy stays in registers.
-      for (; end - tap >= kGroup && !own.is_done(); tap += kGroup) {
-        own.fetch_group();
-        HWY_UNROLL(4) for (int k = 0; k < kGroup; ++k) step(tap[k]);
-      }
-      fetcher = own;
+    const Fetcher::Share share = fetcher.next_share();
+    const float* upcoming = share.start;
+    for (const int64_t* last = tap + share.groups * kGroup; tap != last; tap += kGroup, upcoming += share.stride) {
+      __builtin_prefetch(upcoming, 0, 2);
+      HWY_UNROLL(1)
+      for (int64_t line = 1; line < share.lines; ++line) __builtin_prefetch(upcoming + line * kLine, 0, 2);
+      HWY_UNROLL(4) for (int k = 0; k < kGroup; ++k) step(tap[k]);
     }
     HWY_UNROLL(2) for (; tap != end; ++tap) step(*tap);
-    finish_tile(p, top, sums);
+    if (p.columns == Vectors * kLanes) {
+      finish_tile(p, top, sums, kLast);
+    } else {
+      finish_tile(p, top, sums, Tail{kLast.at, static_cast<size_t>(p.columns - kLast.at)});
+    }
   }
 }
 
@@ -156,7 +164,7 @@ HWY_INLINE void multiply_in_tiles(const PanelProduct& p) {
   }
   // The tiles are as even as can be, since one of few rows cannot hide the latency of its sums.
   const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows, least = p.rows / tiles, taller = p.rows % tiles;
-  Fetcher fetcher(p.upcoming, p.depth / kGroup * tiles);
+  Fetcher fetcher(p.upcoming, tiles, p.depth / kGroup);
   if (taller > 0) multiply_tiles_of<Vectors>(least + 1, p, 0, taller, fetcher);
   multiply_tiles_of<Vectors>(least, p, taller * (least + 1), tiles - taller, fetcher);
 }

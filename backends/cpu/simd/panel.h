@@ -13,6 +13,9 @@ inline constexpr int64_t kMostPanelWidth = 64;
 /// A panel of this depth and the next one share the second-level cache with the rows that pass over them.
 inline constexpr int64_t kMostPanelDepth = 512;
 
+/// A matrix of fewer floats is likely to be in that cache already.
+inline constexpr int64_t kCachedFloats = 1 << 17;
+
 /// The floats in a vector, and the most columns in a panel.
 int64_t lanes();
 int64_t panel_width();
@@ -64,6 +67,8 @@ struct PanelProduct {
   Finish finish;
   /// Fetched into the cache meanwhile.
   Upcoming upcoming;
+  /// Whether to fetch each tile of c and of the addend while it is being computed.
+  bool is_result_cold = false;
 };
 
 void multiply_panel(const PanelProduct& product);

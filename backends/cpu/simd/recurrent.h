@@ -5,14 +5,6 @@
 
 namespace twinrun::cpu::simd {
 
-/// A panel holds this many columns of a matrix of weights: first a row of biases, then the rows of weights.
-inline constexpr int64_t kPanelWidth = 64;
-
-/// y[rows, columns] = bias + x[rows, depth] × weights, for the first `columns` of one aligned panel.
-/// A step is too short a product to pay for a library's packing and dispatch.
-void multiply_panel(const float* x, int64_t rows, int64_t depth, const float* panel, float* y, int64_t columns,
-                    int64_t y_stride);
-
 /// The sums of one sequence's gates, each `hidden` long and in ONNX's order, in two parts that are yet to be added.
 struct GateSums {
   const float* from_input;

@@ -112,10 +112,15 @@ void softmax_rows(const float* x, float* y, int64_t count, int64_t rows, int64_t
 void log_softmax_rows(const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
   for (; rows > 0; --rows, x += stride, y += stride) {
     const float peak = peak_of(x, count, 1);
-    const double total = sum_of(count, [&](auto part, int64_t offset) HWY_ATTR {
-      return exp_of_negative(hn::Sub(part.load(x + offset, peak), splat(peak)));
+    // The terms that are 1 are counted apart, since they would swallow the small ones that make up the peak's own
+    // result.
+    double ones = 0;
+    const double rest = sum_of(count, [&](auto part, int64_t offset) HWY_ATTR {
+      const Vector e = part.zero_spare(exp_of_negative(hn::Sub(part.load(x + offset, peak), splat(peak))));
+      ones += static_cast<double>(hn::CountTrue(kFloats, hn::Eq(e, splat(1))));
+      return hn::IfThenZeroElse(hn::Eq(e, splat(1)), e);
     });
-    const Vector log_total = splat(static_cast<float>(std::log(total)));
+    const Vector log_total = splat(static_cast<float>(std::log1p(ones - 1 + rest)));
     for_each_vector(count,
                     [&](auto part) HWY_ATTR { part.store(hn::Sub(hn::Sub(part.load(x), splat(peak)), log_total), y); });
   }
