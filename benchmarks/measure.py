@@ -94,7 +94,10 @@ def measure(job: Job, peers: Sequence[str], rounds: int, seconds: float) -> Row:
     with ExitStack() as processes:
         for engine in engines:
             with noting_failure(engine) as result:
-                job.model.file.read_bytes()  # So that none of them pays for the disk.
+                if engine in (TWINRUN, "onnxruntime"):
+                    # Their starts are compared, so neither pays for a cold disk or a virtual machine's fresh memory.
+                    with worker.started(engine, job):
+                        pass
                 running[engine] = processes.enter_context(worker.started(engine, job))
                 result.start_ms = running[engine].start_ms
         for index in range(rounds):

@@ -10,23 +10,26 @@
 namespace twinrun {
 namespace {
 
+std::vector<Value> read_request(const std::filesystem::path& folder) {
+  std::vector<Value> inputs;
+  for (std::filesystem::path file; !(file = numbered_file(folder, "input", inputs.size())).empty();)
+    inputs.push_back(read_value(file, {}));
+  return inputs;
+}
+
 void serve(const std::vector<std::string>& arguments) {
   const int threads = std::stoi(arguments.at(1));
-  const Stopwatch loading;
-  Model model = Model::load(arguments[0]);
-  const double start_ms = loading.ms();
   std::vector<std::vector<Value>> requests;
-  for (const std::string& folder : std::span(arguments).subspan(2))
-    requests.push_back(gather_inputs(model, {.folder = folder}).values);
+  for (const std::string& folder : std::span(arguments).subspan(2)) requests.push_back(read_request(folder));
   const Stopwatch starting;
-  const Session session(std::move(model), {.threads = threads});
+  const Session session(Model::load(arguments[0]), {.threads = threads});
   const auto run = [&](size_t request) {
     std::vector<Value> outputs(session.outputs().size());
     session.run(requests.at(request), outputs);
     return outputs;
   };
   run(0);
-  std::cout << start_ms + starting.ms() << '\n' << std::flush;
+  std::cout << starting.ms() << '\n' << std::flush;
 
   for (std::string command; std::cin >> command; std::cout << '\n' << std::flush) {
     size_t request = 0, count = 0;

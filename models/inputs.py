@@ -1,7 +1,6 @@
 """Makes the seeded inputs of a case, and moves them to and from `input_N.npy` files."""
 
 import zlib
-
 from pathlib import Path
 from typing import Any
 

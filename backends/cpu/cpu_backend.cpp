@@ -42,6 +42,15 @@ Offer offer_of(const cpu::Algorithm& algorithm, const KernelRequest& request) {
   return offer;
 }
 
+/// Whether the forced algorithm is for an operator that has become part of something else, such as attention.
+bool is_fused_away(const KernelRequest& request) {
+  const auto has_it = [&](std::string_view op) {
+    return std::ranges::count(algorithms_for(op), request.algorithm(), &cpu::Algorithm::name) > 0;
+  };
+  return request.node().def->domain == kTwinrunDomain && !has_it(request.node().op()) &&
+         std::ranges::any_of(request.node().sources, has_it, &SourceNode::op);
+}
+
 class CpuBackend final : public Backend {
  public:
   BackendInfo info() const override {
@@ -53,7 +62,7 @@ class CpuBackend final : public Backend {
   }
 
   Offer make_kernel(const KernelRequest& request) const override {
-    const std::string_view forced = request.algorithm();
+    const std::string_view forced = is_fused_away(request) ? "" : request.algorithm();
     if (forced == "reference") return refuse("the reference kernel is forced");
     std::vector<std::string> reasons;
     for (const cpu::Algorithm& algorithm : algorithms_for(request.node())) {

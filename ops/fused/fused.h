@@ -10,7 +10,8 @@
 // "second_" in front.
 //
 // FusedAttention(q, k, v, mask?) is FusedMatMul(Softmax(FusedMatMul(q, k) + mask), v). The first product has `alpha`,
-// `perm_q` and `perm_k`, and the second `perm_v` and `perm_result`. With `zeroes_nan`, weights that are NaN become 0.
+// `perm_q` and `perm_k`, and the second `perm_v` and `perm_result`. Weights below the normal range become 0, and with
+// `zeroes_nan` so do NaNs.
 //
 // No bias or addend may widen the result. `activation` names an operator of one input, whose own attributes are given
 // with "activation_" in front.

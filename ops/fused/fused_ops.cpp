@@ -139,6 +139,8 @@ Wire* expand_attention(Expansion& e) {
                        renamed({{"alpha", "alpha"}, {"perm_q", "perm_a"}, {"perm_k", "perm_b"}}));
   Wire* weights =
       e.add("Softmax", {e.has_input(kAttentionMask) ? e.add("Add", {scores, e.input(kAttentionMask)}) : scores});
+  Wire* is_denormal = e.add("Less", {weights, e.scalar_like(weights, std::numeric_limits<float>::min())});
+  weights = e.add("Where", {is_denormal, e.scalar_like(weights, 0), weights});
   if (e.flag_attr("zeroes_nan"))
     weights = e.add("Where", {e.add("IsNaN", {weights}), e.scalar_like(weights, 0), weights});
   return e.add("twinrun::FusedMatMul", {weights, e.input(2)},

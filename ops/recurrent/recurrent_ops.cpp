@@ -16,7 +16,8 @@ void recurrent_shape(ShapeContext& c) {
   if (!(c.float_attr("clip", kInfinity) > 0)) c.fail("clip is {}; expected a number above 0", c.float_attr("clip"));
   const bool is_batch_first = c.flag_attr("layout");
   const Dims x = c.type(In::x).dims.value_or(unknown_dims(3));
-  const Dim steps = x[is_batch_first ? 1 : 0], batch = x[is_batch_first ? 0 : 1], directions = direction_count(c);
+  const Dim &steps = x[is_batch_first ? 1 : 0], &batch = x[is_batch_first ? 0 : 1];
+  const Dim directions = direction_count(c);
   const Dim hidden = c.has_attr("hidden_size") ? c.int_attr("hidden_size") : c.dim(In::r, 2);
   const Dim rows = hidden * gate_count(cell_of(c));
   const Dims state = is_batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
@@ -117,7 +118,9 @@ class Recurrence {
     const Vector from_state = resets_last_ ? after_reset(r_[2](h)) : r_[2](after_reset(h));
     for (size_t i = 0; i < h.size(); ++i) {
       const double z = gate(0, update[i]);
-      h[i] = (1 - z) * gate(1, from_input[i] + from_state[i]) + z * h[i];
+      // 1 - z would cancel where a sigmoid is nearly 1.
+      const double rest = functions_[0].function == GateFunction::sigmoid ? gate(0, -update[i]) : 1 - z;
+      h[i] = rest * gate(1, from_input[i] + from_state[i]) + z * h[i];
     }
   }
 

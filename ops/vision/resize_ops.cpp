@@ -238,6 +238,7 @@ Tensor interpolated_along(const NodeView& node, const Tensor& x, const ResizedAx
   const auto [outer, length, inner] = split_at(x.shape(), resized.axis);
   const Filter filter{resize_mode(node) == ResizeMode::cubic, node.float_attr("cubic_coeff_a", -0.75), resized.stretch};
   std::vector<Taps> all_taps;
+  all_taps.reserve(resized.sources.size());
   for (const std::optional<double>& source : resized.sources) {
     all_taps.push_back(source ? taps_within(filter, *source, length, node.flag_attr("exclude_outside")) : Taps{});
   }

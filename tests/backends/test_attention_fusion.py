@@ -11,7 +11,8 @@ SCALARS = {"root": np.float32(4), "zero": np.float32(0), "one": np.float32(1)}
 
 
 def attention(plan, middle="p = Softmax(s)", mask="B,1,1,K", element="float", width=16, **values):
-    text = f"""({element}[B,Q,3,{width}] q, {element}[B,K,3,{width}] k, {element}[B,K,3,21] v, {element}[{mask}] m) => (y) {{
+    text = f"""({element}[B,Q,3,{width}] q, {element}[B,K,3,{width}] k,
+        {element}[B,K,3,21] v, {element}[{mask}] m) => (y) {{
         qh = Transpose<perm=[0,2,1,3]>(q) kh = Transpose<perm=[0,2,3,1]>(k) vh = Transpose<perm=[0,2,1,3]>(v)
         s = MatMul(qh, kh) {middle} o = MatMul(p, vh) y = Transpose<perm=[0,2,1,3]>(o) }}"""
     return Piece(plan, text, **SCALARS, **values)
@@ -48,7 +49,8 @@ def test_near_misses_stay_apart():
 
 
 def test_weights_that_are_an_output_stay():
-    text = "(float[2,5,4] q, float[2,4,6] k, float[2,6,3] v) => (y, p) { s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }"
+    text = """(float[2,5,4] q, float[2,4,6] k, float[2,6,3] v) => (y, p) {
+        s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }"""
     check_pieces(Piece("MatMul Softmax MatMul", text))
 
 
@@ -99,3 +101,7 @@ def test_a_stack_of_matrices_is_transposed_in_one_step():
         piece("Reshape Transpose Reshape", (-1, 4, 5), [1, 0, 2], (2, 3, 5, 4)),
         piece("Reshape Transpose Reshape", (-1, 4, 5), [0, 2, 1], (3, 2, 5, 4)),
     )
+
+
+def test_forcing_the_products_algorithm_leaves_attention_alone():
+    check_pieces(attention("attention.tiled"), sizes=lengths((1, 4, 4)), options=["--kernel", "MatMul=matmul.openblas"])

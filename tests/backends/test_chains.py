@@ -46,7 +46,8 @@ def test_chains_broadcast_in_either_layout():
 
 
 def test_slices_are_read_in_place():
-    gates = "a = Slice(s, i0, i4, i1) b = Slice(s, i4, i8, i1) c = Slice(s, i9, i10, i1) g = Sigmoid(a) h = Mul(g, b) y = Add(h, c)"
+    gates = "a = Slice(s, i0, i4, i1) b = Slice(s, i4, i8, i1) c = Slice(s, i9, i10, i1)"
+    gates += " g = Sigmoid(a) h = Mul(g, b) y = Add(h, c)"
     check_pieces(
         piece(f"Exp {CHAIN}", "float[5,12] x", f"s = Exp(x) {gates}"),
         piece(CHAIN, "float[9,3] x", "a = Slice(x, i2, i3, i1) y = Exp(a)"),

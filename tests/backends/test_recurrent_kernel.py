@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.checks import check, onnxruntime_outputs, plan_of
+from support.checks import check, check_node, onnxruntime_outputs, plan_of
 from support.kernels import check_kernel
 from support.models import random, single_node
 from support.recurrent import output_count, recurrent_inputs
@@ -62,3 +62,9 @@ def test_rare_attributes_fall_to_the_interpreter(attributes):
     model, feeds = cell("LSTM", recurrent_inputs("LSTM"), constants=WEIGHTS, **attributes)
     assert KERNEL not in [step["kernel"] for step in plan_of(model)]
     check(model, feeds)
+
+
+def test_a_nearly_shut_update_gate_does_not_cancel():
+    x, w, r = np.ones((1, 1, 1), np.float32), np.float32([[[33], [0], [1]]]), np.zeros((1, 3, 1), np.float32)
+    expected = np.full((1, 1, 1, 1), np.tanh(1) / (1 + np.exp(33)), np.float32)
+    check_node("GRU", [x, w, r], expected, hidden_size=1, atol=0)

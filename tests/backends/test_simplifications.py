@@ -167,3 +167,10 @@ def test_fallback_says_why_and_can_be_forbidden():
         line = refusal("run", folder / "model.onnx", "--no-fallback")
     assert "subject" in line
     assert "float16" in line
+
+
+def test_a_computed_size_of_zero_still_copies_the_datas():
+    text = """(float[N,2] x) => (y) {
+        s = Shape(x) n = Gather(s, first) t = Concat<axis=0>(rest, n) y = Reshape(x, t) }"""
+    model = parse(text, first=ints(0), rest=ints(-1))
+    check(model, [{"x": random(rows, 2)} for rows in (3, 0)], lambda x: x.reshape(-1, len(x) or 2))

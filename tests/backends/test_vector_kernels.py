@@ -185,6 +185,17 @@ def test_partial_sums_may_overflow_where_the_mean_does_not():
     check_node("LayerNormalization", [x, np.ones(40, np.float32)], np.zeros_like(x))
 
 
+def test_partial_sums_of_columns_may_overflow_too():
+    x = np.full((3, 40), -3.4e38, np.float32)
+    check_node("ReduceMean", [x, np.array([0])], x[:1], constants=[1])
+
+
+def test_log_softmax_keeps_the_small_result_of_its_peak():
+    x = np.array([[11, -9, -10]], np.float32)
+    expected = x - 11 - np.log1p(np.exp(-20) + np.exp(-21))
+    check_node("LogSoftmax", [x], expected.astype(np.float32), atol=0)
+
+
 def test_the_tail_of_gelu_by_tanh_does_not_cancel():
     x = np.array([-6, -7, -8], np.float64)
     expected = x / (1 + np.exp(-2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))

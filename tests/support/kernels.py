@@ -1,7 +1,6 @@
 """Checks that a result comes from the CPU kernel under test."""
 
 from onnx import helper
-
 from support.checks import check, plan_of
 
 

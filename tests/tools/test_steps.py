@@ -128,3 +128,16 @@ def test_dump_saves_values_that_the_plan_holds_or_hides(saved, tmp_path):
     for each, expected in zip(dumps, [x @ w, np.maximum(x @ w, 0)], strict=True):
         np.testing.assert_allclose(np.load(each["file"]), expected, atol=1e-6)
     assert "matches 'z*'" in twinrun("run", model, "--dump", "z*", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("body", "value"),
+    [
+        ("q = Mul(x, x) m = ReduceMean(q, last) e = Add(m, half) d = Sqrt(e) y = Div(x, d)", 1e30),
+        ("y = AveragePool<kernel_shape = [3]>(x)", -3.4e38),
+    ],
+)
+def test_an_overflow_on_the_way_is_no_fault(saved, tmp_path, body, value):
+    model = saved(f"(float[1, 1, 4] x) => (y) {{ {body} }}", last=ints(-1), half=np.float32(0.5))
+    report = twinrun_json("verify", model, *with_inputs(tmp_path, np.full((1, 1, 4), value, np.float32)))
+    assert report["outputs"][0]["verdict"] == "ill-conditioned"

@@ -48,12 +48,14 @@ Samples sample(const Session& session, std::span<const Value> inputs, int runs, 
                const std::function<void(double)>& progress) {
   for (const Stopwatch warming; warming.ms() < kWarmUpMs;) timed_run(session, inputs);
   Samples samples{.start_ms = clock.ms()};
-  for (double done = 0; done < 1; progress(done)) {
+  double done = 0;
+  while (done < 1) {
     samples.ms.push_back(timed_run(session, inputs));
     samples.end_ms = clock.ms();
     const auto count = static_cast<double>(samples.ms.size());
     done =
         runs > 0 ? count / runs : std::min(count / kLeastRuns, (samples.end_ms - samples.start_ms) / kDefaultBudgetMs);
+    progress(done);
   }
   return samples;
 }

@@ -34,6 +34,7 @@ std::vector<fs::path> input_folders(const Options& options) {
 
 std::string sizes_text(const InputSources& sources) {
   std::vector<std::string> parts;
+  parts.reserve(sources.dims.size() + sources.shapes.size());
   for (const auto& [symbol, size] : sources.dims) parts.push_back(message("{}={}", symbol, size));
   for (const auto& [name, shape] : sources.shapes) parts.push_back(message("{}={}", name, join(shape, "x")));
   return join(parts, " ");

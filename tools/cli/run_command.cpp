@@ -24,6 +24,7 @@ std::string preview(const Value& value) {
   const Tensor& tensor = value.tensor();
   const int64_t shown = std::min<int64_t>(tensor.size(), is_float(tensor.dtype()) ? 4 : 12);
   std::vector<std::string> texts;
+  texts.reserve(shown + 1);
   for (int64_t i = 0; i < shown; ++i) texts.push_back(element_text(tensor, i));
   if (shown < tensor.size()) texts.emplace_back("...");
   return join(texts, " ");

@@ -10,10 +10,11 @@
 
 namespace twinrun::fuzzing {
 
-Dice::Dice(uint64_t seed, uint64_t stream) {
-  std::seed_seq seeds{seed, seed >> 32, stream, stream >> 32};
-  engine_.seed(seeds);
-}
+Dice::Dice(uint64_t seed, uint64_t stream)
+    : engine_([&] {
+        std::seed_seq seeds{seed, seed >> 32, stream, stream >> 32};
+        return decltype(engine_)(seeds);
+      }()) {}
 
 int64_t Dice::size() {
   if (chance(0.01)) return 0;

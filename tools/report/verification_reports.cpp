@@ -28,6 +28,7 @@ std::vector<std::string> findings(const Verification& verification) {
 
 void add_outputs(Page& page, const std::vector<OutputReport>& outputs) {
   std::vector<Page::Row> rows;
+  rows.reserve(outputs.size());
   for (const auto& [name, verdict, evidence, c] : outputs) {
     rows.push_back({{name,
                      to_text(name_of(verdict)),

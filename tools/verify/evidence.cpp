@@ -98,10 +98,9 @@ bool accounts_for(double wanted, double got, double trial, const Comparison& com
 }
 
 /// Empty where a last bit changes the result's very shape, or makes a node fail.
-Tensor jittered(const Replay& replay, const Cone& cone, uint64_t trial, const Shape& shape) {
+Tensor jittered(const Replay& replay, const Cone& cone, const Evaluator& evaluator, const Shape& shape) {
   try {
-    const Tensor result =
-        replay.evaluate(cone, trial == kWideTrial ? evaluate_in_float64 : make_jitter(trial))[0].tensor();
+    const Tensor result = replay.evaluate(cone, evaluator)[0].tensor();
     return result.shape() == shape ? result : Tensor();
   } catch (const ModelError&) {
     return {};
@@ -147,10 +146,11 @@ Finding explain(const Replay& replay, const Wire* target, const Value& expected,
   for (int idle = 0;
        !open.empty() && idle < (is_smooth && std::ssize(open) == comparison.failures ? kFruitlessTrials : kIdleTrials);
        ++trials) {
-    const Tensor trial = jittered(replay, cone, trials, wanted.shape());
+    const Tensor trial = jittered(
+        replay, cone, trials == kWideTrial ? evaluate_in_float64 : make_jitter(trials, last_bits), wanted.shape());
     const size_t settled = std::erase_if(open, [&](int64_t i) {
       return trial.size() > 0 && accounts_for(get_double(wanted, i), get_double(given, i), get_double(trial, i),
-                                              comparison, is_smooth ? kRoundingsPerJitter * last_bits : 1);
+                                              comparison, is_smooth ? kRoundingsPerJitter : 1);
     });
     idle = settled > 0 ? 0 : idle + 1;
   }

@@ -89,7 +89,7 @@ Tensor sizes_of(const Tensor& tensor) {
 
 class Jitter {
  public:
-  explicit Jitter(uint64_t seed) : engine_(seed), at_the_ends_(seed % 2 == 0) {}
+  Jitter(uint64_t seed, double last_bits) : engine_(seed), at_the_ends_(seed % 2 == 0), last_bits_(last_bits) {}
 
   std::vector<Value> run(const Node& node, std::span<const Value* const> inputs, const std::vector<bool>& varying,
                          RunServices& services) {
@@ -111,7 +111,7 @@ class Jitter {
       results[0] = with_sum_error(results[0].tensor(), bounds[0].tensor());
     }
     for (Value& result : results) {
-      if (has_floats(result)) result = nudged(result.tensor());
+      if (has_floats(result)) result = with_overflows(nudged(result.tensor()));
     }
     return results;
   }
@@ -130,13 +130,22 @@ class Jitter {
     return result;
   }
 
+  /// A result next to overflow may have come by way of a value beyond it.
+  Tensor with_overflows(Tensor tensor) {
+    if (!at_the_ends_ || tensor.dtype() != DType::f32) return tensor;
+    for (float& value : tensor.values<float>()) {
+      if (std::abs(value) > kNearOverflow && engine_() % 2 == 0) value *= INFINITY;
+    }
+    return tensor;
+  }
+
   /// The narrow types are summed in float32.
   Tensor with_sum_error(const Tensor& sums, const Tensor& bounds) {
     const double last_bit =
         sums.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
     std::vector<double> values = to_doubles(sums);
     for (int64_t i = 0; i < sums.size(); ++i) {
-      const double error = last_bit * get_double(bounds, i);
+      const double error = last_bits_ * last_bit * get_double(bounds, i);
       if (std::isfinite(error)) values[i] += engine_() % 2 == 0 ? error : -error;
       if (at_the_ends_ && sums.dtype() == DType::f32 && std::isfinite(values[i]) &&
           get_double(bounds, i) > kNearOverflow)
@@ -147,6 +156,7 @@ class Jitter {
 
   std::mt19937_64 engine_;
   bool at_the_ends_;
+  double last_bits_;
 };
 
 }  // namespace
@@ -169,9 +179,9 @@ std::vector<Value> evaluate_in_float64(const Node& node, std::span<const Value* 
   }
 }
 
-Evaluator make_jitter(uint64_t seed) {
-  return [jitter = std::make_shared<Jitter>(seed)](const Node& node, std::span<const Value* const> inputs,
-                                                   const std::vector<bool>& varying, RunServices& services) {
+Evaluator make_jitter(uint64_t seed, double last_bits) {
+  return [jitter = std::make_shared<Jitter>(seed, last_bits)](const Node& node, std::span<const Value* const> inputs,
+                                                              const std::vector<bool>& varying, RunServices& services) {
     return jitter->run(node, inputs, varying, services);
   };
 }

@@ -40,7 +40,8 @@ WeightedNode convolution(const NodeView& node, const Shape& x, const Shape& filt
 }
 
 Shape typical_input(const KernelRequest& request, const Shape& filters) {
-  const Shape kernel = spatial_part(filters), dilations = request.ints_attr("dilations");
+  const Shape kernel = spatial_part(filters);
+  const Shape& dilations = request.ints_attr("dilations");
   Shape x{1, filters[1] * request.int_attr("group", 1)};
   for (size_t axis = 0; axis < kernel.size(); ++axis)
     x.push_back(kTypicalSize + (kernel[axis] - 1) * (dilations.empty() ? 1 : dilations[axis]));
