@@ -8,6 +8,7 @@
 
 #include "runtime/core/dtype.h"
 #include "runtime/core/elements.h"
+#include "runtime/core/shape.h"
 #include "runtime/graph/op_registry.h"
 #include "twinrun/error.h"
 
@@ -87,6 +88,24 @@ Tensor sizes_of(const Tensor& tensor) {
   return tensor_from(tensor.dtype(), tensor.shape(), values);
 }
 
+/// A convolution by transforms, such as Winograd's, gives a small sum the rounding error of a large one nearby.
+Tensor spread(const Tensor& bounds) {
+  constexpr int64_t kReach = 3;
+  std::vector<double> values = to_doubles(bounds);
+  for (int axis = 2; axis < bounds.rank(); ++axis) {
+    const auto [outer, length, inner] = split_at(bounds.shape(), axis);
+    const std::vector<double> before = values;
+    for (int64_t i = 0; i < bounds.size(); ++i) {
+      const int64_t at = i / inner % length;
+      for (int64_t near = std::max<int64_t>(0, at - kReach); near <= std::min(length - 1, at + kReach); ++near) {
+        const double bound = before[i + (near - at) * inner];
+        if (bound < kNearOverflow) values[i] = std::max(values[i], bound);
+      }
+    }
+  }
+  return tensor_from(bounds.dtype(), bounds.shape(), values);
+}
+
 class Jitter {
  public:
   Jitter(uint64_t seed, double last_bits) : engine_(seed), at_the_ends_(seed % 2 == 0), last_bits_(last_bits) {}
@@ -108,7 +127,8 @@ class Jitter {
     });
     if (is_sum(node) && has_floats(results[0])) {
       const std::vector<Value> bounds = evaluate_with([](size_t, const Tensor& input) { return sizes_of(input); });
-      results[0] = with_sum_error(results[0].tensor(), bounds[0].tensor());
+      results[0] = with_sum_error(results[0].tensor(),
+                                  node.is("Conv") && last_bits_ > 1 ? spread(bounds[0].tensor()) : bounds[0].tensor());
     }
     for (Value& result : results) {
       if (has_floats(result)) result = with_overflows(nudged(result.tensor()));
