@@ -23,7 +23,12 @@ void softmax(Lane& lane) {
 }
 
 void log_softmax(Lane& lane) {
-  const double log_total = std::log(shift_and_sum(lane));
+  shift_and_sum(lane);
+  // The peak's own 1 is left out, since it would swallow the small terms that make up the peak's result.
+  const auto peak = std::ranges::find(lane, 0.0);
+  double rest = 0;
+  for (auto x = lane.begin(); x != lane.end(); ++x) rest += x != peak ? std::exp(*x) : 0;
+  const double log_total = std::log1p(rest);
   for (double& x : lane) x -= log_total;
 }
 

@@ -191,8 +191,8 @@ def test_partial_sums_of_columns_may_overflow_too():
 
 
 def test_log_softmax_keeps_the_small_result_of_its_peak():
-    x = np.array([[11, -9, -10]], np.float32)
-    expected = x - 11 - np.log1p(np.exp(-20) + np.exp(-21))
+    x = np.array([[11, -9, -10], [11, -49, -50]], np.float32)
+    expected = x - 11 - np.log1p(np.exp(x[:, 1:] - 11.0, dtype=np.float64).sum(1, keepdims=True))
     check_node("LogSoftmax", [x], expected.astype(np.float32), atol=0)
 
 

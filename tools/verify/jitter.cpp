@@ -130,6 +130,8 @@ class Jitter {
       results[0] = with_sum_error(results[0].tensor(),
                                   node.is("Conv") && last_bits_ > 1 ? spread(bounds[0].tensor()) : bounds[0].tensor());
     }
+    if (at_the_ends_ && is_pure(node) && has_floats(results[0]))
+      results[0] = with_cancellation(results[0].tensor(), evaluate(node, inputs, &services)[0].tensor());
     for (Value& result : results) {
       if (has_floats(result)) result = with_overflows(nudged(result.tensor()));
     }
@@ -146,6 +148,16 @@ class Jitter {
       if (value == 0 || !std::isfinite(value)) continue;
       set_bits(result, i, get_bits(tensor, i) + engine_() % 3 - 1);
       if (at_the_ends_ && tensor.dtype() == DType::f32 && std::abs(value) < kNearUnderflow) set_double(result, i, 0);
+    }
+    return result;
+  }
+
+  /// A result that is mostly rounding error may as well be exactly 0.
+  Tensor with_cancellation(const Tensor& moved, const Tensor& unmoved) {
+    Tensor result = moved.clone();
+    for (int64_t i = 0; i < moved.size() && moved.shape() == unmoved.shape(); ++i) {
+      const double value = get_double(unmoved, i), change = std::abs(get_double(moved, i) - value);
+      if (std::isfinite(change) && change > std::abs(value) && engine_() % 2 == 0) set_double(result, i, 0);
     }
     return result;
   }
