@@ -10,7 +10,7 @@ namespace twinrun::cpu {
 namespace {
 
 /// This many rows pass over each panel in turn: enough to hide the fetching of the next, and few enough to stay cached.
-constexpr int64_t kBlockRows = 32 * simd::kTileRows;
+constexpr int64_t kBlockRows = 44 * simd::kTileRows;
 /// Multiply-adds in the time of one simple operation on an element.
 constexpr int64_t kProductsPerOperation = 8;
 

@@ -36,6 +36,14 @@ def test_each_spelling_at_any_length():
     )
 
 
+def test_a_mask_that_repeats_for_every_query_of_one_batch_row():
+    same = np.repeat(random(2, 1, 1, 20), 9, 2)
+    almost = same.copy()
+    almost[1, 0, 8, 19] = -50
+    pieces = [attention(FUSED, "a = Add(s, m) p = Softmax(a)", "B,1,Q,K", m=mask) for mask in (same, almost)]
+    check_pieces(*pieces, sizes=lengths((2, 9, 20)))
+
+
 def test_near_misses_stay_apart():
     check_pieces(
         attention("FusedMatMul Softmax FusedMatMul", "p = Softmax<axis=2>(s)"),

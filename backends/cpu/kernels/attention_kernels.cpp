@@ -1,26 +1,37 @@
-// Attention over a few queries at a time, so that the scores never leave the cache. Operands are read where they lie.
+// Attention over a block of queries and keys at a time, so that the scores never leave the cache.
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/matrix_stack.h"
 #include "backends/cpu/packed_matrix.h"
 #include "backends/cpu/simd/gemm.h"
+#include "backends/cpu/simd/online_softmax.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/strided_loop.h"
 #include "ops/fused/fused.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
+#include <limits>
 #include <utility>
 
 namespace twinrun::cpu {
 namespace {
 
-/// The scores of a block of queries take about this many floats.
-constexpr int64_t kBlockScores = 8192;
+constexpr int64_t kMostKeysAtOnce = 96;
+/// For so few queries, as in decoding, copying the keys would cost more than the products.
+constexpr int64_t kFewQueries = simd::kTileRows;
+
+int64_t in_whole_vectors(int64_t count) { return ceil_div(count, 16) * 16; }
 
 Shape batch_of(const Shape& values) { return {values.begin(), values.end() - 2}; }
 
 simd::MatrixView view_of(const MatrixStack& stack, const float* data) {
   return {data, stack.row_stride(), stack.column_stride()};
+}
+
+simd::Upcoming rows_of(const simd::MatrixView& matrix, int64_t rows, int64_t columns) {
+  return matrix.column_stride == 1 ? simd::Upcoming{matrix.data, columns, rows, matrix.row_stride} : simd::Upcoming{};
 }
 
 struct Operands {
@@ -36,98 +47,177 @@ struct Operands {
   MatrixStack q, k, v, y, mask;
 };
 
+/// Some queries of one head. `mask` is null if there is none.
+struct Block {
+  int64_t queries;
+  /// The same, in whole vectors.
+  int64_t width;
+  simd::MatrixView q, k, v;
+  const float* mask;
+  int64_t mask_stride;
+  float* y;
+};
+
 class Attention {
  public:
   Attention(const PrepareContext& c, const Operands& o)
       : o_(o),
         heads_(batch_of(o.y.shape), {batch_of(o.y.strides), batch_of(o.q.strides), batch_of(o.k.strides),
                                      batch_of(o.v.strides), batch_of(o.mask.strides)}),
-        keys_(o.k.rows(), o.k.columns()),
-        values_(o.v.rows(), o.v.columns()),
+        keys_(o.k.columns()),
+        key_size_(o.k.rows()),
+        value_size_(o.v.columns()),
+        key_stride_(in_whole_vectors(key_size_)),
+        value_stride_(in_whole_vectors(value_size_)),
+
+        queries_(key_size_, o.q.rows()),
         alpha_(static_cast<float>(c.float_attr("alpha", 1))),
         has_mask_(c.has_input(kAttentionMask)),
         zeroes_nan_(c.flag_attr("zeroes_nan")),
-        packs_(o.q.rows() > 2),
-        // An odd number of cache lines keeps the rows out of each other's sets.
-        score_stride_((ceil_div(keys_.columns, 16) | 1) * 16),
-        block_rows_(std::clamp<int64_t>(kBlockScores / score_stride_ / simd::kTileRows, 2, 8) * simd::kTileRows),
-        blocks_(ceil_div(o.q.rows(), block_rows_)),
-        shares_(heads_.size() * blocks_, std::min(block_rows_, o.q.rows() + 4) * (keys_.size() + values_.size()) / 8) {}
+        is_tiled_(o.q.rows() > kFewQueries),
+        shares_(heads_.size() * std::ssize(queries_.panels),
+                (queries_.panels[0].columns + 4) * keys_ * (key_size_ + value_size_) / 8) {
+    for (int64_t key = 0; key < kMostKeysAtOnce; ++key) value_taps_[key] = key * value_stride_;
+  }
 
   size_t scratch_bytes() const { return shares_.size() * share_floats() * sizeof(float); }
 
   void run(const RunContext& r) const {
+    const int64_t mask_stride = has_mask_ && o_.mask.rows() > 1 && !has_equal_rows(r.input(kAttentionMask)) ? keys_ : 0;
     shares_.for_each([&](int64_t share, int64_t begin, int64_t end) {
       const simd::DenormalsFlushed flushed;
-      float *scores = r.scratch<float>() + share * share_floats(), *keys = scores + block_rows_ * score_stride_,
-            *values = keys + (packs_ ? keys_.size() : 0);
-      const float *packed_k = nullptr, *packed_v = nullptr;
+      float *work = r.scratch<float>() + share * share_floats(), *keys = work + work_floats(),
+            *values = keys + (is_tiled_ ? keys_ * key_stride_ : 0);
+      const float *copied_k = nullptr, *copied_v = nullptr;
       for (int64_t task = begin; task < end; ++task) {
-        const WideStridedLoop::Offsets at = heads_.offsets_of(task / blocks_);
-        const int64_t top = task % blocks_ * block_rows_, rows = std::min(block_rows_, o_.q.rows() - top);
-        const simd::MatrixView q = view_of(o_.q, r.in(0) + at[1]).from(top, 0), k = view_of(o_.k, r.in(1) + at[2]),
-                               v = view_of(o_.v, r.in(2) + at[3]);
-        const int64_t mask_stride = o_.mask.rows() > 1 ? o_.mask.row_stride() : 0;
-        const simd::Finish mask{.addend = has_mask_ ? r.in(kAttentionMask) + at[4] + top * mask_stride : nullptr,
-                                .addend_stride = mask_stride};
-        float* y = r.out() + at[0] + top * o_.y.row_stride();
-        if (!packs_) {
-          attend_in_place(rows, q, k, v, mask, scores, y);
-          continue;
+        const Block b = block_of(r, task, mask_stride);
+        if (is_tiled_) {
+          // Where they lie, a head's rows are far apart and crowd a few cache sets. Heads of one group share the
+          // copies.
+          if (std::exchange(copied_k, b.k.data) != b.k.data)
+            simd::pack_panel(b.k.transposed(), keys_, key_size_, keys, key_stride_);
+          if (std::exchange(copied_v, b.v.data) != b.v.data)
+            simd::pack_panel(b.v, keys_, value_size_, values, value_stride_);
+          if (attend_in_tiles(b, block_of(r, std::min(task + 1, end - 1), mask_stride), keys, values, work)) continue;
         }
-        // Heads of one group share their keys and values.
-        if (std::exchange(packed_k, k.data) != k.data) pack(keys_, k, keys);
-        if (std::exchange(packed_v, v.data) != v.data) pack(values_, v, values);
-        multiply_by(keys_, keys, rows, {q.data, q.row_stride}, scores, score_stride_, alpha_, mask);
-        normalize(scores, rows);
-        multiply_by(values_, values, rows, {scores, score_stride_}, y, o_.y.row_stride(), 1, {});
+        attend_by_rows(b, work);
       }
     });
   }
 
  private:
-  int64_t share_floats() const { return block_rows_ * score_stride_ + (packs_ ? keys_.size() + values_.size() : 0); }
-
-  static void pack(const PanelLayout& layout, const simd::MatrixView& source, float* packed) {
-    for (const Panel& panel : layout.panels)
-      simd::pack_panel(source.from(0, panel.first_column), layout.depth, panel.columns, packed + panel.offset,
-                       panel.stride);
+  /// Exporters often repeat a mask of keys for every query.
+  bool has_equal_rows(const Tensor& mask) const {
+    const int64_t size = o_.mask.rows() * keys_;
+    const std::span<const float> all = mask.values<float>();
+    for (int64_t first = 0; first < mask.size(); first += size) {
+      if (std::memcmp(&all[first], &all[first + keys_], (size - keys_) * sizeof(float)) != 0) return false;
+    }
+    return true;
   }
 
-  static void multiply_by(const PanelLayout& layout, const float* b, int64_t rows, const simd::Rows& a, float* c,
-                          int64_t c_stride, float alpha, const simd::Finish& finish) {
-    for (const Panel& panel : layout.panels) {
-      multiply_deep_panel({rows, panel.columns, layout.depth, a, b + panel.offset, panel.stride, c + panel.first_column,
-                           c_stride, alpha, 0, finish.from(0, panel.first_column)},
+  Block block_of(const RunContext& r, int64_t task, int64_t mask_stride) const {
+    const WideStridedLoop::Offsets at = heads_.offsets_of(task / std::ssize(queries_.panels));
+    const Panel& panel = queries_.panels[task % std::ssize(queries_.panels)];
+    const int64_t top = panel.first_column;
+    return {panel.columns,
+            panel.stride,
+            view_of(o_.q, r.in(0) + at[1]).from(top, 0),
+            view_of(o_.k, r.in(1) + at[2]),
+            view_of(o_.v, r.in(2) + at[3]),
+            has_mask_ ? r.in(kAttentionMask) + at[4] + top * mask_stride : nullptr,
+            mask_stride,
+            r.out() + at[0] + top * o_.y.row_stride()};
+  }
+
+  int64_t work_floats() const {
+    return std::max(kFewQueries * in_whole_vectors(keys_),
+                    (key_size_ + value_size_ + 2 + kMostKeysAtOnce) * simd::kMostPanelWidth);
+  }
+  int64_t share_floats() const { return work_floats() + (is_tiled_ ? keys_ * (key_stride_ + value_stride_) : 0); }
+
+  /// Works on transposes, with a column for each query. Gives up if a result is not finite: weights that are not yet
+  /// normalized may overflow, and treat infinities and fully masked rows differently.
+  bool attend_in_tiles(const Block& b, const Block& next, const float* keys, const float* values, float* work) const {
+    const int64_t width = b.width;
+    float *queries = work, *peaks = queries + key_size_ * width, *totals = peaks + width, *sums = totals + width,
+          *scores = sums + value_size_ * width;
+    const simd::OnlineSoftmax softmax{width, peaks, totals, sums, value_size_};
+    simd::pack_panel(b.q.transposed(), key_size_, b.queries, queries, width);
+    simd::apply({simd::Unary::affine, alpha_}, queries, queries, key_size_ * width);
+    std::fill(peaks, totals, std::numeric_limits<float>::lowest());
+    std::fill(totals, scores, 0.0F);
+    const bool masks_each_query = has_mask_ && b.mask_stride != 0;
+    for (int64_t first = 0, blocks = ceil_div(keys_, kMostKeysAtOnce); blocks > 0; --blocks) {
+      const int64_t count = (keys_ - first) / blocks;
+      if (masks_each_query) simd::pack_panel({b.mask + first, 1, b.mask_stride}, count, b.queries, scores, width);
+      // Meanwhile the next head's keys and values are fetched, or else the next queries and this block's result.
+      simd::Upcoming early, late;
+      if (next.k.data != b.k.data) {
+        early = rows_of(next.k.transposed().from(first, 0), count, key_size_);
+        late = rows_of(next.v.from(first, 0), count, value_size_);
+      } else if (first == 0) {
+        early = rows_of(next.q, next.queries, key_size_);
+        late = {b.y, value_size_, b.queries, o_.y.row_stride()};
+      }
+      multiply_deep_panel({count,
+                           width,
+                           key_size_,
+                           {keys + first * key_stride_, key_stride_},
+                           queries,
+                           width,
+                           scores,
+                           width,
+                           1,
+                           0,
+                           {.addend = masks_each_query ? scores : nullptr, .addend_stride = width},
+                           early},
                           /*fetches_ahead=*/false);
+      simd::weigh_scores(softmax, scores, count, has_mask_ && !masks_each_query ? b.mask + first : nullptr);
+      simd::multiply_panel({value_size_,
+                            width,
+                            count,
+                            {values + first * value_stride_, 1, nullptr, value_taps_.data()},
+                            scores,
+                            width,
+                            sums,
+                            width,
+                            1,
+                            0,
+                            {.addend = sums, .addend_stride = width},
+                            late});
+      first += count;
     }
+    simd::finish_sums(softmax);
+    if (simd::has_non_finite(sums, value_size_ * width)) return false;
+    simd::transpose(sums, width, b.y, o_.y.row_stride(), value_size_, b.queries);
+    return true;
   }
 
-  void normalize(float* scores, int64_t rows) const {
-    simd::softmax(scores, scores, keys_.columns, rows, score_stride_);
-    // If one weight of a row is NaN, all are.
-    for (float* row = scores; zeroes_nan_ && row < scores + rows * score_stride_; row += score_stride_) {
-      if (std::isnan(*row)) std::fill_n(row, keys_.columns, 0.0F);
+  void attend_by_rows(const Block& b, float* scores) const {
+    const int64_t stride = in_whole_vectors(keys_), y_stride = o_.y.row_stride();
+    for (int64_t top = 0; top < b.queries; top += kFewQueries) {
+      const int64_t rows = std::min(kFewQueries, b.queries - top);
+      for (int64_t row = 0; has_mask_ && row < rows; ++row)
+        std::copy_n(b.mask + (top + row) * b.mask_stride, keys_, scores + row * stride);
+      simd::gemm({rows, keys_, key_size_, b.q.from(top, 0), b.k, scores, stride, alpha_, has_mask_ ? 1.0F : 0.0F});
+      simd::softmax(scores, scores, keys_, rows, stride);
+      // If one weight of a row is NaN, all are.
+      for (float* row = scores; zeroes_nan_ && row < scores + rows * stride; row += stride) {
+        if (std::isnan(*row)) std::fill_n(row, keys_, 0.0F);
+      }
+      simd::gemm({rows, value_size_, keys_, {scores, stride, 1}, b.v, b.y + top * y_stride, y_stride, 1, 0});
     }
-  }
-
-  /// For so few queries, as in decoding, that packing would cost more than the products.
-  void attend_in_place(int64_t rows, const simd::MatrixView& q, const simd::MatrixView& k, const simd::MatrixView& v,
-                       const simd::Finish& mask, float* scores, float* y) const {
-    for (int64_t row = 0; has_mask_ && row < rows; ++row)
-      std::copy_n(mask.from(row, 0).addend, keys_.columns, scores + row * score_stride_);
-    simd::gemm({rows, keys_.columns, keys_.depth, q, k, scores, score_stride_, alpha_, has_mask_ ? 1.0F : 0.0F});
-    normalize(scores, rows);
-    simd::gemm({rows, values_.columns, values_.depth, {scores, score_stride_, 1}, v, y, o_.y.row_stride(), 1, 0});
   }
 
   Operands o_;
   WideStridedLoop heads_;
-  PanelLayout keys_, values_;
+  int64_t keys_, key_size_, value_size_, key_stride_, value_stride_;
+  PanelLayout queries_;
   float alpha_;
-  bool has_mask_, zeroes_nan_, packs_;
-  int64_t score_stride_, block_rows_, blocks_;
+  bool has_mask_, zeroes_nan_, is_tiled_;
   Shares shares_;
+  std::array<int64_t, kMostKeysAtOnce> value_taps_;
 };
 
 Prepared prepare_attention(const PrepareContext& c) {

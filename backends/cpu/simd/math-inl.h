@@ -99,6 +99,15 @@ HWY_INLINE Vector exp_in_range(Vector x) {
       polynomial(rest, 0.00137503731F, 0.00836680098F, 0.0416693097F, 0.166665376F, 0.499999905F, 1.0F, 1.0F), scale);
 }
 
+/// 2 to the power of x × factor, which lies from -127 to 127; 0 at the low end. The polynomial is a fit, good to 1e-7.
+HWY_INLINE Vector power_of_two(Vector x, Vector factor) {
+  const Vector shifter = splat(0x1.8p23F + 127), shifted = hn::MulAdd(x, factor, shifter);
+  const Vector rest = hn::MulSub(x, factor, hn::Sub(shifted, shifter));
+  const Vector scale = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  return hn::Mul(polynomial(rest, 0.00132647269F, 0.00967151321F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F),
+                 scale);
+}
+
 /// For x ≤ 0. Results below the normal range become 0: making them would stall the processor.
 HWY_INLINE Vector exp_of_negative(Vector x) {
   const auto vanishes = hn::Lt(x, splat(kLeastExponent));
@@ -141,9 +150,23 @@ HWY_INLINE Vector erf(Vector x) {
                            x);
 }
 
-HWY_INLINE Vector gelu(Vector x) {
+HWY_INLINE Vector gelu_of_any(Vector x) {
   const Vector tail = hn::Mul(splat(0.5F), erfc_of_positive(hn::Mul(hn::Abs(x), splat(0.707106781F))));
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+}
+
+/// The polynomial is a fit of the normal distribution's tail, as a power of 2. It is good to 1e-6, and to 8e-6 at its
+/// far end.
+HWY_INLINE Vector gelu(Vector x) {
+  constexpr float kFitted = 7;
+  const Vector size = at_most(hn::Abs(x), splat(kFitted));
+  const Vector tail = power_of_two(
+      polynomial(size, -8.57095106e-09F, 3.10900475e-07F, -4.74004082e-06F, 3.7799753e-05F, -0.000137019088F,
+                 -0.000319171057F, 0.00737053063F, -0.0527532361F, -0.459110409F, -1.15111744F, -1.0F),
+      splat(1));
+  const Vector near = hn::NegMulAdd(size, tail, at_least(x, splat(0)));
+  const auto is_far = hn::Lt(x, splat(-kFitted));
+  return HWY_LIKELY(hn::AllFalse(kFloats, is_far)) ? near : hn::IfThenElse(is_far, gelu_of_any(x), near);
 }
 
 /// (1 + tanh(u)) / 2 is the sigmoid of 2u, which does not cancel.

@@ -25,6 +25,7 @@ struct MatrixView {
   const float* data;
   int64_t row_stride, column_stride;
 
+  MatrixView transposed() const { return {data, column_stride, row_stride}; }
   MatrixView from(int64_t row, int64_t column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
