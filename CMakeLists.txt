@@ -70,6 +70,11 @@ set_source_files_properties(ops/common/matrix.cpp PROPERTIES COMPILE_OPTIONS $<$
 foreach(layer cli fuzz reduce report)
   target_compile_options(twinrun_${layer} PRIVATE -O0)
 endforeach()
+# Under the sanitizers, GCC cannot compile Abseil's tests of pointers, and its tables would change their layout.
+add_library(twinrun_abseil_settings INTERFACE)
+target_compile_options(twinrun_abseil_settings INTERFACE
+    "$<$<CONFIG:Sanitizers>:-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute;-DNDEBUG_SANITIZER>")
+target_link_libraries(twinrun_serializer PRIVATE twinrun_abseil_settings)
 target_compile_definitions(twinrun_cli PRIVATE TWINRUN_VERSION="${PROJECT_VERSION}")
 twinrun_embed(twinrun_bench models/zoo.json)
 

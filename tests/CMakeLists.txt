@@ -11,7 +11,8 @@ target_link_libraries(twinrun-build-graph PRIVATE twinrun::twinrun)
 
 add_library(twinrun_test_support STATIC support/text_models.cpp)
 target_include_directories(twinrun_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(twinrun_test_support PUBLIC twinrun::twinrun PRIVATE ONNX::onnx protobuf::libprotobuf)
+target_link_libraries(twinrun_test_support PUBLIC twinrun::twinrun PRIVATE ONNX::onnx protobuf::libprotobuf
+                      twinrun_abseil_settings)
 
 # A target of their own, so that the tests of the public API can include nothing else.
 file(GLOB api_tests CONFIGURE_DEPENDS api/*.cpp)
