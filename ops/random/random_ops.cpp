@@ -1,7 +1,8 @@
 // Operators that draw random numbers.
-#include <numbers>
 #include <numeric>
+#include <optional>
 #include <random>
+#include <utility>
 
 #include "ops/common/op.h"
 #include "runtime/core/narrow_float.h"
@@ -18,14 +19,21 @@ class Draws {
   /// In [0, 1).
   double uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
 
-  /// The Box-Muller transform.
+  /// Marsaglia's polar method, which gives two at a time.
   double normal() {
-    const double radius = std::sqrt(-2 * std::log(1 - uniform()));
-    return radius * std::cos(2 * std::numbers::pi * uniform());
+    if (spare_) return *std::exchange(spare_, std::nullopt);
+    for (;;) {
+      const double x = 2 * uniform() - 1, y = 2 * uniform() - 1, square = x * x + y * y;
+      if (square >= 1 || square == 0) continue;
+      const double scale = std::sqrt(-2 * std::log(square) / square);
+      spare_ = y * scale;
+      return x * scale;
+    }
   }
 
  private:
   std::mt19937_64 engine_;
+  std::optional<double> spare_;
 };
 
 /// Applies the attribute `dtype`, which stands in for input 0's type if there is no `fallback`.

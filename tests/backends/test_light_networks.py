@@ -23,27 +23,37 @@ NETWORKS = [
 ]
 
 
-def seeded_weights(shape, reader, position, generator):
+def seeded_weights(shape, reader, position, generator, variances):
     """For input `position` of the node `reader`."""
     if reader.op_type in ("Conv", "Gemm") and position == 1:
         he_deviation = np.sqrt(2 / np.prod([size for size in shape if size > 1][1:]))
         return generator.standard_normal(shape, np.float32) * np.float32(he_deviation)
-    is_factor = reader.op_type == "Mul" or (reader.op_type == "BatchNormalization" and position in (1, 4))
+    if reader.op_type == "BatchNormalization" and position == 4:
+        return generator.uniform(*variances, shape).astype(np.float32)
+    is_factor = reader.op_type == "Mul" or (reader.op_type == "BatchNormalization" and position == 1)
     return generator.uniform(*((0.7, 1.1) if is_factor else (-0.1, 0.1)), shape).astype(np.float32)
 
 
 def with_seeded_weights(model):
     """The files make each weight by a ConstantOfShape, so all of a layer's outputs are equal."""
     graph, generator = model.graph, np.random.default_rng(0)
+    # Larger ones offset the growth through residual sums.
+    variances = (0.8, 1.4) if any(node.op_type == "Sum" for node in graph.node) else (0.5, 0.9)
     stored = {tensor.name: tensor for tensor in graph.initializer}
     readers = {name: (node, position) for node in graph.node for position, name in enumerate(node.input)}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
         reader, position = readers[node.output[0]]
         while reader.op_type in ("Reshape", "Unsqueeze"):
             reader, position = readers[reader.output[0]]
-        weights = seeded_weights(numpy_helper.to_array(stored[node.input[0]]), reader, position, generator)
+        weights = seeded_weights(numpy_helper.to_array(stored[node.input[0]]), reader, position, generator, variances)
         graph.initializer.append(numpy_helper.from_array(weights, node.output[0]))
         graph.node.remove(node)
+    # Short vectors are stored as they were trained, and do not suit the seeded filters.
+    for name, tensor in stored.items():
+        if name in readers and readers[name][0].op_type == "BatchNormalization":
+            tensor.CopyFrom(
+                numpy_helper.from_array(seeded_weights(tensor.dims, *readers[name], generator, variances), name)
+            )
     for declared in [value for value in graph.input if value.name in stored]:
         graph.input.remove(declared)
     model.ir_version = max(model.ir_version, 4)  # From here on, an initializer need not be an input.
