@@ -70,7 +70,7 @@ void add_sgemm(bool transpose_a, bool transpose_b) {
                 {{"transA", transpose_a}, {"transB", transpose_b}, {"alpha", kAlpha}, {"beta", kBeta}});
   });
   add_session(name + "/twinrun", lazy);
-  add_session(name + "/twinrun_on_openblas", lazy, {.threads = 1, .kernels = {{"Gemm", "matmul.openblas"}}});
+  add_session(name + "/twinrun_on_highway", lazy, {.threads = 1, .kernels = {{"Gemm", "matmul.highway"}}});
   add(name + "/cblas_sgemm", [=](State& state) {
     const Problem& problem = lazy.get();
     const auto update = [&](Tensor& c) {

@@ -1,4 +1,6 @@
 // Operators that draw random numbers.
+#include <array>
+#include <bit>
 #include <numeric>
 #include <optional>
 #include <random>
@@ -23,7 +25,8 @@ class Draws {
   double normal() {
     if (spare_) return *std::exchange(spare_, std::nullopt);
     for (;;) {
-      const double x = 2 * uniform() - 1, y = 2 * uniform() - 1, square = x * x + y * y;
+      const auto [first, second] = std::bit_cast<std::array<int32_t, 2>>(engine_());
+      const double x = first * 0x1p-31, y = second * 0x1p-31, square = x * x + y * y;
       if (square >= 1 || square == 0) continue;
       const double scale = std::sqrt(-2 * std::log(square) / square);
       spare_ = y * scale;

@@ -20,7 +20,7 @@ BESIDE_EIGEN = [
 LISTED = [
     *product(["concat_6x32x1x200"], ["cpu", "interpreter"]),
     *product(["conv1x1"], POINTWISE, ["plain", "channels_last"], ["conv", "matmul"]),
-    *product(["sgemm_1023x1000x1023"], ["NN", "NT", "TN"], ["twinrun", "twinrun_on_openblas", "cblas_sgemm"]),
+    *product(["sgemm_1023x1000x1023"], ["NN", "NT", "TN"], ["twinrun", "twinrun_on_highway", "cblas_sgemm"]),
     *product(["add_4"], ["reused_session", "reused_session_new_output", "fresh_session", "eigen"]),
     *product(BESIDE_EIGEN, ["twinrun", "eigen"]),
 ]
@@ -36,4 +36,4 @@ def test_every_benchmark_runs_and_is_checked():
             continue
         assert row["iterations"] == 1 and not row.get("error_occurred"), name
         assert name[0] == "tensor_creation_64x64" or row["rms_error"] < 1e-5, name
-    assert rows["sgemm_1023x1000x1023", "NT", "twinrun_on_openblas"]["label"] == "matmul.openblas"
+    assert rows["sgemm_1023x1000x1023", "NT", "twinrun"]["label"] == "matmul.openblas"

@@ -124,9 +124,10 @@ int64_t likely_size(const Type& type, const Shape& perm, int from_back) {
   return dim.is_number() ? dim.number() : kTypicalRows;
 }
 
-/// OpenBLAS is ahead within its path for small matrices, which leaves out a transposed b.
+/// OpenBLAS is ahead within its path for small matrices, which leaves out a transposed b, and on large square ones.
 Offer make_highway_product(const KernelRequest& request) {
   constexpr double kSmallProduct = 1e6;
+  constexpr int64_t kLargeSide = 512;
   const ProductSettings settings(request);
   const int64_t m = likely_size(request.type(0), settings.perm_a, 2),
                 k = likely_size(request.type(0), settings.perm_a, 1);
@@ -134,7 +135,8 @@ Offer make_highway_product(const KernelRequest& request) {
   const bool b_by_rows = settings.perm_b.empty() || settings.perm_b.back() == std::ssize(settings.perm_b) - 1;
   const bool is_small = b_by_rows && request.output_type().shape() &&
                         static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k) <= kSmallProduct;
-  if (request.algorithm().empty() && is_small) return refuse("OpenBLAS is faster");
+  if (request.algorithm().empty() && (is_small || std::min({m, n, k}) >= kLargeSide))
+    return refuse("OpenBLAS is faster");
   return Kernel{.prepare = [](const PrepareContext& c) { return prepare_unpacked_product(c, true); }};
 }
 
