@@ -3,29 +3,30 @@
 #include <bit>
 #include <numeric>
 #include <optional>
-#include <random>
 #include <utility>
 
 #include "ops/common/op.h"
 #include "runtime/core/narrow_float.h"
+#include "runtime/core/threads.h"
 #include "runtime/graph/expansion.h"
 
 namespace twinrun {
 namespace {
 
-/// The standard library fixes its engines' output but not its distributions', so those are written here.
+/// The standard library does not fix its distributions' output, so those are written here.
 class Draws {
  public:
-  explicit Draws(const ReferenceContext& c) : engine_(c.random_seed()) {}
+  /// Different streams of one seed do not overlap within 2^32 draws.
+  explicit Draws(uint64_t seed, uint64_t stream = 0) : state_(seed + (stream << 32) * kStep) {}
 
   /// In [0, 1).
-  double uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
+  double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
   /// Marsaglia's polar method, which gives two at a time.
   double normal() {
     if (spare_) return *std::exchange(spare_, std::nullopt);
     for (;;) {
-      const auto [first, second] = std::bit_cast<std::array<int32_t, 2>>(engine_());
+      const auto [first, second] = std::bit_cast<std::array<int32_t, 2>>(next());
       const double x = first * 0x1p-31, y = second * 0x1p-31, square = x * x + y * y;
       if (square >= 1 || square == 0) continue;
       const double scale = std::sqrt(-2 * std::log(square) / square);
@@ -35,7 +36,17 @@ class Draws {
   }
 
  private:
-  std::mt19937_64 engine_;
+  static constexpr uint64_t kStep = 0x9E3779B97F4A7C15;
+
+  /// SplitMix64, which unlike the standard's engines costs nothing to start at any place.
+  uint64_t next() {
+    uint64_t bits = state_ += kStep;
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+    return bits ^ (bits >> 31);
+  }
+
+  uint64_t state_;
   std::optional<double> spare_;
 };
 
@@ -60,9 +71,16 @@ void like_shape(ShapeContext& c) {
 
 void normal_reference(ReferenceContext& c) {
   const double mean = c.float_attr("mean", 0), scale = c.float_attr("scale", 1);
-  Draws draws(c);
+  constexpr int64_t kBlock = 1024, kWorkPerDraw = 16;
   std::vector<double> values(c.output().size());
-  for (double& value : values) value = mean + scale * draws.normal();
+  parallel_for(ceil_div(std::ssize(values), kBlock), kBlock * kWorkPerDraw,
+               [&, seed = c.random_seed()](int64_t begin, int64_t end) {
+                 for (int64_t block = begin; block < end; ++block) {
+                   Draws draws(seed, block);
+                   for (int64_t i = block * kBlock; i < std::min((block + 1) * kBlock, std::ssize(values)); ++i)
+                     values[i] = mean + scale * draws.normal();
+                 }
+               });
   c.store(0, values);
 }
 
@@ -70,7 +88,7 @@ void uniform_reference(ReferenceContext& c) {
   const double low = c.float_attr("low", 0), high = c.float_attr("high", 1);
   // Draws are cut to the result's precision, since rounding would carry some of them from [0, 1) up to 1.
   const double grain = epsilon_of(c.output().dtype()) / 2;
-  Draws draws(c);
+  Draws draws(c.random_seed());
   std::vector<double> values(c.output().size());
   for (double& value : values) value = low + (high - low) * (std::floor(draws.uniform() / grain) * grain);
   c.store(0, values);
@@ -82,7 +100,7 @@ void bernoulli_shape(ShapeContext& c) {
 }
 
 void bernoulli_reference(ReferenceContext& c) {
-  Draws draws(c);
+  Draws draws(c.random_seed());
   std::vector<double> values = c.doubles(0);
   for (double& value : values) {
     if (!(value >= 0 && value <= 1)) c.fail("'{}' holds {}, which is no probability", c.input_name(0), value);
@@ -101,7 +119,7 @@ void multinomial_shape(ShapeContext& c) {
 void multinomial_reference(ReferenceContext& c) {
   const int64_t classes = c.shape(0)[1], samples = c.output_shape()[1];
   std::vector<double> logits = c.doubles(0);
-  Draws draws(c);
+  Draws draws(c.random_seed());
   Tensor& result = c.output();
   for (int64_t row = 0; row * samples < result.size(); ++row) {
     const std::span<double> bounds = std::span(logits).subspan(row * classes, classes);
@@ -130,7 +148,7 @@ void dropout_reference(ReferenceContext& c) {
   if (c.has_input(2) ? c.int_scalar(2) != 0 : trains_by_attribute(c)) {
     const double ratio = c.has_input(1) ? c.scalar(1) : c.float_attr("ratio", 0.5);
     if (!(ratio >= 0 && ratio < 1)) c.fail("the ratio is {}, but must be in [0, 1)", ratio);
-    Draws draws(c);
+    Draws draws(c.random_seed());
     std::vector<double> values = c.doubles(0);
     for (size_t i = 0; i < values.size(); ++i) {
       mask[i] = draws.uniform() >= ratio ? 1 : 0;
