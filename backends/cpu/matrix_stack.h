@@ -18,6 +18,9 @@ struct MatrixStack {
   void broadcast_to_rank(size_t rank);
 };
 
+/// Of a stack's shape or strides: all but the last two.
+inline Shape batch_of(const Shape& values) { return {values.begin(), values.end() - 2}; }
+
 /// A dense tensor, seen through a Transpose. An empty permutation changes nothing.
 MatrixStack permuted(const Shape& shape, const Shape& permutation);
 Shape inverse_of(const Shape& permutation);

@@ -4,7 +4,6 @@
 #include "runtime/core/threads.h"
 
 #include <algorithm>
-#include <span>
 
 namespace twinrun::cpu {
 namespace {
@@ -60,9 +59,8 @@ void PanelLayout::fill(float* packed, const std::function<void(const Panel&, flo
 }
 
 void PanelLayout::pack(const simd::MatrixView& source, float* packed) const {
-  parallel_for(std::ssize(panels), depth * panels[0].stride, [&](int64_t begin, int64_t end) {
-    for (const Panel& panel : std::span(panels).subspan(begin, end - begin))
-      simd::pack_panel(source.from(0, panel.first_column), depth, panel.columns, packed + panel.offset, panel.stride);
+  fill(packed, [&](const Panel& panel, float* memory) {
+    simd::pack_panel(source.from(0, panel.first_column), depth, panel.columns, memory, panel.stride);
   });
 }
 

@@ -24,8 +24,6 @@ constexpr int64_t kFewQueries = simd::kTileRows;
 
 int64_t in_whole_vectors(int64_t count) { return ceil_div(count, 16) * 16; }
 
-Shape batch_of(const Shape& values) { return {values.begin(), values.end() - 2}; }
-
 simd::MatrixView view_of(const MatrixStack& stack, const float* data) {
   return {data, stack.row_stride(), stack.column_stride()};
 }

@@ -28,6 +28,11 @@ void run_reference(const Node& node, const RunContext& r) {
   std::ranges::copy(y.values<float>(), r.out());
 }
 
+/// Whether a window could hold nothing but padding.
+bool may_miss_the_input(const Window& w, size_t axis) {
+  return std::max(w.pads_begin[axis], w.pads_end[axis]) >= w.kernel[axis] || w.input[axis] < w.dilations[axis];
+}
+
 Prepared prepare_pool(const PrepareContext& c) {
   Window w = pool_window(c);
   const bool is_max = c.node().is("MaxPool"), counts_padding = c.flag_attr("count_include_pad");
@@ -36,8 +41,7 @@ Prepared prepare_pool(const PrepareContext& c) {
     const int64_t needed = (w.output[axis] - 1) * w.strides[axis] + w.extent(axis) - w.input[axis] - w.pads_begin[axis];
     if (counts_padding && needed > w.pads_end[axis]) return {};
     w.pads_end[axis] = std::max<int64_t>(needed, 0);
-    if (std::max(w.pads_begin[axis], w.pads_end[axis]) >= w.kernel[axis] || w.input[axis] < w.dilations[axis])
-      return {};
+    if (may_miss_the_input(w, axis)) return {};
   }
   const dnnl::algorithm algorithm = is_max           ? dnnl::algorithm::pooling_max
                                     : counts_padding ? dnnl::algorithm::pooling_avg_include_padding
@@ -59,8 +63,7 @@ Prepared prepare_max_pool(const PrepareContext& c) {
   const Window w = pool_window(c);
   for (size_t axis = 0; axis < w.input.size(); ++axis) {
     // The reference kernel says what a window of nothing but padding gives.
-    if (std::max(w.pads_begin[axis], w.pads_end[axis]) >= w.kernel[axis] || w.input[axis] < w.dilations[axis])
-      return {};
+    if (may_miss_the_input(w, axis)) return {};
   }
   return {.run = [window = ChannelwiseWindow(w, c.shape(0)[1]), images = c.shape(0)[0]](const RunContext& r) {
     window.slide_over(images, r.in(0), nullptr, r.out(), {}, {});

@@ -73,7 +73,7 @@ Prepared prepare_unpacked_product(const PrepareContext& c, bool on_highway) {
   Gemm gemm{s.a.rows(),          s.b.columns(),       s.a.columns(),         is_by_columns(s.a), is_by_columns(s.b),
             leading_stride(s.a), leading_stride(s.b), s.result.row_stride(), settings.alpha};
   gemm.on_highway = on_highway;
-  const auto batch_of = [](const Shape& values) { return Shape(values.begin(), values.end() - 2); };
+
   const StridedLoop batch(batch_of(s.result.shape),
                           {batch_of(s.result.strides), batch_of(s.a.strides), batch_of(s.b.strides)});
 
