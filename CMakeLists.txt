@@ -52,8 +52,9 @@ twinrun_layer(reduce tools/reduce USES twinrun_verify)
 twinrun_layer(fuzz tools/fuzz USES twinrun_reduce)
 twinrun_layer(report tools/report USES twinrun_core LIBRARIES twinrun_verify)
 twinrun_layer(bench tools/bench USES twinrun_verify LIBRARIES nlohmann_json::nlohmann_json)
+twinrun_layer(tune tools/tune USES twinrun_verify)
 twinrun_layer(op_benchmark tools/op_benchmark USES twinrun_verify twinrun_bench)
-twinrun_layer(cli tools/cli USES twinrun_fuzz twinrun_report twinrun_bench twinrun_op_benchmark
+twinrun_layer(cli tools/cli USES twinrun_fuzz twinrun_report twinrun_bench twinrun_op_benchmark twinrun_tune
               LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 twinrun_register(TARGET twinrun_ops PATTERN ops/*/*_ops.cpp HEADER ops/all_ops.h
@@ -84,7 +85,7 @@ add_library(twinrun::twinrun ALIAS twinrun)
 target_include_directories(twinrun INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(twinrun INTERFACE cxx_std_20)
 target_link_libraries(twinrun INTERFACE $<LINK_ONLY:twinrun_op_benchmark> $<LINK_ONLY:twinrun_fuzz>
-                      $<LINK_ONLY:twinrun_report>)
+                      $<LINK_ONLY:twinrun_report> $<LINK_ONLY:twinrun_tune>)
 
 add_executable(twinrun-command tools/cli/main.cpp)
 set_target_properties(twinrun-command PROPERTIES OUTPUT_NAME twinrun)

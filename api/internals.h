@@ -18,6 +18,9 @@ struct Session::Impl {
   std::vector<Port> outputs;
   std::vector<std::shared_ptr<const Backend>> backends;
   CompiledGraph compiled;
+  std::vector<std::string> notices;
+  /// Of the settings file, or 0.
+  double max_error = 0;
   int threads = 1;
   uint64_t seed = 0;
   mutable std::atomic<uint64_t> run_count = 0;
@@ -29,6 +32,7 @@ struct Internals {
     return model.impl_->overridden_inputs;
   }
   static const CompiledGraph& compiled(const Session& session) { return session.impl_->compiled; }
+  static double max_error(const Session& session) { return session.impl_->max_error; }
   static int threads(const Session& session) { return session.impl_->threads; }
   static const Backend& first_backend(const Session& session) { return *session.impl_->backends.front(); }
   static Session session(Model model, const SessionOptions& options, const CompileHooks& hooks);
@@ -36,8 +40,16 @@ struct Internals {
   /// run.
   static void run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
                   StepObserver* observer, bool draws_as_new = false);
+  /// `Session::run`, but an output may share memory with an input, a constant or another output.
+  static void run_sharing(const Session& session, std::span<const Value> inputs, std::span<Value> outputs);
   static Model model(LoadedModel loaded) { return Model(std::make_shared<const Model::Impl>(std::move(loaded))); }
 };
+
+/// What the options ask for. Throws if their settings file is not for this model.
+Precisions precisions_for(const Model& model, const SessionOptions& options);
+
+/// A sentence for each of those precisions that the backend lacks.
+std::vector<std::string> notices_for(const Precisions& precisions, const Backend& backend);
 
 /// Every operator that Twinrun has.
 const OpRegistry& operators();

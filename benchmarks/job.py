@@ -18,6 +18,10 @@ class Job:
     threads: int
     # Folders of inputs to run once each, in place of the case's own.
     stream: tuple[Path, ...] = ()
+    # Run in place of the model's own file, such as its quantized form.
+    variant: Path | None = None
+    # "f32", "bf16", "decode" (see worker.py), or for Twinrun a settings file.
+    setting: str = "f32"
 
     @property
     def requests(self) -> tuple[Path, ...]:

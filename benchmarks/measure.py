@@ -69,7 +69,7 @@ class Row:
         return f"{self.job.work}, {self.job.threads} thread(s)"
 
 
-def _take_turn(process: Worker, job: Job, index: int, rounds: int, seconds: float) -> list[float]:
+def take_turn(process: Worker, job: Job, index: int, rounds: int, seconds: float) -> list[float]:
     if job.stream:
         first, end = (len(job.stream) * i // rounds for i in (index, index + 1))
         return process.ask("time", first, end - first)
@@ -105,7 +105,7 @@ def measure(job: Job, peers: Sequence[str], rounds: int, seconds: float) -> Row:
             start = index % len(engines)
             for engine in filter(running.__contains__, engines[start:] + engines[:start]):
                 with noting_failure(engine) as result:
-                    result.times_ms += _take_turn(running[engine], job, index, rounds, seconds)
+                    result.times_ms += take_turn(running[engine], job, index, rounds, seconds)
         for engine, process in running.items():
             (row.results[engine].memory_mb,) = process.ask("memory")
         if ours := running.pop(TWINRUN, None):

@@ -23,16 +23,20 @@ class Loaded:
     outputs: Callable[[dict[str, Any]], list[Any]]
 
 
-def _load_onnxruntime(onnxruntime: Any, file: str, threads: int, _: list[Request]) -> Loaded:
+def _session(onnxruntime: Any, file: str, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+
+
+def _load_onnxruntime(onnxruntime: Any, file: str, threads: int, _setting: str, _requests: list[Request]) -> Loaded:
+    session = _session(onnxruntime, file, threads)
     run = partial(session.run, None)
     return Loaded([port.name for port in session.get_inputs()], run, run)
 
 
-def _load_openvino(openvino: Any, file: str, threads: int, requests: list[Request]) -> Loaded:
+def _load_openvino(openvino: Any, file: str, threads: int, setting: str, requests: list[Request]) -> Loaded:
     core = openvino.Core()
     model = core.read_model(file)
     names = [port.node.friendly_name for port in model.inputs]
@@ -40,7 +44,7 @@ def _load_openvino(openvino: Any, file: str, threads: int, requests: list[Reques
         model.reshape({index: list(values.shape) for index, values in enumerate(requests[0])})
     settings = {
         # Left alone, it computes in bf16 where the processor can, and narrows key-value caches.
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": setting,
         "KV_CACHE_PRECISION": "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
@@ -68,14 +72,45 @@ def _read_request(folder: Path) -> Request:
     return [np.load(folder / f"input_{index}.npy") for index in range(len(list(folder.glob("input_*.npy"))))]
 
 
-def main(runtime: str, file: str, threads: str, *folders: str) -> None:
+def _decode(onnxruntime: Any, session: Any, prompt: Any, count: int) -> tuple[list[float], list[int]]:
+    """The cache stays in ONNX Runtime's own values, so Python copies none of it."""
+    wrap = onnxruntime.OrtValue.ortvalue_from_numpy
+    past = session.get_inputs()[2:]
+    cache = [wrap(np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)) for port in past]
+    ids, times, tokens = prompt, [], []
+    for step in range(count + 1):
+        start = time.perf_counter()
+        feed = {"input_ids": wrap(ids), "attention_mask": wrap(np.ones((1, prompt.size + step), np.int64))}
+        logits, *cache = session.run_with_ort_values(None, feed | {p.name: v for p, v in zip(past, cache, strict=True)})
+        tokens.append(int(logits.numpy()[0, -1].argmax()))
+        ids = np.array([tokens[-1:]])
+        times.append((time.perf_counter() - start) * 1000)
+    return times[1:], tokens
+
+
+def _serve_decoding(onnxruntime: Any, session: Any, requests: list[Request]) -> None:
+    print(0, flush=True)
+    tokens: list[int] = []
+    for command, first, count in map(str.split, sys.stdin):
+        times: list[float] = []
+        if command == "time":
+            times, tokens = _decode(onnxruntime, session, requests[int(first)][0], int(count))
+        elif command == "save":
+            Path("outputs.pickle").write_bytes(pickle.dumps([np.array(tokens)]))
+        print(*times, flush=True)
+
+
+def main(runtime: str, file: str, threads: str, setting: str, *folders: str) -> None:
     pythons_own_mb = _megabytes("VmRSS")
     # Importing OpenVINO's model converter, which we do not need, sends a usage report. OpenVINO does without it.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     package = importlib.import_module(runtime)
     requests = [_read_request(Path(folder)) for folder in folders]
+    if setting == "decode":
+        _serve_decoding(package, _session(package, file, int(threads)), requests)
+        return
     start = time.perf_counter()
-    loaded = LOADERS[runtime](package, file, int(threads), requests)
+    loaded = LOADERS[runtime](package, file, int(threads), setting, requests)
     feeds = [dict(zip(loaded.input_names, request, strict=True)) for request in requests]
     loaded.run(feeds[0])
     print((time.perf_counter() - start) * 1000, flush=True)

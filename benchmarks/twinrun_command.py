@@ -16,7 +16,7 @@ WORKER = BUILD / "bin" / "twinrun-worker"
 NOT_BUILT = f"{WORKER} does not exist; run ./dev build"
 
 
-def _call(*arguments: object) -> str:
+def call(*arguments: object) -> str:
     result = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         reason = " ".join((result.stderr.strip() or result.stdout).split())
@@ -28,17 +28,17 @@ def report(command: str, job: Job, *options: object) -> Any:
     """Runs `twinrun COMMAND` on the job, and returns its JSON."""
     folder = job.model.input_folder(job.case)
     return json.loads(
-        _call(command, job.model.file, "--input-dir", folder, "--threads", job.threads, *options, "--json")
+        call(command, job.model.file, "--input-dir", folder, "--threads", job.threads, *options, "--json")
     )
 
 
 def convert_for_peers(job: Job) -> None:
     if not job.model.onnx_file.exists():
-        _call("convert", job.model.file, job.model.onnx_file)
+        call("convert", job.model.file, job.model.onnx_file)
 
 
 def version() -> str:
-    return _call("--version").strip().removeprefix("twinrun ")
+    return call("--version").strip().removeprefix("twinrun ")
 
 
 def _read_message(file: Path, model_file: Path, index: int) -> Any:

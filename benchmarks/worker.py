@@ -8,6 +8,9 @@ A worker loads its model, runs the first request, and prints how many millisecon
     memory  the most megabytes that it has held
     flops   the arithmetic of request FIRST (Twinrun only)
     peak    the GFLOP/s that its cores could do (Twinrun only)
+
+With the setting "decode", a request is a prompt for a language model with a key-value cache. `time` then reads the
+prompt, and gives the milliseconds of each of COUNT greedy tokens; `save` writes the tokens of the last `time`.
 """
 
 import os
@@ -46,11 +49,11 @@ def _optimized_file(job: Job) -> Path:
 
 def _command(engine: str, job: Job) -> list[object]:
     if engine == TWINRUN:
-        return [twinrun_command.WORKER, job.model.file, job.threads, *job.requests]
+        return [twinrun_command.WORKER, job.variant or job.model.file, job.threads, job.setting, *job.requests]
     twinrun_command.convert_for_peers(job)
-    file = _optimized_file(job) if engine == OPTIMIZED else job.model.onnx_file
+    file = _optimized_file(job) if engine == OPTIMIZED else job.variant or job.model.onnx_file
     runtime = engine.partition("-")[0]
-    return [sys.executable, "-m", "benchmarks.peer_runtimes", runtime, file, job.threads, *job.requests]
+    return [sys.executable, "-m", "benchmarks.peer_runtimes", runtime, file, job.threads, job.setting, *job.requests]
 
 
 class Worker:

@@ -1,6 +1,7 @@
 """Makes the seeded inputs of a case, and moves them to and from `input_N.npy` files."""
 
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,16 @@ def generate(case: Case) -> dict[str, Array]:
     return {spec.name: _generate(spec).astype(spec.dtype) for spec in case.inputs}
 
 
-def save(case: Case, folder: Path) -> None:
+def write(arrays: Iterable[Array], folder: Path) -> Path:
     folder.mkdir(parents=True)
-    for index, values in enumerate(generate(case).values()):
+    for index, values in enumerate(arrays):
         np.save(folder / f"input_{index}.npy", values)
+    return folder
+
+
+def save(case: Case, folder: Path) -> None:
+    write(generate(case).values(), folder)
+
+
+def load(folder: Path) -> list[Array]:
+    return [np.load(folder / f"input_{index}.npy") for index in range(len(list(folder.glob("input_*.npy"))))]

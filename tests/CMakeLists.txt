@@ -9,6 +9,9 @@ target_link_libraries(twinrun-classify PRIVATE twinrun::twinrun)
 add_executable(twinrun-build-graph ${PROJECT_SOURCE_DIR}/examples/build_graph.cpp)
 target_link_libraries(twinrun-build-graph PRIVATE twinrun::twinrun)
 
+add_executable(twinrun-generate ${PROJECT_SOURCE_DIR}/examples/generate.cpp)
+target_link_libraries(twinrun-generate PRIVATE twinrun::twinrun)
+
 add_library(twinrun_test_support STATIC support/text_models.cpp)
 target_include_directories(twinrun_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(twinrun_test_support PUBLIC twinrun::twinrun PRIVATE ONNX::onnx protobuf::libprotobuf

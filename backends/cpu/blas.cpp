@@ -16,8 +16,6 @@ namespace {
 
 /// Pieces are multiples of this many rows or columns, so that register tiles stay whole.
 constexpr int64_t kTile = 16;
-/// Multiply-adds in the time of one simple operation on an element.
-constexpr int64_t kProductsPerOperation = 8;
 
 template <class T, class Routine>
 void call_blas(Routine routine, const Gemm& g, const T* a, const T* b, T* c) {

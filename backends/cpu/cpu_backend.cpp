@@ -57,9 +57,11 @@ class CpuBackend final : public Backend {
     return {.name = "cpu", .available = true, .description = "oneDNN, OpenBLAS and Highway", .details = machine_};
   }
 
-  std::vector<RewritePass> rewrites() const override {
-    return cpu::rewrite_passes([](const Node& node) { return !algorithms_for(node).empty(); });
+  std::vector<RewritePass> rewrites(const Precisions& precisions) const override {
+    return cpu::rewrite_passes([](const Node& node) { return !algorithms_for(node).empty(); }, precisions);
   }
+
+  bool computes_in(Arithmetic arithmetic) const override { return arithmetic != Arithmetic::bf16 || cpu::has_bf16(); }
 
   Offer make_kernel(const KernelRequest& request) const override {
     const std::string_view forced = is_fused_away(request) ? "" : request.algorithm();

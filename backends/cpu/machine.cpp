@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "backends/cpu/blas.h"
+#include "backends/cpu/simd/panel.h"
 #include "backends/cpu/simd/rows.h"
 #include "runtime/core/text.h"
 #include "runtime/core/threads.h"
@@ -28,7 +29,16 @@ void limit_highway() {
   hwy::GetChosenTarget().Update(hwy::SupportedTargets());
 }
 
+/// Each of oneDNN's instruction sets has the bits of those that it includes.
+bool has_avx512_with(dnnl_cpu_isa_t wanted) {
+  constexpr int64_t kAvx512Lanes = 16;
+  return simd::lanes() == kAvx512Lanes && (dnnl_get_effective_cpu_isa() & wanted) == wanted;
+}
+
 }  // namespace
+
+bool has_vnni() { return has_avx512_with(dnnl_cpu_isa_avx512_core_vnni); }
+bool has_bf16() { return has_avx512_with(dnnl_cpu_isa_avx512_core_bf16); }
 
 std::map<std::string, std::string> set_up_machine() {
   limit_highway();
@@ -42,7 +52,9 @@ std::map<std::string, std::string> set_up_machine() {
           {"cores", to_text(available_cores())},
           {"highway", message("{}.{}.{}, {}", HWY_MAJOR, HWY_MINOR, HWY_PATCH, simd::instruction_set())},
           {"onednn", message("{}.{}.{}, {}", onednn->major, onednn->minor, onednn->patch, onednn_isa)},
-          {"openblas", blas_description()}};
+          {"openblas", blas_description()},
+          {"bf16", has_bf16() ? "yes" : "no"},
+          {"vnni", has_vnni() ? "yes" : "no"}};
 }
 
 }  // namespace twinrun::cpu

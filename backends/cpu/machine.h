@@ -8,4 +8,8 @@ namespace twinrun::cpu {
 /// Holds Highway to the instruction set in TWINRUN_MAX_CPU_ISA, if that is set. Returns what each library will use.
 std::map<std::string, std::string> set_up_machine();
 
+/// Whether our kernels may use AVX512-VNNI and AVX512-BF16. The limits of Highway and of oneDNN both count.
+bool has_vnni();
+bool has_bf16();
+
 }  // namespace twinrun::cpu

@@ -1,4 +1,5 @@
 #include "backends/cpu/packed_matrix.h"
+#include "backends/cpu/product_parts.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 #include "runtime/core/threads.h"
@@ -8,17 +9,10 @@
 namespace twinrun::cpu {
 namespace {
 
-/// This many rows pass over each panel in turn: enough to hide the fetching of the next, and few enough to stay cached.
-constexpr int64_t kBlockRows = 44 * simd::kTileRows;
-/// Multiply-adds in the time of one simple operation on an element.
-constexpr int64_t kProductsPerOperation = 8;
-
-void multiply_part(const PackedProduct& p, int64_t top, int64_t bottom, int64_t first_panel, int64_t last_panel) {
+void multiply_part(const PackedProduct& p, const ProductPart& part) {
   const int64_t width = p.c_stride;
-  for (int64_t blocks = ceil_div(std::max<int64_t>(0, bottom - top), kBlockRows); blocks > 0; --blocks) {
-    const int64_t rows =
-        std::min(bottom - top, ceil_div(ceil_div(bottom - top, blocks), simd::kTileRows) * simd::kTileRows);
-    for (int64_t index = first_panel; index < last_panel; ++index) {
+  for_each_row_block(part.top, part.bottom, kBlockRows, [&](int64_t top, int64_t rows) {
+    for (int64_t index = part.first_panel; index < part.last_panel; ++index) {
       const Panel& panel = p.layout->panels[index];
       float* c = p.c + top * width + panel.first_column;
       multiply_deep_panel({rows,
@@ -37,8 +31,7 @@ void multiply_part(const PackedProduct& p, int64_t top, int64_t bottom, int64_t 
                           /*fetches_ahead=*/true);
       if (p.activation) simd::apply(*p.activation, c, c, panel.columns, rows, width);
     }
-    top += rows;
-  }
+  });
 }
 
 }  // namespace
@@ -93,27 +86,10 @@ void multiply_deep_panel(simd::PanelProduct product, bool fetches_ahead) {
   }
 }
 
-void multiply_on_this_thread(const PackedProduct& p) { multiply_part(p, 0, p.rows, 0, std::ssize(p.layout->panels)); }
+void multiply_on_this_thread(const PackedProduct& p) { multiply_part(p, {0, p.rows, 0, std::ssize(p.layout->panels)}); }
 
 void multiply(const PackedProduct& p) {
-  const int64_t tiles = ceil_div(p.rows, simd::kTileRows), panels = std::ssize(p.layout->panels);
-  const int64_t tile_work = simd::kTileRows * p.layout->depth * p.layout->panels[0].stride / kProductsPerOperation;
-  // Each thread reads all of the smaller operand, and its own share of the larger.
-  if (p.rows >= p.layout->columns) {
-    return parallel_for(tiles, tile_work * panels, [&](int64_t begin, int64_t end) {
-      const simd::DenormalsFlushed flushed;
-      multiply_part(p, begin * simd::kTileRows, std::min(p.rows, end * simd::kTileRows), 0, panels);
-    });
-  }
-  parallel_for(panels * tiles, tile_work, [&](int64_t begin, int64_t end) {
-    const simd::DenormalsFlushed flushed;
-    const int64_t first = begin / tiles, last = end / tiles, top = begin % tiles * simd::kTileRows,
-                  bottom = end % tiles * simd::kTileRows;
-    if (first == last) return multiply_part(p, top, bottom, first, first + 1);
-    if (top > 0) multiply_part(p, top, p.rows, first, first + 1);
-    multiply_part(p, 0, p.rows, top > 0 ? first + 1 : first, last);
-    multiply_part(p, 0, bottom, last, last + 1);
-  });
+  for_each_part(p.rows, p.layout->panels, p.layout->depth, [&](const ProductPart& part) { multiply_part(p, part); });
 }
 
 }  // namespace twinrun::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <span>
@@ -10,6 +11,8 @@
 #include "twinrun/value.h"
 
 namespace twinrun {
+
+enum class Precision : uint8_t { f32, bf16 };
 
 struct SessionOptions {
   /// A backend's name, or several with commas between them: a node goes to the first that takes it.
@@ -24,6 +27,11 @@ struct SessionOptions {
   std::map<std::string, std::string> kernels;
   /// Seeds the random operators: two sessions with one seed make the same draws, run for run.
   uint64_t seed = 0;
+  /// With `bf16`, convolutions and products with stored weights may round their operands to bfloat16. A backend or a
+  /// processor without it stays in float32, and `Session::notices` says so.
+  Precision precision = Precision::f32;
+  /// A settings file from `tune`, which gives each layer that it lists a precision.
+  std::filesystem::path config;
 };
 
 using Inputs = std::map<std::string, Value, std::less<>>;
@@ -37,6 +45,8 @@ class Session {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  /// A sentence for each option that could not be honoured.
+  const std::vector<std::string>& notices() const;
 
   /// Returns the outputs in the order of `outputs()`. They share memory with nothing else.
   std::vector<Value> run(const Inputs& inputs) const;

@@ -6,7 +6,7 @@ namespace twinrun {
 
 void add_decomposed(OpRegistry& ops, OpDef def, Wire* (*decompose)(Expansion&)) {
   def.domain = kTwinrunDomain;
-  def.types = kFloats;
+  if (def.types.contains(kAllTypes)) def.types = kFloats;
   def.reference = [&ops, decompose](ReferenceContext& c) {
     Graph graph(ops);
     Node node = c.node();

@@ -5,7 +5,8 @@
 
 namespace twinrun {
 
-/// Adds an operator of Twinrun's own domain, whose reference is its decomposition, run node by node.
+/// Adds an operator of Twinrun's own domain, whose reference is its decomposition, run node by node. Unless `def` names
+/// its types, it takes floats.
 void add_decomposed(OpRegistry& ops, OpDef def, Wire* (*decompose)(Expansion&));
 
 }  // namespace twinrun

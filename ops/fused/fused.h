@@ -19,11 +19,13 @@
 
 #include <optional>
 
-#include "runtime/graph/node.h"
+#include "runtime/graph/expansion.h"
 
 namespace twinrun {
 
 inline constexpr std::string_view kActivationPrefix = "activation_";
+inline constexpr std::string_view kActivationAttributes =
+    " activation activation_alpha activation_beta activation_min activation_max activation_approximate";
 inline constexpr std::string_view kSecondPrefix = "second_";
 
 enum FusedInput : uint8_t { kFusedBias = 2, kFusedAddend = 3, kFusedPanels = 4 };
@@ -38,5 +40,8 @@ struct Activation {
   Attributes attributes;
 };
 std::optional<Activation> activation_of(const NodeView& fused);
+
+/// For the decomposition of a fused node: `y` after its activation.
+Wire* add_fused_activation(Expansion& e, Wire* y);
 
 }  // namespace twinrun

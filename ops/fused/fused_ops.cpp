@@ -17,6 +17,14 @@ Node second_of_pair(const Node& pair) {
   return second;
 }
 
+Wire* add_fused_activation(Expansion& e, Wire* y) {
+  const std::optional<Activation> activation = activation_of(e);
+  if (!activation) return y;
+  if (activation->op != "Clip") return e.add(activation->op, {y}, activation->attributes);
+  return e.add("Clip",
+               {y, e.scalar_like(y, e.float_attr("activation_min")), e.scalar_like(y, e.float_attr("activation_max"))});
+}
+
 std::optional<Activation> activation_of(const NodeView& fused) {
   if (!fused.has_attr("activation")) return std::nullopt;
   Activation activation{fused.string_attr("activation")};
@@ -30,12 +38,7 @@ std::optional<Activation> activation_of(const NodeView& fused) {
 namespace {
 
 Wire* add_epilogue(Expansion& e, Wire* y) {
-  if (e.has_input(kFusedAddend)) y = e.add("Add", {y, e.input(kFusedAddend)});
-  const std::optional<Activation> activation = activation_of(e);
-  if (!activation) return y;
-  if (activation->op != "Clip") return e.add(activation->op, {y}, activation->attributes);
-  return e.add("Clip",
-               {y, e.scalar_like(y, e.float_attr("activation_min")), e.scalar_like(y, e.float_attr("activation_max"))});
+  return add_fused_activation(e, e.has_input(kFusedAddend) ? e.add("Add", {y, e.input(kFusedAddend)}) : y);
 }
 
 void check_addend(const ShapeContext& c, int input) {
@@ -171,8 +174,7 @@ Wire* expand_panels(Expansion& e) {
 }  // namespace
 
 void add_fused_ops(OpRegistry& ops) {
-  static const std::string activation =
-      " activation activation_alpha activation_beta activation_min activation_max activation_approximate";
+  static const std::string activation(kActivationAttributes);
   static const std::string conv = std::string(kConvAttributes) + activation,
                            matmul = "alpha perm_a perm_b perm_result" + activation;
   static const std::string pair =

@@ -39,6 +39,7 @@ struct TensorStorage {
     tensor.data_ = nullptr;
     tensor.owner_.reset();
   }
+  static const std::shared_ptr<const void>& owner(const Tensor& tensor) { return tensor.owner_; }
   /// Whether the tensor does not keep its elements alive.
   static bool is_borrowed(const Tensor& tensor) { return tensor.owner_ == nullptr; }
   /// Whether anything else can reach the elements.

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runtime/execution/kernel.h"
+#include "runtime/graph/precisions.h"
 #include "runtime/graph/rewriter.h"
 #include "twinrun/session.h"
 
@@ -62,7 +63,9 @@ class Backend {
 
   virtual BackendInfo info() const = 0;
   /// Applied when this backend is the first of a session's list.
-  virtual std::vector<RewritePass> rewrites() const { return {}; }
+  virtual std::vector<RewritePass> rewrites(const Precisions& /*precisions*/) const { return {}; }
+  /// Whether those rewrites would give a layer this precision, on this machine.
+  virtual bool computes_in(Arithmetic arithmetic) const { return arithmetic == Arithmetic::f32; }
   virtual Offer make_kernel(const KernelRequest& request) const = 0;
   /// The names that `KernelRequest::algorithm` may take.
   virtual std::vector<std::string> algorithms() const { return {}; }

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "runtime/execution/kernel.h"
+#include "runtime/graph/precisions.h"
 
 namespace twinrun {
 
@@ -15,6 +17,8 @@ struct CompileHooks {
   bool keeps_weights = false;
   /// Sees every kernel before it joins the plan, and may wrap it.
   std::function<void(Kernel&)> instrument;
+  /// Stands in for the precision and the settings file of the options.
+  std::optional<Precisions> precisions;
 };
 
 }  // namespace twinrun

@@ -10,8 +10,9 @@
 namespace twinrun {
 namespace {
 
-std::vector<RewritePass> enabled_rewrites(const Backend& backend, const std::vector<std::string>& disabled) {
-  std::vector<RewritePass> passes = backend.rewrites();
+std::vector<RewritePass> enabled_rewrites(const Backend& backend, const std::vector<std::string>& disabled,
+                                          const Precisions& precisions) {
+  std::vector<RewritePass> passes = backend.rewrites(precisions);
   std::set<std::string> names;
   for (const RewritePass& pass : passes) {
     for (const Rewrite& rewrite : pass) names.insert(rewrite.name);
@@ -53,9 +54,10 @@ Graph with_constant_captures(const Graph& subgraph, const Node& owner) {
 
 }  // namespace
 
-CompiledGraph compile(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks) {
+CompiledGraph compile(Graph graph, const Backends& backends, const SessionOptions& options,
+                      const Precisions& precisions, const CompileHooks& hooks) {
   check_algorithms(backends, options);
-  const std::vector<RewritePass> passes = enabled_rewrites(*backends.front(), options.disabled_rewrites);
+  const std::vector<RewritePass> passes = enabled_rewrites(*backends.front(), options.disabled_rewrites, precisions);
   CompiledGraph compiled;
   std::function<std::shared_ptr<const Executor>(Graph)> compile_one = [&](Graph own) {
     for (const RewritePass& pass : passes) apply_rewrites(own, pass, compiled.rewrites, hooks.rewrite_limit);

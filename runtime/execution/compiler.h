@@ -17,6 +17,6 @@ struct CompiledGraph {
 
 /// A node goes to the first of `backends` that takes it. Kernels may refer to their backend, which must outlive them.
 CompiledGraph compile(Graph graph, const std::vector<std::shared_ptr<const Backend>>& backends,
-                      const SessionOptions& options, const CompileHooks& hooks = {});
+                      const SessionOptions& options, const Precisions& precisions, const CompileHooks& hooks = {});
 
 }  // namespace twinrun

@@ -39,6 +39,7 @@ std::vector<Wire*> Expansion::add_node(Node node, int output_count) {
   for (int i = 0; i < output_count; ++i) node.outputs.push_back(graph_->add_wire());
   node.sources = sources_;
   node.rewrites = rewrites_;
+  node.arithmetic = arithmetic_;
   return add_or_expand(*graph_, std::move(node), before_);
 }
 
@@ -52,6 +53,7 @@ Wire* Expansion::scalar_like(Wire* like, double value) {
 }
 
 void Expansion::absorb(const Node& other) {
+  arithmetic_ = std::max(arithmetic_, other.arithmetic);
   sources_.insert(sources_.end(), other.sources.begin(), other.sources.end());
   std::ranges::sort(sources_, {}, &SourceNode::id);
   sources_.erase(std::ranges::unique(sources_, {}, &SourceNode::id).begin(), sources_.end());

@@ -13,7 +13,12 @@ class Expansion : public NodeView {
  public:
   /// The nodes go before `before`, or last if that is null.
   Expansion(Graph& graph, const Node& original, const Node* before)
-      : NodeView(original), graph_(&graph), before_(before), sources_(original.sources), rewrites_(original.rewrites) {}
+      : NodeView(original),
+        graph_(&graph),
+        before_(before),
+        sources_(original.sources),
+        rewrites_(original.rewrites),
+        arithmetic_(original.arithmetic) {}
 
   Graph& graph() const { return *graph_; }
 
@@ -38,6 +43,7 @@ class Expansion : public NodeView {
   /// Makes the nodes that are added from now on stand for `other` too.
   void absorb(const Node& other);
   void record_rewrite(int number) { rewrites_.push_back(number); }
+  void record_arithmetic(Arithmetic arithmetic) { arithmetic_ = arithmetic; }
 
  private:
   std::vector<Wire*> add_node(Node node, int output_count);
@@ -46,6 +52,7 @@ class Expansion : public NodeView {
   const Node* before_;
   std::vector<SourceNode> sources_;
   std::vector<int> rewrites_;
+  Arithmetic arithmetic_;
 };
 
 /// Adds `node`, or its decomposition if its operator has no reference kernel. Returns the wires of its outputs.

@@ -133,6 +133,12 @@ Node& Graph::link(Node node, const Node* before) {
   return linked;
 }
 
+void Graph::replace_output(size_t index, Wire* wire) {
+  --outputs_[index].wire->uses_as_output;
+  outputs_[index].wire = wire;
+  ++wire->uses_as_output;
+}
+
 void Graph::replace_uses(Wire* old, Wire* replacement) {
   for (Node* consumer : std::exchange(old->consumers, {})) {
     *std::ranges::find(consumer->inputs, old) = replacement;

@@ -43,6 +43,7 @@ class Graph {
   /// A wire for a node's `outputs`.
   Wire* add_wire(std::string name = {});
   void add_output(std::string name, Wire* wire);
+  void replace_output(size_t index, Wire* wire);
 
   /// Checks the node against its definition, links it, and infers its outputs. It goes last unless `before` is given.
   /// The node's operator must have a reference kernel: see `add_or_expand`.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/core/text.h"
+#include "runtime/graph/precisions.h"
 #include "runtime/graph/type.h"
 
 namespace twinrun {
@@ -26,6 +27,8 @@ struct Wire {
   int uses_as_output = 0;
   /// In a copy of a graph: the wire of the original whose value this one has. Null for one that a rewrite made up.
   const Wire* origin = nullptr;
+  /// For a constant that a rewrite has widened: the type in which the model has rounded it.
+  DType stored_as = DType::undefined;
 
   /// Stored in the graph. A node's output can have a known value too: see `Type::constant`.
   bool is_constant() const { return producer == nullptr && type.constant() != nullptr; }
@@ -55,6 +58,9 @@ struct Node {
   int capture_count = 0;
   std::vector<SourceNode> sources;  ///< The loaded nodes that this one stands for; never empty.
   std::vector<int> rewrites;        ///< The numbers of the rewrite applications that led to it.
+
+  /// Other than f32 where a rewrite has lowered the precision, at the user's wish.
+  Arithmetic arithmetic = Arithmetic::f32;
 
   std::string_view op() const;
   /// Whether this is the named operator of the standard or of Twinrun's own domain.

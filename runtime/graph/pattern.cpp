@@ -5,6 +5,7 @@
 
 #include "runtime/core/dtype.h"
 #include "runtime/core/elements.h"
+#include "runtime/core/narrow_float.h"
 
 namespace twinrun {
 namespace {
@@ -13,8 +14,9 @@ constexpr double kScalarTolerance = 2.4e-7;
 
 bool is_scalar_near(const Wire& wire, double value) {
   const Tensor* tensor = wire.type.constant();
+  const double tolerance = wire.stored_as != DType::undefined ? epsilon_of(wire.stored_as) / 2 : kScalarTolerance;
   return tensor != nullptr && tensor->size() == 1 && tensor->rank() <= 1 && kNumbers.contains(tensor->dtype()) &&
-         std::abs(get_double(*tensor, 0) - value) <= kScalarTolerance * std::abs(value);
+         std::abs(get_double(*tensor, 0) - value) <= tolerance * std::abs(value);
 }
 
 std::vector<Match> extend(const Pattern& pattern, Wire* wire, Match match);

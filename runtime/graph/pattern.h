@@ -27,7 +27,8 @@ struct Pattern {
 namespace pattern {
 
 inline Pattern any(std::string_view name = {}) { return {.name = name}; }
-/// A constant of one element and rank 0 or 1, within two float32 roundings of `value`.
+/// A constant of one element and rank 0 or 1, within two float32 roundings of `value`, or one of the type that it was
+/// stored in.
 inline Pattern scalar(double value) { return {.kind = Pattern::Kind::scalar, .value = value}; }
 /// The first output of a node whose first inputs match `inputs`. Add and Mul match in either order.
 inline Pattern op(std::string_view name, std::vector<Pattern> inputs = {}) {

@@ -146,8 +146,10 @@ class FaultyBackend final : public Backend {
   std::vector<std::string> algorithms() const override { return cpu_->algorithms(); }
   Kernel make_reorder(Layout from, Layout to) const override { return cpu_->make_reorder(from, to); }
 
-  std::vector<RewritePass> rewrites() const override {
-    std::vector<RewritePass> passes = cpu_->rewrites();
+  bool computes_in(Arithmetic arithmetic) const override { return cpu_->computes_in(arithmetic); }
+
+  std::vector<RewritePass> rewrites(const Precisions& precisions) const override {
+    std::vector<RewritePass> passes = cpu_->rewrites(precisions);
     for (RewritePass& pass : passes) {
       for (Rewrite& rewrite : pass) {
         if (rewrite.name == kRewrite) spoil(rewrite);

@@ -36,7 +36,9 @@ void add_plan_options(CLI::App& app, Options& o) {
                [&o](const std::string& name) { o.backends.push_back(name); });
   app.add_option("--threads", o.session.threads, "Default: every core that this process may use")
       ->check(CLI::Range(1, 1024).description(""));
-  add_repeated(app, "--precision", "f32", "The type of the arithmetic; it is never lowered unasked", check_precision);
+  add_repeated(app, "--precision", "f32|bf16", "The type of the arithmetic; it is never lowered unasked",
+               [&o](const std::string& text) { o.session.precision = parse_precision(text); });
+  app.add_option("--config", o.session.config, "Each layer's precision, from twinrun tune")->type_name("FILE");
   add_repeated(app, "--disable-rewrite", "NAME|all", "Leave out a rewrite of the graph",
                [&o](const std::string& name) { o.session.disabled_rewrites.push_back(name); });
   add_repeated(app, "--kernel", "OP=ALGORITHM", "Force an algorithm, such as MatMul=matmul.openblas",
@@ -60,7 +62,8 @@ void add_input_options(CLI::App& app, Options& o, bool takes_lists) {
   app.option_defaults()->group("Inputs (any that is not given is generated)");
   add_repeated(app, "--input", "NAME=FILE", "A .npy or ONNX .pb file",
                [&o](const std::string& text) { set(o.inputs.files, parse_assignment("--input", text)); });
-  app.add_option("--input-dir", o.inputs.folder, "Holds input_N.npy or input_N.pb; for verify, or folders of them")
+  app.add_option("--input-dir", o.inputs.folder,
+                 "Holds input_N.npy or input_N.pb; for verify and tune, or folders of them")
       ->type_name("DIR");
   add_sizes("--shape", "NAME=1x128", "The shape of a generated input",
             [](InputSources& inputs, const std::string& text) { set(inputs.shapes, parse_shape(text)); });
@@ -196,6 +199,14 @@ class Parser {
                           "model.onnx --threads 2 --profile");
     add_bench_options(bench, o);
 
+    CLI::App& tune = add("tune", tune_command, "Pick each layer's precision under a budget of error",
+                         "model.onnx --input-dir samples --max-error 0.02 --output model.tuned.json");
+    add_model(tune, "An ONNX or nGraph file, or a folder in ONNX's test layout");
+    tune.add_option("--max-error", o.max_error, "The relative RMS error that each output may have")
+        ->required()
+        ->type_name("E");
+    tune.add_option("--output", o.output_file, "Write the settings here, for --config")->required()->type_name("FILE");
+
     CLI::App& inspect =
         add("inspect", inspect_command, "Show a model's inputs, outputs, operators and cost", "model.onnx --plan");
     add_model(inspect);
@@ -213,7 +224,7 @@ class Parser {
                          o);
 
     add("backends", backends_command, "List the backends and what they run on", "--json");
-    for (CLI::App* command : {&run, &verify, &reduce, &bench, &inspect}) {
+    for (CLI::App* command : {&run, &verify, &reduce, &bench, &tune, &inspect}) {
       add_plan_options(*command, o);
       add_input_options(*command, o, /*takes_lists=*/command != &run && command != &inspect);
     }
@@ -232,6 +243,7 @@ class Parser {
       return kBadUsage;
     }
     complete(options_, /*allows_several_backends=*/command_ == bench_command);
+    print_precision_notices(options_);
     return command_(options_);
   }
 

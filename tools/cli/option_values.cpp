@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "api/internals.h"
+#include "serializer/settings_file.h"
 #include "tools/cli/given.h"
+#include "tools/cli/output.h"
 #include "twinrun/error.h"
 
 namespace twinrun::cli {
@@ -40,8 +42,10 @@ double parse_tolerance(std::string_view option, const std::string& text) {
   return Given{option, text, "1e-4, and not negative"}.number<double>(text, 0);
 }
 
-void check_precision(const std::string& text) {
-  if (lowercase(text) != "f32") throw UsageError(message("--precision '{}' is not supported; use f32", text));
+Precision parse_precision(const std::string& text) {
+  if (lowercase(text) == "f32") return Precision::f32;
+  if (lowercase(text) == "bf16") return Precision::bf16;
+  throw UsageError(message("--precision '{}' is not supported; use f32 or bf16, or twinrun tune for int8", text));
 }
 
 std::vector<InputSources> input_variants(const Options& options) {
@@ -59,6 +63,18 @@ std::vector<std::string> list_entries(const std::string& text) {
   std::vector<std::string> entries = split(text.substr(values), ',');
   for (std::string& entry : entries) entry.insert(0, text, 0, values);
   return entries.empty() ? std::vector{text} : entries;
+}
+
+void print_precision_notices(const Options& options) {
+  Precisions precisions{.prefers_bf16 = options.session.precision == Precision::bf16};
+  if (!options.session.config.empty()) {
+    for (int number = 0; const auto& [name, precision] : read_settings(options.session.config).layers)
+      precisions.layers[number++] = precision;
+  }
+  for (const std::string& list : options.backends) {
+    for (const std::string& notice : notices_for(precisions, *find_backend(list.substr(0, list.find(',')))))
+      print_notice(notice);
+  }
 }
 
 void complete(Options& options, bool allows_several_backends) {

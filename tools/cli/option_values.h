@@ -15,7 +15,10 @@ std::pair<std::string, int64_t> parse_dim(const std::string& text);
 std::vector<std::string> list_entries(const std::string& text);
 std::pair<std::string, ValueRange> parse_range(const std::string& text);
 double parse_tolerance(std::string_view option, const std::string& text);
-void check_precision(const std::string& text);
+Precision parse_precision(const std::string& text);
+
+/// Says on standard error where a backend will not have the precision that the options ask for.
+void print_precision_notices(const Options& options);
 
 /// Fills in what follows from other options, and checks what can be checked without a model.
 void complete(Options& options, bool allows_several_backends);

@@ -45,7 +45,8 @@ struct Options {
 
   /// Its session and its folder are those of the other options.
   FuzzOptions fuzz;
-  std::filesystem::path output_dir, csv, html, junit;
+  double max_error = 0;
+  std::filesystem::path output_file, output_dir, csv, html, junit;
   std::vector<std::string> dumps;
   std::string reference = "interpreter";
   ToleranceOverride tolerance;
@@ -68,6 +69,7 @@ ExitStatus fuzz_command(const Options& options);
 ExitStatus test_command(const Options& options);
 ExitStatus bench_command(const Options& options);
 ExitStatus bench_op_command(const Options& options);
+ExitStatus tune_command(const Options& options);
 ExitStatus inspect_command(const Options& options);
 ExitStatus convert_command(const Options& options);
 ExitStatus backends_command(const Options& options);

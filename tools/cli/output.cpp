@@ -17,6 +17,10 @@ size_t width_of(std::string_view text) {
 
 void print_line(std::string_view text) { fmt::println("{}", printable(text)); }
 
+void print_notice(std::string_view text) {
+  std::fputs(message("twinrun: {}\n", printable(std::string(text))).c_str(), stderr);
+}
+
 void print_json(const Json& document) {
   fmt::println("{}", document.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
 }

@@ -15,6 +15,8 @@ using Json = nlohmann::ordered_json;
 
 void print_line(std::string_view text = {});
 void print_json(const Json& document);
+/// One line on standard error.
+void print_notice(std::string_view text);
 /// One line on standard error, and with `as_json` a document with the key "error" too.
 void print_error(const char* text, bool as_json) noexcept;
 

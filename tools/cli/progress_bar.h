@@ -20,6 +20,8 @@ class ProgressBar {
     if (filled_ >= 0) std::fputs("\r\033[K", stderr);
   }
 
+  bool is_shown() const { return is_terminal_; }
+
   /// Writes only when the line changes, so that it can be called between timed runs.
   void show(double share, const std::string& label) {
     const int filled = std::clamp(static_cast<int>(share * kWidth), 0, kWidth);

@@ -61,7 +61,7 @@ class Fuzzer {
     // An empty model has the options checked, so that a misspelt one does not pass as a graph that cannot be run.
     const Session session(assemble({}), options.session);
     const Backend& backend = Internals::first_backend(session);
-    for (const RewritePass& pass : backend.rewrites()) {
+    for (const RewritePass& pass : backend.rewrites({})) {
       for (const Rewrite& rewrite : pass) report_.rewrites[rewrite.name] = 0;
     }
     for (const std::string& algorithm : backend.algorithms()) report_.kernels[*algorithms_.insert(algorithm).first] = 0;

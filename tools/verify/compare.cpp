@@ -63,6 +63,11 @@ class Comparer {
     add(expected, got, {});
     if (error_squares_ > 0)
       result_.relative_rms_error = static_cast<double>(std::sqrt(error_squares_ / expected_squares_));
+    if (tolerance_.rms > 0 && is_float(expected.dtype()) && result_.non_finite_failures == 0 &&
+        result_.relative_rms_error <= tolerance_.rms) {
+      result_.failures = 0;
+      result_.worst_failure = {};
+    }
     return result_;
   }
 

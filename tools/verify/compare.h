@@ -15,6 +15,8 @@ struct Tolerance {
   std::optional<double> atol;
   /// Leaves the huge negative numbers of an attention mask out of that RMS, since they would excuse anything.
   bool ignores_masks = false;
+  /// Finite floats also pass together if their relative RMS error is no more than this.
+  double rms = 0;
 };
 
 Comparison compare(const Value& expected, const Value& got, const Tolerance& tolerance);

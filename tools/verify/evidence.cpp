@@ -124,7 +124,8 @@ Verdict sensitivity_of(const Node& node) {
   if (rankings.contains(node.op()) || (node.is("MaxPool") && node.output(1) != nullptr)) return Verdict::tie;
   const auto is_float_wire = [](const Wire* wire) { return wire != nullptr && kFloats.contains(wire->type.dtype); };
   const bool makes_discrete = is_float_wire(node.input(0)) && node.output() != nullptr && !is_float_wire(node.output());
-  return makes_discrete || edges.contains(node.op()) ? Verdict::rounding_edge : Verdict::ill_conditioned;
+  return makes_discrete || node.attribute("unit") != nullptr || edges.contains(node.op()) ? Verdict::rounding_edge
+                                                                                          : Verdict::ill_conditioned;
 }
 
 Finding explain(const Replay& replay, const Wire* target, const Value& expected, const Value& got,

@@ -86,7 +86,8 @@ Examiner::Examiner(const Model& model, const VerifyOptions& options, const Compi
       session_(checkable_session(model, options.session, hooks)),
       reference_(model,
                  {.backend = options.reference, .threads = options.session.threads, .seed = options.session.seed}),
-      inherited_rtols_(inherited_rtols(Internals::graph(model))) {
+      inherited_rtols_(inherited_rtols(Internals::graph(model))),
+      allowance_(allowance_of_outputs(Internals::compiled(session_).executor->plan(), Internals::max_error(session_))) {
   check_names(model, options);
 }
 
@@ -121,7 +122,8 @@ Examination Examiner::examine(std::span<const Value> inputs, std::span<const Val
   for (size_t i = 0; i < got.size(); ++i) {
     const ToleranceOverride given = given_tolerance(i);
     const double rtol = given.rtol.value_or(std::max(inherited_rtols_[i], default_rtol(result.expected[i].dtype())));
-    const Comparison comparison = compare(result.expected[i], got[i], {rtol, given.atol});
+    const Comparison comparison = compare(
+        result.expected[i], got[i], {.rtol = rtol, .atol = given.atol, .rms = is_given(given) ? 0 : allowance_.rms});
     outputs.push_back({.name = model_.outputs()[i].name,
                        .verdict = comparison.ok() ? Verdict::ok : Verdict::wrong,
                        .comparison = comparison});
@@ -166,12 +168,16 @@ void Examiner::explain_outputs(std::span<const Value> inputs, std::span<const Va
                                             join(checked.steps[start->step].nodes), checked.steps[start->step].op)
                                   : "";
     output.evidence = "every step is right for its own inputs" + place;
-    if (start != nullptr && start->sensitivity != Verdict::ill_conditioned) {
+    if (allowance_.rms > 0 && Internals::max_error(session_) > 0 && is_float(got[i].dtype())) {
+      output.evidence =
+          message("every step is right for its own inputs, but the settings promise a relative RMS error under {}",
+                  allowance_.rms);
+    } else if (start != nullptr && start->sensitivity != Verdict::ill_conditioned) {
       output.verdict = start->sensitivity;
       output.evidence += ", which inputs that agree within the tolerance tip the other way";
     } else if (!is_given(given_tolerance(i))) {
-      const Finding finding =
-          explain(whole, wire, result.expected[i], got[i], output.comparison, measured_last_bits(checked.steps));
+      const Finding finding = explain(whole, wire, result.expected[i], got[i], output.comparison,
+                                      std::max(allowance_.last_bits, measured_last_bits(checked.steps)));
       if (finding.verdict == Verdict::wrong) continue;
       output.verdict = start != nullptr ? start->sensitivity : finding.verdict;
       output.evidence += "; " + finding.evidence;

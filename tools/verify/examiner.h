@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "runtime/execution/compile_hooks.h"
+#include "tools/verify/lowered.h"
 #include "tools/verify/step_check.h"
 
 namespace twinrun {
@@ -37,6 +38,7 @@ class Examiner {
   VerifyOptions options_;
   Session session_, reference_;
   std::vector<double> inherited_rtols_;
+  Allowance allowance_;
 };
 
 /// A session whose steps can be checked.

@@ -123,6 +123,8 @@ class Jitter {
       return evaluate(node, pointers, &services);
     };
     std::vector<Value> results = evaluate_with([&](size_t i, const Tensor& input) {
+      // Between its exact sums and its result, such a node rounds several times. Its scales and bias stand in for that.
+      if (node.op().starts_with("Narrow") && input.dtype() == DType::f32) return nudged(nudged(nudged(nudged(input))));
       return (varying[i] && may_move(node, i)) || is_added_inside(node, i) ? nudged(input) : input;
     });
     if (is_sum(node) && has_floats(results[0])) {

@@ -7,6 +7,7 @@
 #include "api/internals.h"
 #include "runtime/graph/op_registry.h"
 #include "tools/verify/evidence.h"
+#include "tools/verify/lowered.h"
 #include "tools/verify/tracker.h"
 
 namespace twinrun {
@@ -63,23 +64,30 @@ class StepChecker final : public Tracker {
     return tolerance_for(rtol);
   }
 
-  Check check(Replay& from, const std::vector<const Wire*>& targets, std::span<const Value> got) const {
+  Tolerance allowing(Tolerance tolerance, const Allowance& allowance) const {
+    if (!options_.is_strict) tolerance.rms = allowance.rms;
+    return tolerance;
+  }
+
+  Check check(Replay& from, const std::vector<const Wire*>& targets, std::span<const Value> got,
+              const Allowance& allowance = {}) const {
     Check worst;
     const std::vector<Value> quick = from.values_of(targets);
     for (size_t i = 0; i < targets.size(); ++i) {
-      Check outcome{.comparison = compare(quick[i], got[i], tolerance_for(default_rtol(got[i].dtype())))};
-      worst.keep_worse(outcome.comparison.ok() ? std::move(outcome) : look_closer(from, targets[i], got[i]));
+      Check outcome{.comparison =
+                        compare(quick[i], got[i], allowing(tolerance_for(default_rtol(got[i].dtype())), allowance))};
+      worst.keep_worse(outcome.comparison.ok() ? std::move(outcome) : look_closer(from, targets[i], got[i], allowance));
     }
     return worst;
   }
 
   /// Replays afresh, since a remembered value may be older than the run's own.
-  Check look_closer(const Replay& from, const Wire* target, const Value& got) const {
+  Check look_closer(const Replay& from, const Wire* target, const Value& got, const Allowance& allowance) const {
     const Cone cone = from.cone_of({target});
     const Value expected = from.evaluate(cone)[0];
-    Check outcome{.comparison = compare(expected, got, tolerance_for(cone, got.dtype()))};
+    Check outcome{.comparison = compare(expected, got, allowing(tolerance_for(cone, got.dtype()), allowance))};
     if (outcome.comparison.ok()) return outcome;
-    outcome.finding = explain(from, target, expected, got, outcome.comparison);
+    outcome.finding = explain(from, target, expected, got, outcome.comparison, allowance.last_bits);
     if (options_.is_strict && outcome.finding.verdict == Verdict::ill_conditioned) outcome.finding = {};
     std::ranges::copy_if(cone.nodes, std::back_inserter(outcome.replayed),
                          [&](const Node* node) { return cone.varies(*node) || !cone.varying.contains(target); });
@@ -95,7 +103,7 @@ class StepChecker final : public Tracker {
       origins.push_back(step.node->outputs[i]->origin);
       got.push_back(outputs[i]);
     }
-    return check(replay(), origins, got);
+    return check(replay(), origins, got, allowance_of_step(*step.node));
   }
 
   /// Against the reference kernel of the step's own node, as rewrites have left it.
@@ -140,7 +148,9 @@ class StepChecker final : public Tracker {
       const auto is_made_up = [](const Wire* wire) { return wire != nullptr && wire->origin == nullptr; };
       Check outcome = is_reorder(step) ? Check{} : check_meaning(step, outputs);
       bool is_in_kernel = false;
-      if (outcome.is_wrong() || is_reorder(step) || std::ranges::any_of(step.node->outputs, is_made_up)) {
+      // A kernel in a lower precision gets no allowance against its own node, which rounds as it does.
+      if (outcome.is_wrong() || is_reorder(step) || step.node->arithmetic != Arithmetic::f32 ||
+          std::ranges::any_of(step.node->outputs, is_made_up)) {
         Check own = check_kernel(values, outputs);
         is_in_kernel = own.is_wrong();
         if (!outcome.is_wrong()) outcome.keep_worse(std::move(own));

@@ -11,7 +11,10 @@ inline constexpr Layout kConvLayout = Layout::channels_last;
 
 /// For one group.
 Kernel make_direct_conv(const KernelRequest& request);
-/// For one group, 3×3 filters, and no stride or dilation. `side` is that of a tile of the result: 4 or 2.
+/// Whether it has one group, 3×3 filters, and no stride or dilation.
+bool suits_winograd(const Node& conv);
+/// For such a node. `side` is that of a tile of the result: 4 or 2.
+bool winograd_pays(const Node& conv, int side);
 Kernel make_winograd_conv(const KernelRequest& request, int side);
 /// For one filter for each channel, along one or two axes.
 Kernel make_depthwise_conv(const KernelRequest& request);

@@ -43,7 +43,7 @@ PackedMatrix pack_filters(const Tensor& filters) {
           }};
 }
 
-WindowRows::WindowRows(const Shape& image, Layout layout, const Window& window)
+WindowRows::WindowRows(const Shape& image, Layout layout, const Window& window, std::optional<int64_t> channels)
     : count_(image[0] * element_count(window.output)) {
   const Shape strides = plan_padding(image, layout, window);
   Shape positions{image[0]}, position_strides{strides[0]}, taps = window.kernel, tap_strides;
@@ -52,7 +52,7 @@ WindowRows::WindowRows(const Shape& image, Layout layout, const Window& window)
     position_strides.push_back(window.strides[axis] * strides[axis + 2]);
     tap_strides.push_back(window.dilations[axis] * strides[axis + 2]);
   }
-  taps.push_back(image[1]);
+  taps.push_back(channels.value_or(image[1]));
   tap_strides.push_back(strides[1]);
   const StridedLoop over_positions(positions, {strides_of(positions), position_strides}),
       over_taps(taps, {strides_of(taps), tap_strides});
@@ -85,10 +85,9 @@ Shape WindowRows::plan_padding(const Shape& image, Layout layout, const Window& 
   return strides;
 }
 
-simd::Rows WindowRows::of(const float* image, float* scratch) const {
-  constexpr float kZero = 0;
+simd::Rows WindowRows::of(const float* image, float* scratch, uint32_t padding) const {
   if (interior_) interior_->copy(scratch, image, interior_->offset);
-  for (const Part& border : borders_) border.copy(scratch, &kZero, border.offset);
+  for (const Part& border : borders_) border.copy(scratch, &padding, border.offset);
   return {interior_ ? scratch : image, stride_, starts_.empty() ? nullptr : starts_.data(),
           taps_.empty() ? nullptr : taps_.data()};
 }

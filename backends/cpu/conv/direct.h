@@ -20,12 +20,14 @@ Layout image_layout(const KernelRequest& request);
 /// The windows of an image, for filters that `pack_filters` has packed.
 class WindowRows {
  public:
-  WindowRows(const Shape& image, Layout layout, const Window& window);
+  /// A window takes `channels` neighbouring channels, or by default all.
+  WindowRows(const Shape& image, Layout layout, const Window& window, std::optional<int64_t> channels = {});
 
   int64_t count() const { return count_; }
   /// For a padded copy of the image, where one is needed.
   size_t scratch_bytes() const { return scratch_bytes_; }
-  simd::Rows of(const float* image, float* scratch) const;
+  /// `padding` holds the bits of an element outside the image.
+  simd::Rows of(const float* image, float* scratch, uint32_t padding = 0) const;
 
  private:
   struct Part {

@@ -29,7 +29,8 @@ class ConvPair {
         width_(first.output[1]),
         row_floats_(width_ * filters_->columns),
         band_rows_(std::min(height_, std::max(second_.rows_per_window(), kBandFloats / row_floats_))),
-        shares_(c.shape(0)[0] * second_.height(), second_.work_per_row() + row_floats_ * filters_->depth / 8) {}
+        shares_(c.shape(0)[0] * second_.height(),
+                second_.work_per_row() + row_floats_ * filters_->depth / kProductsPerOperation) {}
 
   size_t scratch_bytes() const { return shares_.size() * band_bytes() + windows_.scratch_bytes(); }
 

@@ -168,6 +168,27 @@ class Winograd {
 
 }  // namespace
 
+bool suits_winograd(const Node& conv) {
+  const NodeView view(conv);
+  const auto is_all_ones = [&](const char* name) {
+    return std::ranges::all_of(view.ints_attr(name), [](int64_t each) { return each == 1; });
+  };
+  const Shape filters = conv.input(1)->type.shape().value_or(Shape{});
+  return filters.size() == 4 && spatial_part(filters) == Shape{3, 3} && view.int_attr("group", 1) == 1 &&
+         is_all_ones("strides") && is_all_ones("dilations");
+}
+
+// With few channels the transforms cost more than they save. With few tiles, reading the larger filters does.
+bool winograd_pays(const Node& conv, int side) {
+  constexpr int64_t kLeastChannels = 16, kLeastTiles = 12, kMostWidthOfLargeImages = 256;
+  const Shape filters = *conv.input(1)->type.shape();
+  if (std::min(filters[0], filters[1]) < kLeastChannels) return false;
+  const std::optional<Dims>& result = conv.output()->type.dims;
+  const std::optional<Shape> size = result ? to_shape(spatial_part(*result)) : std::nullopt;
+  if (!size) return side == 2 || std::min(filters[0], filters[1]) <= kMostWidthOfLargeImages;
+  return ceil_div((*size)[0], side) * ceil_div((*size)[1], side) >= kLeastTiles;
+}
+
 // The original filters are kept, and the addend is not overwritten, for a run that must be done again directly.
 Kernel make_winograd_conv(const KernelRequest& request, int side) {
   Kernel kernel = conv_layouts();

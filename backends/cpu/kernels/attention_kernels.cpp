@@ -74,7 +74,7 @@ class Attention {
         zeroes_nan_(c.flag_attr("zeroes_nan")),
         is_tiled_(o.q.rows() > kFewQueries),
         shares_(heads_.size() * std::ssize(queries_.panels),
-                (queries_.panels[0].columns + 4) * keys_ * (key_size_ + value_size_) / 8) {
+                (queries_.panels[0].columns + 4) * keys_ * (key_size_ + value_size_) / kProductsPerOperation) {
     for (int64_t key = 0; key < kMostKeysAtOnce; ++key) value_taps_[key] = key * value_stride_;
   }
 

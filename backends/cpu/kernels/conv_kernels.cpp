@@ -84,31 +84,10 @@ Shape own_filters(const KernelRequest& request) {
   return is_usable ? request.constant(1)->shape() : Shape{};
 }
 
-/// Of one image's result, or nothing while its size is unknown.
-std::optional<int64_t> tile_count(const KernelRequest& request, int side) {
-  const std::optional<Shape> size =
-      request.output_type().dims ? to_shape(spatial_part(*request.output_type().dims)) : std::nullopt;
-  return size ? std::optional(ceil_div((*size)[0], side) * ceil_div((*size)[1], side)) : std::nullopt;
-}
-
-/// With few channels the transforms cost more than they save. With few tiles, reading the larger filters does.
-bool winograd_pays(const KernelRequest& request, const Shape& filters, int side) {
-  constexpr int64_t kLeastChannels = 16, kLeastTiles = 12, kMostWidthOfLargeImages = 256;
-  if (std::min(filters[0], filters[1]) < kLeastChannels) return false;
-  const std::optional<int64_t> tiles = tile_count(request, side);
-  return tiles ? *tiles >= kLeastTiles : side == 2 || std::min(filters[0], filters[1]) <= kMostWidthOfLargeImages;
-}
-
 template <int Side>
 Offer make_winograd(const KernelRequest& request) {
-  const auto is_all_ones = [&](const char* name) {
-    return std::ranges::all_of(request.ints_attr(name), [](int64_t each) { return each == 1; });
-  };
-  const Shape filters = request.type(1).shape().value_or(Shape{});
-  if (filters.size() != 4 || spatial_part(filters) != Shape{3, 3} || request.int_attr("group", 1) != 1 ||
-      !is_all_ones("strides") || !is_all_ones("dilations"))
-    return refuse("needs 3x3 filters, with no groups, strides or dilations");
-  if (request.algorithm().empty() && !winograd_pays(request, filters, Side)) return refuse("is slower for these sizes");
+  if (!suits_winograd(request.node())) return refuse("needs 3x3 filters, with no groups, strides or dilations");
+  if (request.algorithm().empty() && !winograd_pays(request.node(), Side)) return refuse("is slower for these sizes");
   if (own_filters(request).empty()) return refuse("needs finite, constant filters");
   return make_winograd_conv(request, Side);
 }
@@ -120,8 +99,9 @@ Offer make_direct(const KernelRequest& request) {
 }
 
 Offer make_depthwise(const KernelRequest& request) {
-  const Shape filters = own_filters(request);
-  if (filters.empty() || filters.size() > 4 || filters[1] != 1 || filters[0] != request.int_attr("group", 1))
+  const Shape filters = request.type(1).shape().value_or(Shape{});
+  if (filters.size() < 3 || filters.size() > 4 || filters[1] != 1 || filters[0] != request.int_attr("group", 1) ||
+      own_filters(request).empty())
     return refuse("needs one finite, constant filter for each channel, along one or two axes");
   return make_depthwise_conv(request);
 }

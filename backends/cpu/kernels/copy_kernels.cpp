@@ -4,6 +4,7 @@
 #include "backends/cpu/strided_copy.h"
 #include "ops/tensor/concat.h"
 #include "ops/tensor/strided.h"
+#include "runtime/core/appending.h"
 #include "runtime/core/storage.h"
 
 namespace twinrun::cpu {
@@ -144,6 +145,11 @@ void add_copy_kernels(KernelTable& table) {
   table.add({"Concat"}, in_arriving_layout(prepare_concat));
   table.add({"Split"}, in_arriving_layout(prepare_split));
   table.add({"Shape", "Size"}, "copy.shape", {DType::i64}, prepare_shape);
+  table.add({"Append"}, {"copy.append", kWholeBytes, [](const KernelRequest&) -> Offer {
+                           return Kernel{.compute = [](std::span<const Value* const> inputs) {
+                             return std::vector<Value>{appended(inputs[0]->tensor(), inputs[1]->tensor())};
+                           }};
+                         }});
   table.add({"Expand"}, "copy.strided", kWholeBytes, prepare_expand);
   table.add({"Tile"}, "copy.strided", kWholeBytes, prepare_tile);
   table.add({"ConstantOfShape"}, "copy.strided", kWholeBytes, prepare_fill);

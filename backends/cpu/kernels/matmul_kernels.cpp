@@ -84,7 +84,7 @@ Offer make_onednn_product(const KernelRequest& request) {
   const ProductSettings settings(request);
   if (const std::string_view obstacle = obstacle_to_packing(request, settings); !obstacle.empty())
     return refuse("{}", obstacle);
-  if (request.algorithm().empty()) return refuse("has nothing to gain from packing");
+  if (request.algorithm().empty()) return refuse("runs only when it is forced");
   const std::optional<Shape> weights = request.type(1).shape();
   const Tensor* constant = request.constant(1);
   const bool transposed = settings.perm_b == Shape{1, 0};

@@ -82,11 +82,45 @@ Offer make_pool(const KernelRequest& request) {
   return Kernel{.prepare = prepare_pool, .input_layouts = {kLayout}, .output_layout = kLayout};
 }
 
+Prepared prepare_byte_pool(const PrepareContext& c) {
+  const Window window = pool_window(c);
+  const auto taps = std::make_shared<const std::vector<int64_t>>(window_taps(window));
+  const int64_t channels = c.shape(0)[1], pixels = element_count(window.output),
+                image_size = element_count(window.input) * channels;
+  // With their top bit flipped, signed bytes are in the order of unsigned ones.
+  const uint8_t flip = c.dtype(0) == DType::i8 ? 128 : 0;
+  return {.run = [=](const RunContext& r) {
+    parallel_for(r.output().size() / channels, ceil_div(std::ssize(*taps) / pixels * channels, 8),
+                 [=, x = r.in<uint8_t>(0), y = r.out<uint8_t>()](int64_t begin, int64_t end) {
+                   const auto larger = [flip](uint8_t a, uint8_t b) -> uint8_t {
+                     return std::max<uint8_t>(a ^ flip, b ^ flip) ^ flip;
+                   };
+                   for (int64_t pixel = begin; pixel < end; ++pixel) {
+                     const std::span<uint8_t> written(y + pixel * channels, channels);
+                     const uint8_t* image = x + pixel / pixels * image_size;
+                     std::ranges::fill(written, flip);
+                     for (int64_t tap = pixel % pixels; tap < std::ssize(*taps); tap += pixels) {
+                       if ((*taps)[tap] >= 0)
+                         std::transform(written.begin(), written.end(), image + (*taps)[tap] * channels,
+                                        written.begin(), larger);
+                     }
+                   }
+                 });
+  }};
+}
+
+Offer make_byte_pool(const KernelRequest& request) {
+  if (request.type(0).rank() < 3 || request.has_output(1)) return refuse("needs its rank ahead, and gives no indices");
+  return Kernel{
+      .prepare = prepare_byte_pool, .input_layouts = {Layout::channels_last}, .output_layout = Layout::channels_last};
+}
+
 }  // namespace
 
 void add_pool_kernels(KernelTable& table) {
   table.add({"MaxPool"}, {"pool.highway", kFloat32, make_max_pool});
   table.add({"MaxPool", "AveragePool"}, {"pool.onednn", kFloat32, make_pool});
+  table.add({"MaxPool"}, {"pool.bytes", {DType::u8, DType::i8}, make_byte_pool});
 }
 
 }  // namespace twinrun::cpu

@@ -7,10 +7,6 @@ namespace {
 
 using namespace pattern;
 
-bool has_any(const Node& node, std::initializer_list<const char*> attributes) {
-  return std::ranges::any_of(attributes, [&](const char* name) { return node.attribute(name) != nullptr; });
-}
-
 Outcome fuse_attention(Patch& p) {
   const Node &first = p.producer("products"), &second = p.node();
   const NodeView softmax(p.producer("weights"));

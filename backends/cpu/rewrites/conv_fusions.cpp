@@ -90,6 +90,8 @@ Outcome fuse_residual(Patch& p) {
     return decline("'{}' may have another shape than the convolution", p["addend"]->name);
   }
   FusedNode fused(p.producer("y"));
+  if (fused.inputs[kFusedAddend] != nullptr || has_any(p.producer("y"), {"activation"}))
+    return decline("the convolution is full");
   fused.inputs[kFusedAddend] = p["addend"];
   return fused.add_to(p);
 }
@@ -134,7 +136,9 @@ RewritePass conv_fusions() {
   return {
       {"fold-batch-norm", {op("BatchNormalization", {conv})}, fold_batch_norm},
       {"fold-channel-constant", {conv * any("constant"), conv + any("constant")}, fold_channel_constant},
-      {"fuse-conv-residual", {conv + addend, op("Sum", {conv, addend}), op("Sum", {addend, conv})}, fuse_residual},
+      {"fuse-conv-residual",
+       {conv + addend, op("Sum", {conv, addend}), op("Sum", {addend, conv}), op("NarrowConv").as("y") + addend},
+       fuse_residual},
   };
 }
 

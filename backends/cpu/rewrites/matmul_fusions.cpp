@@ -25,7 +25,9 @@ bool has_epilogue(const Node& product) {
 
 /// Constant weights are packed by a kernel that takes no scale and no transposes.
 bool has_weights(const Node& product) {
-  return product.input(1)->type.constant() != nullptr && product.input(1)->type.rank() == 2;
+  const Wire* weights = product.input(1);
+  return weights->type.rank() == 2 && (weights->type.constant() != nullptr ||
+                                       (weights->producer != nullptr && dequantizes_weights(*weights->producer)));
 }
 
 Outcome lower_gemm(Patch& p) {
@@ -138,9 +140,7 @@ Outcome swap_operands(Patch& p) {
 
 bool could_read_panels(const Node& node, const Wire* weights, bool transposed) {
   return (node.is("MatMul") || node.is("FusedMatMul")) && node.input(1) == weights &&
-         is_transposed(node, 1) == transposed &&
-         std::ranges::none_of(std::array{"alpha", "perm_a", "perm_result"},
-                              [&](const char* name) { return node.attribute(name) != nullptr; });
+         is_transposed(node, 1) == transposed && !has_any(node, {"alpha", "perm_a", "perm_result"});
 }
 
 Outcome share_packing(Patch& p) {
@@ -189,6 +189,9 @@ Rewrite shared_packing() { return {"share-packing", {op("MatMul"), op("FusedMatM
 RewritePass matmul_fusions() {
   std::vector<Pattern> scalings = around_products([](const Pattern& x) { return x * any("factor"); });
   std::ranges::move(around_products([](const Pattern& x) { return x / any("factor"); }), std::back_inserter(scalings));
+  std::vector<Pattern> sums;
+  for (std::string_view name : {"MatMul", "FusedMatMul", "NarrowMatMul", "BlockMatMul"})
+    sums.push_back(op(name).as("y") + any("addend"));
   return {
       {"lower-gemm", {op("Gemm")}, lower_gemm},
       {"fuse-matmul-scale", std::move(scalings), fuse_scale},
@@ -197,9 +200,7 @@ RewritePass matmul_fusions() {
       {"swap-matmul-operands",
        for_both_products([](std::string_view name) { return std::vector{op("Transpose", {op(name).as("y")})}; }),
        swap_operands},
-      {"fuse-matmul-add",
-       for_both_products([](std::string_view name) { return std::vector{op(name).as("y") + any("addend")}; }),
-       fuse_addend},
+      {"fuse-matmul-add", std::move(sums), fuse_addend},
   };
 }
 

@@ -6,16 +6,31 @@
 
 namespace twinrun::cpu {
 
-std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel) {
-  RewritePass fusions = conv_fusions();
-  std::ranges::move(matmul_fusions(), std::back_inserter(fusions));
-  fusions.push_back(activation_fusion());
-  // Compound operators come before fusions, which would take their first and last nodes away.
-  RewritePass first = simplifications(has_kernel);
-  std::ranges::move(slice_simplifications(), std::back_inserter(first));
-  // The last three take fused nodes as they finally are.
-  return {std::move(first),   compound_operators(), std::move(fusions), {attention_fusion(), conv_pair_fusion()},
-          {shared_packing()}, {chain_fusion()}};
+namespace {
+
+RewritePass joined(std::initializer_list<RewritePass> parts) {
+  RewritePass pass;
+  for (const RewritePass& part : parts) pass.insert(pass.end(), part.begin(), part.end());
+  return pass;
+}
+
+}  // namespace
+
+std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Precisions& precisions) {
+  return {joined({simplifications(has_kernel), slice_simplifications(), {half_widening()}}),
+          // Compound operators come before fusions, which would take their first and last nodes away.
+          compound_operators(),
+          joined({quantized_products(), conv_fusions(), matmul_fusions(), {activation_fusion()}}),
+          // The rest take fused nodes as they finally are. Weights that are still quantized have found no kernel.
+          {constant_folding(), attention_fusion()},
+          {precision_lowering(precisions), duplicate_merging()},
+          joined({narrowing_fusions(), {activation_fusion(), conv_pair_fusion()}}),
+          {shared_packing()},
+          {chain_fusion()}};
+}
+
+bool has_any(const Node& node, std::initializer_list<const char*> attributes) {
+  return std::ranges::any_of(attributes, [&](const char* name) { return node.attribute(name) != nullptr; });
 }
 
 std::optional<double> scalar_beside(const Wire* constant, const Wire* other) {
@@ -34,10 +49,10 @@ void set_attribute(Attributes& attributes, const std::string& name, Attribute va
 }
 
 FusedNode::FusedNode(const Node& node)
-    : op(node.op().ends_with("Conv") ? "twinrun::FusedConv" : "twinrun::FusedMatMul"),
+    : op(message("twinrun::{}{}", node.is("Conv") || node.is("MatMul") ? "Fused" : "", node.op())),
       inputs(node.inputs),
       attributes(node.attributes) {
-  inputs.resize(kFusedAddend + 1);
+  inputs.resize(std::max<size_t>(inputs.size(), kFusedAddend + 1));
 }
 
 Wire* FusedNode::add_to(Patch& patch) const { return patch.add(op, inputs, attributes); }
@@ -47,7 +62,8 @@ Rewrite activation_fusion() {
   Rewrite rewrite{.name = "fuse-activation"};
   for (std::string_view activation :
        {"Relu", "Clip", "LeakyRelu", "Gelu", "HardSigmoid", "HardSwish", "Swish", "Sigmoid", "Tanh"}) {
-    for (std::string_view core : {"Conv", "FusedConv", "MatMul", "FusedMatMul"})
+    for (std::string_view core :
+         {"Conv", "FusedConv", "MatMul", "FusedMatMul", "NarrowConv", "NarrowMatMul", "BlockMatMul"})
       rewrite.patterns.push_back(op(activation, {op(core).as("y")}));
   }
   rewrite.apply = [](Patch& p) -> Outcome {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ops/fused/chain.h"
+#include "runtime/graph/precisions.h"
 #include "runtime/graph/rewriter.h"
 
 namespace twinrun::cpu {
@@ -13,10 +14,23 @@ namespace twinrun::cpu {
 using HasKernel = std::function<bool(const Node&)>;
 
 /// In the order in which they run.
-std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel);
+std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Precisions& precisions);
 
 /// Removes work that need not be done in a run, and decomposes operators that have no kernel.
 RewritePass simplifications(const HasKernel& has_kernel);
+/// Computes nodes whose inputs are all constants, but those that `keeps` holds back.
+Rewrite constant_folding(bool (*keeps)(const Node&) = nullptr);
+Rewrite duplicate_merging();
+/// Computes in float32 what a model has in float16 or bfloat16.
+Rewrite half_widening();
+/// Moves products with quantized operands to operators that read those as they are.
+RewritePass quantized_products();
+/// Whether the node dequantizes stored weights that one of those may take.
+bool dequantizes_weights(const Node& node);
+/// Gives layers the precision that the user has asked for.
+Rewrite precision_lowering(const Precisions& precisions);
+/// Folds the conversions after a narrow product into it, and the residual between two of them.
+RewritePass narrowing_fusions();
 /// Sees through the Slices and Concats with which a graph updates parts of a tensor.
 RewritePass slice_simplifications();
 /// Finds the operators that exporters spell out: the normalizations, GELU and SiLU.
@@ -53,6 +67,21 @@ std::optional<double> scalar_beside(const Wire* constant, const Wire* other);
 /// Whether `addend` certainly broadcasts into `result` without widening it.
 bool fits_into(const Wire* addend, const Wire* result);
 
+bool has_any(const Node& node, std::initializer_list<const char*> attributes);
+
+/// A smaller scale, or one beyond its reciprocal, could overflow or vanish in a fused kernel.
+inline constexpr double kLeastScale = 1e-15;
+
+struct ByteParameters {
+  DType dtype;
+  double scale;
+  int64_t zero_point;
+  bool operator==(const ByteParameters&) const = default;
+};
+
+/// Of a QuantizeLinear or DequantizeLinear between float32 and bytes, if it has one constant, positive scale.
+std::optional<ByteParameters> byte_parameters_of(const Node& node);
+
 /// Replaces any attribute of that name.
 void set_attribute(Attributes& attributes, const std::string& name, Attribute value);
 
@@ -62,7 +91,7 @@ struct FusedNode {
   Wire* add_to(Patch& patch) const;
 
   std::string op;
-  std::vector<Wire*> inputs;  ///< All four.
+  std::vector<Wire*> inputs;  ///< At least four.
   Attributes attributes;
 };
 

@@ -204,6 +204,14 @@ Outcome merge_duplicates(Patch& p) {
 
 }  // namespace
 
+Rewrite constant_folding(bool (*keeps)(const Node&)) {
+  return {"fold-constants", {any()}, [keeps](Patch& p) {
+            return keeps != nullptr && keeps(p.node()) ? Outcome{} : fold_constants(p);
+          }};
+}
+
+Rewrite duplicate_merging() { return {"merge-duplicates", {any()}, merge_duplicates}; }
+
 RewritePass simplifications(const HasKernel& has_kernel) {
   const auto decompose = [has_kernel](Patch& p) -> Outcome {
     if (!p.node().def->expand || has_kernel(p.node())) return {};
@@ -214,7 +222,7 @@ RewritePass simplifications(const HasKernel& has_kernel) {
     }
   };
   return {
-      {"fold-constants", {any()}, fold_constants},
+      constant_folding(dequantizes_weights),
       {"fold-shapes", {any()}, fold_shapes},
       {"remove-identity",
        {op("Identity"), op("Cast"), op("CastLike"), op("Reshape"), op("Expand"), op("Transpose")},
@@ -224,7 +232,7 @@ RewritePass simplifications(const HasKernel& has_kernel) {
        {op("Reshape", {op("Transpose", {op("Reshape", {any("x")}).as("flat")}).as("turned")})},
        transpose_stack},
       {"remove-broadcast", {op("Add"), op("Sub"), op("Mul"), op("Div"), op("Max"), op("Min")}, remove_broadcast},
-      {"merge-duplicates", {any()}, merge_duplicates},
+      duplicate_merging(),
       {"decompose", {any()}, decompose},
   };
 }

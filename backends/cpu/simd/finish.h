@@ -14,8 +14,6 @@ struct Finish {
   int64_t addend_stride = 0;
   float low = -INFINITY, high = INFINITY;
 
-  bool clamps() const { return low != -INFINITY || high != INFINITY; }
-
   /// For the part of the result that starts there.
   Finish from(int64_t row, int64_t column) const {
     return {bias != nullptr ? bias + column : nullptr,

@@ -21,6 +21,9 @@ using Vector = hn::Vec<Floats>;
 constexpr Floats kFloats;
 constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
+/// A tile of the result fills three quarters of the vector registers: AVX-512 has 32 of them, and the others 16.
+constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
+
 HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
 
 /// For a pointer that walks through an unrolled loop. Otherwise the compiler works out every address ahead, and spills

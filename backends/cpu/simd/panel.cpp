@@ -1,16 +1,14 @@
 #include "backends/cpu/simd/panel.h"
 
 #include <algorithm>
-#include <array>
-#include <numeric>
 
+#include "backends/cpu/simd/fetcher.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/panel.cpp"  // NOLINT(bugprone-suspicious-include)
 #include <hwy/foreach_target.h>
-#include <utility>
 
 // This follows foreach_target.h, so that it is read once for each target.
 #include "backends/cpu/simd/math-inl.h"
@@ -18,53 +16,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
-
-/// A tile of the result fills three quarters of the vector registers: AVX-512 has 32 of them, and the others 16.
-constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
-constexpr int64_t kLine = 16;
-/// Fetching ahead is spread over groups of this many steps along the depth.
-constexpr int64_t kGroup = 4;
-
-constexpr auto kConsecutive = [] {
-  std::array<int64_t, kMostPanelDepth> taps{};
-  std::iota(taps.begin(), taps.end(), 0);
-  return taps;
-}();
-
-/// Deals upcoming memory out to the tiles, each of which fetches a few cache lines for each group of steps.
-class Fetcher {
- public:
-  struct Share {
-    const float* start;
-    int64_t groups, lines, stride;
-  };
-
-  Fetcher(const Upcoming& upcoming, int64_t tiles, int64_t groups)
-      : next_(upcoming.start),
-        groups_(groups),
-        groups_left_(upcoming.runs),
-        lines_((upcoming.length + kLine - 1) / kLine),
-        stride_(upcoming.stride) {
-    if (lines_ == 0 || groups == 0) {
-      groups_left_ = 0;
-    } else if (upcoming.runs == 1) {
-      const int64_t total = std::exchange(lines_, (lines_ + tiles * groups - 1) / (tiles * groups));
-      groups_left_ = total / lines_;
-      stride_ = lines_ * kLine;
-    }
-  }
-
-  Share next_share() {
-    const Share share{next_, std::min(groups_, groups_left_), lines_, stride_};
-    groups_left_ -= share.groups;
-    next_ += share.groups * stride_;
-    return share;
-  }
-
- private:
-  const float* next_;
-  int64_t groups_, groups_left_, lines_, stride_;
-};
 
 /// Calls `body(sum, row, part)`, where `row` walks down a matrix with the sums. `last` is the last vector of a row.
 template <int Rows, int Vectors, class Row, class Last, class Body>

@@ -1,0 +1,140 @@
+// Products with weights of 4 or 8 bits, which stay that small in memory. The arithmetic is in float32.
+#include "backends/cpu/finishing.h"
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/narrow/packed_blocks.h"
+#include "backends/cpu/product_parts.h"
+#include "backends/cpu/simd/rows.h"
+#include "ops/fused/narrow.h"
+#include "runtime/core/storage.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+namespace twinrun::cpu {
+
+namespace {
+
+/// Up to this many rows read the fields themselves. For more, a piece of a panel is widened once.
+constexpr int64_t kFewRows = 3;
+constexpr int64_t kPieceDepth = 128;
+
+class BlockProduct {
+ public:
+  BlockProduct(const PrepareContext& c, std::shared_ptr<const PackedBlocks> weights, const std::vector<int>& addends)
+      : weights_(std::move(weights)),
+        rows_(element_count(c.shape(0)) / weights_->depth),
+        finishing_(c, Layout::plain, weights_->columns, -1, addends) {}
+
+  size_t scratch_bytes() const { return kFewRows * row_floats() * sizeof(float); }
+  int overwritable_input() const { return finishing_.overwritable_input(); }
+
+  void run(const RunContext& r) const {
+    // Zero points come off after the sums, which would turn an infinity into NaN.
+    const bool by_rows = rows_ <= kFewRows && !simd::has_non_finite(r.in(0), rows_ * weights_->depth);
+    for (int64_t row = 0; by_rows && row < rows_; ++row)
+      copy_with_totals(r.in(0) + row * weights_->depth, r.scratch<float>() + row * row_floats());
+    const simd::Finish finish = finishing_.in_kernel(r);
+    for_each_part(rows_, weights_->panels(), weights_->depth, [&](const ProductPart& part) {
+      for_each_row_block(part.top, part.bottom, kBlockRows, [&](int64_t top, int64_t rows) {
+        for (int64_t index = part.first_panel; index < part.last_panel; ++index) {
+          const Panel& panel = weights_->panels()[index];
+          float* y = r.out() + top * weights_->columns + panel.first_column;
+          const simd::PanelProduct product{rows,
+                                           panel.columns,
+                                           0,
+                                           {r.in(0) + top * weights_->depth, weights_->depth},
+                                           nullptr,
+                                           panel.stride,
+                                           y,
+                                           weights_->columns,
+                                           1,
+                                           0,
+                                           finish.from(top, panel.first_column)};
+          if (by_rows) multiply_rows((*weights_)[panel], r.scratch<float>() + top * row_floats(), product);
+          if (!by_rows) multiply_widened((*weights_)[panel], product);
+          if (finishing_.activation())
+            simd::apply(*finishing_.activation(), y, y, panel.columns, rows, weights_->columns);
+        }
+      });
+    });
+    finishing_.after_kernel(r);
+  }
+
+ private:
+  /// A row in whole blocks, and then the sum of each.
+  int64_t row_floats() const { return weights_->blocks * (weights_->block_size + 1); }
+
+  void copy_with_totals(const float* x, float* row) const {
+    float* totals = row + weights_->blocks * weights_->block_size;
+    std::fill(std::copy_n(x, weights_->depth, row), totals, 0.0F);
+    for (int64_t block = 0; block < weights_->blocks; ++block, row += weights_->block_size)
+      totals[block] = std::reduce(row, row + weights_->block_size);
+  }
+
+  void multiply_rows(const simd::BlockPanel& panel, const float* x, simd::PanelProduct product) const {
+    // The sums are a panel of one row; its product with 1 applies the finish.
+    static constexpr float kOne = 1;
+    alignas(kAlignment) std::array<float, simd::kMostPanelWidth> sums;
+    for (int64_t row = 0; row < product.rows; ++row, x += row_floats()) {
+      simd::multiply_row(panel, weights_->blocks, x, x + weights_->blocks * weights_->block_size, sums.data());
+      simd::multiply_panel({1,
+                            product.columns,
+                            1,
+                            {&kOne},
+                            sums.data(),
+                            panel.width,
+                            product.c + row * product.c_stride,
+                            0,
+                            1,
+                            0,
+                            product.finish.from(row, 0)});
+    }
+  }
+
+  void multiply_widened(const simd::BlockPanel& panel, simd::PanelProduct product) const {
+    alignas(kAlignment) std::array<float, kLargestBlock * simd::kMostPanelWidth> widened;
+    const simd::Finish finish = product.finish;
+    product.finish = {finish.bias, finish.addend, finish.addend_stride};
+    product.b = widened.data();
+    for (int64_t first = 0, step = ceil_div(kPieceDepth, panel.block_size); first < weights_->blocks; first += step) {
+      const int64_t count = std::min(step, weights_->blocks - first);
+      simd::expand_blocks(panel, first, count, widened.data());
+      product.depth = std::min(count * panel.block_size, weights_->depth - first * panel.block_size);
+      product.upcoming = {panel.data + (first + count) * panel.block_floats(), step * panel.block_floats()};
+      if (first + count == weights_->blocks)
+        std::tie(product.finish.low, product.finish.high) = std::pair(finish.low, finish.high);
+      simd::multiply_panel(product);
+      product.a = product.a.from(0, product.depth);
+      product.beta = 1;
+      product.finish = {};
+    }
+  }
+
+  std::shared_ptr<const PackedBlocks> weights_;
+  int64_t rows_;
+  Finishing finishing_;
+};
+
+Offer make_block_product(const KernelRequest& request) {
+  Kernel kernel{.packed_inputs = {1, kBlockScales}};
+  if (request.has_input(kBlockZeroPoints)) kernel.packed_inputs.push_back(kBlockZeroPoints);
+  std::vector<int> addends{kFusedBias, kFusedAddend};
+  std::erase_if(addends, [&](int input) { return !request.has_input(input); });
+  kernel.prepare = [addends,
+                    weights = std::make_shared<const PackedBlocks>(request)](const PrepareContext& c) -> Prepared {
+    const auto product = std::make_shared<const BlockProduct>(c, weights, addends);
+    return {.run = [product](const RunContext& r) { product->run(r); },
+            .scratch_bytes = product->scratch_bytes(),
+            .shares_input = product->overwritable_input()};
+  };
+  return kernel;
+}
+
+}  // namespace
+
+void add_block_kernels(KernelTable& table) {
+  table.add({"BlockMatMul"}, {"matmul.blocks", kFloat32, make_block_product});
+}
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,88 @@
+#include "backends/cpu/narrow/narrow_finishing.h"
+#include "ops/fused/narrow.h"
+#include "ops/quantization/quantize.h"
+
+#include <algorithm>
+#include <array>
+
+namespace twinrun::cpu {
+
+namespace {
+
+Finishing float_finishing(const PrepareContext& c, int64_t columns, bool adds_bytes) {
+  const bool convolves = c.node().is("NarrowConv");
+  std::vector<int> addends;
+  if (c.has_input(kFusedBias) && !convolves) addends.push_back(kFusedBias);
+  if (c.has_input(kFusedAddend) && !adds_bytes) addends.push_back(kFusedAddend);
+  return {c, convolves ? Layout::channels_last : Layout::plain, columns,
+          convolves && c.has_input(kFusedBias) ? kFusedBias : -1, addends};
+}
+
+/// Fills a row from one number, or from one for each column.
+template <class Change>
+void spread(std::span<const float> values, std::span<float> row, const Change& change) {
+  if (values.size() == 1) return std::fill(row.begin(), row.end(), change(values[0]));
+  std::fill(std::ranges::transform(values, row.begin(), change).out, row.end(), 0.0F);
+}
+
+}  // namespace
+
+NarrowFinishing::NarrowFinishing(const PrepareContext& c, int64_t columns)
+    : columns_(columns),
+      width_(ceil_div(columns, simd::lanes()) * simd::lanes()),
+      adds_bytes_(c.has_input(kFusedAddend) && kBytes.contains(c.dtype(kFusedAddend))),
+      floats_(float_finishing(c, columns, adds_bytes_)),
+      finish_{.are_integers = c.dtype(0) != DType::bf16, .zero = static_cast<int32_t>(c.int_attr("result_zero", 0))} {
+  const DType result = c.output_type(0).dtype;
+  if (result == DType::f32) overwritable_ = floats_.overwritable_input();
+  if (!adds_bytes_) return;
+  if (kBytes.contains(result) && c.may_overwrite(kFusedAddend)) overwritable_ = kFusedAddend;
+  finish_.least = static_cast<float>(lowest_integer(c.dtype(kFusedAddend)) - c.int_attr("unit_zero"));
+  finish_.most = finish_.least + 255;
+  finish_.unit = static_cast<float>(c.float_attr("unit"));
+  finish_.addend_scale = static_cast<float>(c.float_attr("addend_scale"));
+  finish_.addend_zero = static_cast<float>(c.int_attr("addend_zero"));
+}
+
+NarrowFinishing::Taker::Taker(const NarrowFinishing& f, const RunContext& r, float* scratch)
+    : finish_(f.finish_), activation_(f.floats_.activation()) {
+  const simd::Finish floats = f.floats_.in_kernel(r);
+  const auto stride = [&](DType dtype) { return f.columns_ * static_cast<int64_t>(byte_width(dtype)); };
+  result = {r.output().dtype(), r.out<std::byte>(), stride(r.output().dtype())};
+  if (floats.addend != nullptr)
+    addend = {DType::f32, reinterpret_cast<const std::byte*>(floats.addend), stride(DType::f32)};
+  if (f.adds_bytes_) addend = {r.input(kFusedAddend).dtype(), r.in<std::byte>(kFusedAddend), f.columns_};
+
+  static constexpr float kNoBias = 0;
+  const std::span<float> scale(scratch, f.width_), bias(scratch + f.width_, f.width_),
+      factor(scratch + 2 * f.width_, f.width_);
+  const auto in_units = [unit = finish_.unit](float value) { return value / unit; };
+  spread(floats.bias != nullptr ? std::span(floats.bias, f.columns_) : std::span(&kNoBias, 1), bias, in_units);
+  if (finish_.are_integers) spread(r.input(kNarrowScale).values<float>(), scale, in_units);
+  if (kBytes.contains(result.dtype))
+    spread(r.input(kNarrowResultScale).values<float>(), factor, [](float value) { return 1 / value; });
+  finish_.scale = scale.data();
+  finish_.bias = bias.data();
+  finish_.factor = factor.data();
+  finish_.low = floats.low;
+  finish_.high = floats.high;
+}
+
+void NarrowFinishing::Taker::take(const simd::Sums& sums, int64_t top, int64_t left) const {
+  simd::NarrowFinish finish = finish_;
+  for (const float** row : {&finish.scale, &finish.bias, &finish.factor}) *row += left;
+  finish.addend = rows_from(addend, top, left);
+  finish.result = rows_from(result, top, left);
+  if (!activation_) return simd::finish(sums, finish);
+
+  static constexpr std::array<float, simd::kMostPanelWidth> kZeros{};
+  const simd::NarrowFinish storing{
+      .bias = kZeros.data(), .result = finish.result, .factor = finish.factor, .zero = finish.zero};
+  finish.result = {DType::f32, reinterpret_cast<std::byte*>(sums.data),
+                   sums.stride * static_cast<int64_t>(sizeof(float))};
+  simd::finish(sums, finish);
+  simd::apply(*activation_, sums.data, sums.data, sums.columns, sums.rows, sums.stride);
+  simd::finish(sums, storing);
+}
+
+}  // namespace twinrun::cpu

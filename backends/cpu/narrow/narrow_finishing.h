@@ -1,0 +1,38 @@
+#pragma once
+
+#include "backends/cpu/finishing.h"
+#include "backends/cpu/narrow/word_product.h"
+
+namespace twinrun::cpu {
+
+/// All that a NarrowConv or NarrowMatMul does to its sums.
+class NarrowFinishing {
+ public:
+  NarrowFinishing(const PrepareContext& c, int64_t columns);
+
+  size_t scratch_bytes() const { return 3 * width_ * sizeof(float); }
+  int overwritable_input() const { return overwritable_; }
+
+  /// For one run.
+  class Taker final : public SumsTaker {
+   public:
+    Taker(const NarrowFinishing& finishing, const RunContext& r, float* scratch);
+    void take(const simd::Sums& sums, int64_t top, int64_t left) const override;
+
+   private:
+    simd::NarrowFinish finish_;
+    std::optional<simd::UnaryFunction> activation_;
+  };
+
+  void after_kernel(const RunContext& r) const { floats_.after_kernel(r); }
+
+ private:
+  int64_t columns_, width_;
+  bool adds_bytes_;
+  /// The addends in float32, and the activation.
+  Finishing floats_;
+  simd::NarrowFinish finish_;
+  int overwritable_ = -1;
+};
+
+}  // namespace twinrun::cpu

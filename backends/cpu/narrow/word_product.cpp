@@ -1,0 +1,148 @@
+#include "backends/cpu/narrow/word_product.h"
+#include "runtime/core/storage.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace twinrun::cpu {
+
+namespace {
+
+/// The sums of this many rows of a panel fill a quarter of the first-level cache.
+constexpr int64_t kChunkRows = 8 * simd::kTileRows;
+
+Shape in_words(Shape image, const WordLayout& layout) {
+  image[1] = layout.pixel_words;
+  return image;
+}
+
+template <class Byte>
+simd::ColdRows cold_part(const simd::TypedRows<Byte>& rows, int64_t top, const Panel& panel) {
+  if (rows.data == nullptr) return {};
+  return {rows_from(rows, top, panel.first_column).data, rows.stride,
+          panel.columns * static_cast<int64_t>(byte_width(rows.dtype))};
+}
+
+/// For any depth. Meanwhile it fetches the given share of the panel that follows, or of the next piece of this one.
+void multiply_deep(simd::WordProduct product, int64_t share, int64_t shares) {
+  const auto cold = std::exchange(product.cold, {});
+  for (int64_t left = product.depth, pieces = ceil_div(left, simd::kMostPanelDepth); pieces > 0; --pieces) {
+    product.depth = left / pieces;
+    const int64_t size = product.depth * product.width;
+    if (shares > 0) product.upcoming = {product.b + size + size * share / shares, size / shares};
+    if (pieces == 1) product.cold = cold;
+    simd::multiply_words(product);
+    left -= product.depth;
+    product.a = product.a.from(0, product.depth);
+    product.b += size;
+    product.initial = product.sums;
+    product.initial_stride = product.width;
+  }
+}
+
+}  // namespace
+
+WordProduct::WordProduct(std::shared_ptr<const WordLayout> layout, DType dtype, const Shape& image, Layout image_layout,
+                         const Window& window)
+    : layout_(std::move(layout)),
+      dtype_(dtype),
+      images_(image[0]),
+      channels_(image[1]),
+      pixels_(element_count(image, 2, image.size())),
+      is_planar_(image_layout == Layout::plain && pixels_ > 1),
+      staged_bytes_(is_planar_ || dtype == DType::i8 || channels_ % layout_->per_word != 0
+                        ? aligned_size(storage_bytes(DType::f32, in_words(image, *layout_)))
+                        : 0),
+      windows_(in_words(image, *layout_), Layout::channels_last, window, layout_->panel_words) {}
+
+template <class Element>
+void WordProduct::stage(const Element* image, Element* words) const {
+  const Element flip = dtype_ == DType::i8 ? 128 : 0;
+  const int64_t width = layout_->pixel_words * layout_->per_word, channels = channels_, pixels = pixels_;
+  parallel_for(images_ * pixels, is_planar_ ? width : ceil_div(width, 8),
+               [=, is_planar = is_planar_](int64_t begin, int64_t end) {
+                 if (width != channels) std::fill(words + begin * width, words + end * width, 0);
+                 const auto flipped = [flip](Element element) -> Element { return element ^ flip; };
+                 if (!is_planar) {
+                   const int64_t together = width == channels ? end - begin : 1;
+                   for (int64_t pixel = begin; pixel < end; pixel += together)
+                     std::transform(image + pixel * channels, image + (pixel + together) * channels,
+                                    words + pixel * width, flipped);
+                   return;
+                 }
+                 for (int64_t stop = 0; begin < end; begin = stop) {
+                   stop = std::min(end, (begin / pixels + 1) * pixels);
+                   for (int64_t channel = 0; channel < channels; ++channel) {
+                     const Element* plane = image + (begin / pixels * (channels - 1) + channel) * pixels;
+                     for (int64_t pixel = begin; pixel < stop; ++pixel)
+                       words[pixel * width + channel] = flipped(plane[pixel]);
+                   }
+                 }
+               });
+}
+
+WordProduct::Data WordProduct::read(const void* image, int64_t zero_point, std::byte* scratch) const {
+  if (staged_bytes_ > 0 && dtype_ == DType::bf16)
+    stage(static_cast<const uint16_t*>(image), reinterpret_cast<uint16_t*>(scratch));
+  if (staged_bytes_ > 0 && dtype_ != DType::bf16)
+    stage(static_cast<const uint8_t*>(image), reinterpret_cast<uint8_t*>(scratch));
+  const auto zero = static_cast<uint32_t>(zero_point + (dtype_ == DType::i8 ? 128 : 0));
+  return {windows_.of(static_cast<const float*>(staged_bytes_ > 0 ? scratch : image),
+                      reinterpret_cast<float*>(scratch + staged_bytes_), zero * 0x01010101U),
+          zero};
+}
+
+void WordProduct::multiply(const Data& data, const PackedWords& weights, const SumsTaker& taker) const {
+  for_each_part(windows_.count(), layout_->panels, layout_->depth(),
+                [&](const ProductPart& part) { multiply_part(data, weights, part, taker); });
+}
+
+// With zero points u and v, Σ (x - u)(w - v) is Σ x w - u Σ (w - v) - v Σ x. The sums wrap, so the terms may too.
+void WordProduct::multiply_part(const Data& data, const PackedWords& weights, const ProductPart& part,
+                                const SumsTaker& taker) const {
+  static constexpr std::array<float, simd::kMostPanelWidth> kZeros{};
+  const WordLayout& layout = *layout_;
+  const int64_t depth = layout.depth();
+  const bool is_cold =
+      windows_.count() * taker.result.stride >= simd::kCachedFloats * static_cast<int64_t>(sizeof(float));
+  // A panel that goes in pieces is read once for the whole block.
+  const int64_t chunk_rows = depth > simd::kMostPanelDepth ? kBlockRows : kChunkRows;
+  alignas(kAlignment) std::array<float, kBlockRows * simd::kMostPanelWidth> sums;
+  alignas(kAlignment) std::array<float, kBlockRows * simd::kMostPanelWidth / 4> row_totals;
+  alignas(kAlignment) std::array<float, simd::kMostPanelWidth> initial{};
+
+  for_each_row_block(part.top, part.bottom, kBlockRows, [&](int64_t block_top, int64_t block_rows) {
+    for (int64_t index = part.first_panel; index < part.last_panel; ++index) {
+      const Panel& panel = layout.panels[index];
+      simd::Rows rows = data.rows;
+      rows.data += layout.first_words[index];
+      for (int64_t i = 0; data.zero_point != 0 && i < panel.columns; ++i)
+        initial[i] = std::bit_cast<float>(0 - data.zero_point * weights.totals()[panel.first_column + i]);
+      if (!weights.zero_points().empty() && (index == part.first_panel || layout.groups > 1)) {
+        multiply_deep({layout.kind, block_rows, simd::lanes(), depth, rows.from(block_top, 0),
+                       weights.ones(layout, index), row_totals.data(), kZeros.data()},
+                      0, 0);
+      }
+
+      int64_t chunk = 0;
+      for_each_row_block(block_top, block_top + block_rows, chunk_rows, [&](int64_t top, int64_t count) {
+        simd::WordProduct product{
+            layout.kind, count,         panel.stride, depth, rows.from(top, 0), weights.data() + panel.offset,
+            sums.data(), initial.data()};
+        if (is_cold)
+          product.cold = {cold_part(taker.result, top, panel), taker.addend.data != taker.result.data
+                                                                   ? cold_part(taker.addend, top, panel)
+                                                                   : simd::ColdRows{}};
+        multiply_deep(product, chunk++, ceil_div(block_rows, chunk_rows));
+        if (!weights.zero_points().empty()) {
+          simd::subtract_multiples(sums.data(), count, panel.stride, &weights.zero_points()[panel.first_column],
+                                   &row_totals[(top - block_top) * simd::lanes()]);
+        }
+        taker.take({sums.data(), count, panel.columns, panel.stride}, top, panel.first_column);
+      });
+    }
+  });
+}
+
+}  // namespace twinrun::cpu

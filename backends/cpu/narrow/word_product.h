@@ -1,0 +1,65 @@
+// A convolution or a matrix product in bfloat16 or bytes, up to its raw sums. A matrix is an image with no spatial
+// axes.
+#pragma once
+
+#include "backends/cpu/conv/direct.h"
+#include "backends/cpu/narrow/packed_words.h"
+#include "backends/cpu/product_parts.h"
+#include "backends/cpu/simd/narrowing.h"
+
+#include <memory>
+
+namespace twinrun::cpu {
+
+/// Takes the sums, block by block and from several threads, while they are in the first-level cache.
+class SumsTaker {
+ public:
+  virtual ~SumsTaker() = default;
+  /// May overwrite the sums.
+  virtual void take(const simd::Sums& sums, int64_t top, int64_t left) const = 0;
+
+  /// Of the whole product.
+  simd::TypedRows<std::byte> result;
+  simd::TypedRows<const std::byte> addend;
+};
+
+template <class Byte>
+simd::TypedRows<Byte> rows_from(const simd::TypedRows<Byte>& rows, int64_t top, int64_t left) {
+  if (rows.data == nullptr) return rows;
+  return {rows.dtype, rows.data + top * rows.stride + left * byte_width(rows.dtype), rows.stride};
+}
+
+/// For one shape of the data, which is not empty.
+class WordProduct {
+ public:
+  WordProduct(std::shared_ptr<const WordLayout> layout, DType dtype, const Shape& image, Layout image_layout,
+              const Window& window);
+
+  size_t scratch_bytes() const { return staged_bytes_ + windows_.scratch_bytes(); }
+
+  /// The data as words, and the zero point of bytes; those are unsigned by now.
+  struct Data {
+    simd::Rows rows;
+    uint32_t zero_point;
+  };
+  Data read(const void* image, int64_t zero_point, std::byte* scratch) const;
+
+  void multiply(const Data& data, const PackedWords& weights, const SumsTaker& taker) const;
+  /// On the calling thread.
+  void multiply_part(const Data& data, const PackedWords& weights, const ProductPart& part,
+                     const SumsTaker& taker) const;
+
+ private:
+  template <class Element>
+  void stage(const Element* image, Element* words) const;
+
+  std::shared_ptr<const WordLayout> layout_;
+  DType dtype_;
+  int64_t images_, channels_, pixels_;
+  bool is_planar_;
+  /// For a copy, where the data is not in whole words of unsigned bytes or of bfloat16.
+  size_t staged_bytes_;
+  WindowRows windows_;
+};
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,80 @@
+// Processors have little arithmetic in 16-bit floats, so such a model runs on the float32 kernels, and rounds less
+// often.
+#include "backends/cpu/rewrites/rewrites.h"
+#include "backends/cpu/simd/narrowing.h"
+#include "ops/common/wiring.h"
+#include "runtime/core/storage.h"
+#include "runtime/graph/op_registry.h"
+
+#include <algorithm>
+
+namespace twinrun::cpu {
+
+namespace {
+
+bool is_half(const Wire* wire) {
+  return wire != nullptr && wire->type.is_tensor() &&
+         (wire->type.dtype == DType::f16 || wire->type.dtype == DType::bf16);
+}
+
+/// Whether the operator does to float32 what it does to its own type: no attribute names that type, and no result hangs
+/// on the last bit of an input.
+bool can_widen(const Node& node) {
+  const auto is_tensor = [](const Wire* wire) {
+    return wire == nullptr || (wire->type.is_tensor() && wire->type.dtype != DType::undefined);
+  };
+  const auto holds_type = [](const auto& entry) {
+    return std::holds_alternative<Tensor>(entry.second) || entry.first.ends_with("dtype") || entry.first == "to";
+  };
+  return is_pure(node) && !node.has_subgraphs() && !node.is("CastLike") && !node.is("Range") &&
+         !node.is("QuantizeLinear") && std::ranges::any_of(node.inputs, is_half) &&
+         std::ranges::all_of(node.inputs, is_tensor) && std::ranges::all_of(node.outputs, is_tensor) &&
+         std::ranges::none_of(node.attributes, holds_type);
+}
+
+/// The float32 value that this rewrite has rounded to `wire`, or null. The model's own Casts keep their rounding.
+Wire* before_rounding(const Wire* wire) {
+  const Node* cast = made_by(wire, "Cast");
+  const auto is_cast = [](const SourceNode& source) { return source.op.starts_with("Cast"); };
+  return cast != nullptr && !cast->rewrites.empty() && is_float32(cast->input(0)) &&
+                 std::ranges::none_of(cast->sources, is_cast)
+             ? cast->input(0)
+             : nullptr;
+}
+
+Wire* widened(Patch& p, Wire* wire) {
+  if (Wire* wide = before_rounding(wire)) return wide;
+  const Tensor* stored = wire->type.constant();
+  if (stored == nullptr) return cast(p, wire, DType::f32);
+  Tensor wide = TensorStorage::uninitialized(DType::f32, stored->shape());
+  simd::widen(stored->dtype(), static_cast<const uint16_t*>(stored->data()), wide.values<float>().data(),
+              stored->size());
+  Wire* constant = p.constant(wide);
+  constant->stored_as = stored->dtype();
+  return constant;
+}
+
+Outcome widen(Patch& p) {
+  const Node& node = p.node();
+  if (!can_widen(node)) return {};
+  // Moving or selecting 16 bits is no slower, unless the data is wide already.
+  const auto is_wide = [](const Wire* input) { return is_half(input) && before_rounding(input) != nullptr; };
+  const bool only_moves = node.def->is_view || node.def->reads_only_shapes || node.is("Gather") || node.is("Concat");
+  if (only_moves && std::ranges::none_of(node.inputs, is_wide)) return {};
+  std::vector<Wire*> inputs = node.inputs;
+  for (Wire*& input : inputs) input = is_half(input) ? widened(p, input) : input;
+  std::vector<Wire*> outputs = p.add_like(node, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i] == nullptr) continue;
+    // Later nodes know the old wire's symbols.
+    if (node.outputs[i]->type.dims) outputs[i]->type.dims = node.outputs[i]->type.dims;
+    if (is_half(node.outputs[i])) outputs[i] = cast(p, outputs[i], node.outputs[i]->type.dtype);
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Rewrite half_widening() { return {"widen-halves", {pattern::any()}, widen}; }
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,94 @@
+#include "serializer/settings_file.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "runtime/core/text.h"
+#include "serializer/files.h"
+#include "twinrun/error.h"
+
+namespace twinrun {
+namespace {
+
+/// With float32 numbers, a scale is written in the fewest digits that give it back.
+using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t, uint64_t, float>;
+
+constexpr std::string_view kFormat = "twinrun-settings";
+constexpr int kVersion = 1;
+constexpr size_t kMostBytes = size_t{256} << 20;
+constexpr int kMostNesting = 32;
+
+LayerPrecision read_layer(const Json& entry, const std::string& name) {
+  const auto text = entry.at("precision").get<std::string>();
+  for (const Arithmetic arithmetic : {Arithmetic::f32, Arithmetic::bf16}) {
+    if (text == to_text(arithmetic)) return {arithmetic};
+  }
+  if (text != to_text(Arithmetic::int8))
+    throw FileError(message("the layer '{}' has the precision '{}'; expected f32, bf16 or int8", name, text));
+  const auto scales = entry.at("scales").get<std::vector<float>>();
+  const auto zero_point = entry.at("zero_point").get<double>();
+  if (scales.empty() || !std::ranges::all_of(scales, [](float scale) { return std::isnormal(scale) && scale > 0; }))
+    throw FileError(message("the layer '{}' needs positive, finite scales", name));
+  if (zero_point < 0 || zero_point > 255 || zero_point != std::floor(zero_point))
+    throw FileError(
+        message("the layer '{}' has the zero point {}; expected a whole number from 0 to 255", name, zero_point));
+  return {Arithmetic::int8, scales, static_cast<int>(zero_point)};
+}
+
+Settings read_document(std::string_view text) {
+  if (text.size() > kMostBytes) throw FileError(message("it has more than {} bytes", kMostBytes));
+  const Json document = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMostNesting) throw FileError(message("it is nested more than {} deep", kMostNesting));
+    return true;
+  });
+  if (!document.is_object() || !document.contains("format") || document["format"] != Json(kFormat))
+    throw FileError("it was not written by twinrun tune");
+  if (document.at("format_version") != kVersion)
+    throw FileError(message("it has format version {}, and this Twinrun reads {}; upgrade, or tune again",
+                            document["format_version"].dump(), kVersion));
+  Settings settings{document.at("model").at("name").get<std::string>(),
+                    document.at("model").at("fingerprint").get<std::string>(),
+                    {},
+                    document.at("max_error").get<double>()};
+  if (!(settings.max_error > 0)) throw FileError("max_error must be positive");
+  std::set<std::string> names;
+  for (const Json& entry : document.at("layers").get_ref<const Json::array_t&>()) {
+    const auto name = entry.at("result").get<std::string>();
+    if (!names.insert(name).second) throw FileError(message("the layer '{}' is listed twice", name));
+    settings.layers.emplace_back(name, read_layer(entry, name));
+  }
+  return settings;
+}
+
+}  // namespace
+
+Settings read_settings(const std::filesystem::path& file) {
+  const MappedBytes bytes = map_file(file);
+  try {
+    return read_document(bytes.text());
+  } catch (const std::exception& error) {
+    throw FileError(message("cannot use the settings in '{}': {}", file.string(), error.what()));
+  }
+}
+
+// A line for each layer, so that the file can be read and edited.
+void write_settings(const std::filesystem::path& file, const Settings& settings) {
+  const auto text_of = [](const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); };
+  std::vector<std::string> lines;
+  for (const auto& [name, precision] : settings.layers) {
+    Json entry{{"result", name}, {"precision", to_text(precision.arithmetic)}};
+    if (precision.arithmetic == Arithmetic::int8)
+      entry.update({{"zero_point", precision.zero_point}, {"scales", precision.scales}});
+    lines.push_back("\n    " + text_of(entry));
+  }
+  const std::string text = message(
+      "{{\n  \"format\": \"{}\",\n  \"format_version\": {},\n  \"model\": {},\n  \"max_error\": {},\n  \"layers\": "
+      "[{}\n  ]\n}}\n",
+      kFormat, kVersion, text_of({{"name", settings.model_name}, {"fingerprint", settings.fingerprint}}),
+      text_of(settings.max_error), join(lines, ","));
+  write_file(file, {text});
+}
+
+}  // namespace twinrun
