@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runtime/core/permutation.h"
 #include "runtime/graph/expansion.h"
 #include "runtime/graph/op_registry.h"
 
@@ -26,12 +27,6 @@ void read_through(Expansion& e, Wire* old, Wire* stored, const Shape& back) {
 
 }  // namespace
 
-Shape inverse_permutation(const Shape& permutation) {
-  Shape inverse(permutation.size());
-  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
-  return inverse;
-}
-
 Shape grow_in_place(Graph& graph, size_t input, size_t output) {
   Wire *past = graph.inputs()[input], *present = graph.outputs()[output].wire;
   const Wire* joined = present;
@@ -44,7 +39,7 @@ Shape grow_in_place(Graph& graph, size_t input, size_t output) {
   Shape order(past->type.rank());
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
-  const Shape back = inverse_permutation(order);
+  const Shape back = inverse_of(order);
 
   Wire* in_model_order = graph.add_wire();
   in_model_order->type = past->type;

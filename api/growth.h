@@ -8,7 +8,4 @@ namespace twinrun {
 /// that the new part can be appended in place. Returns the permutation from the model's order to theirs; or nothing.
 Shape grow_in_place(Graph& graph, size_t input, size_t output);
 
-/// The permutation that undoes one from `grow_in_place`.
-Shape inverse_permutation(const Shape& permutation);
-
 }  // namespace twinrun

@@ -7,6 +7,7 @@
 #include "api/internals.h"
 #include "api/ports.h"
 #include "runtime/core/elements.h"
+#include "runtime/core/permutation.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/late_step.h"
 #include "twinrun/error.h"
@@ -131,8 +132,7 @@ Tensor StatefulSession::state(std::string_view input) const {
   const size_t index = impl_->find(input);
   if (!states_[index].is_tensor()) throw UsageError(message("'{}' has no state before the first run", input));
   const Shape& order = impl_->bindings[index].order;
-  return (order.empty() ? states_[index].tensor() : transposed(states_[index].tensor(), inverse_permutation(order)))
-      .clone();
+  return (order.empty() ? states_[index].tensor() : transposed(states_[index].tensor(), inverse_of(order))).clone();
 }
 
 void StatefulSession::set_state(std::string_view input, const Tensor& value) {

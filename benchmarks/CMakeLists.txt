@@ -16,7 +16,7 @@ target_link_libraries(twinrun_eigen_baselines PRIVATE Eigen3::Eigen)
 target_compile_options(twinrun_eigen_baselines PRIVATE -march=${TWINRUN_EIGEN_LEVEL} $<$<CONFIG:Release>:-O3>
                        $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
 
-add_executable(twinrun-benchmarks harness.cpp operator_benchmarks.cpp)
+add_executable(twinrun-benchmarks harness.cpp operator_benchmarks.cpp pointwise_benchmarks.cpp)
 target_link_libraries(twinrun-benchmarks PRIVATE twinrun_verify twinrun_bench twinrun_eigen_baselines BLAS::BLAS
                                                  benchmark::benchmark)
 target_compile_definitions(twinrun-benchmarks PRIVATE TWINRUN_EIGEN_LEVEL="${TWINRUN_EIGEN_LEVEL}")

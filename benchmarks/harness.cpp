@@ -75,6 +75,7 @@ void add_session(const std::string& name, const LazyProblem& lazy, const Session
   add(name, [=](benchmark::State& state) {
     const Problem& problem = lazy.get();
     const Session session(problem.model, options);
+    if (!session.notices().empty()) return state.SkipWithMessage(session.notices()[0]);
     Value result = Tensor(DType::f32, problem.expected.shape());
     session.run(problem.inputs, {&result, 1});
     for ([[maybe_unused]] auto run : state) session.run(problem.inputs, {&result, 1});
@@ -104,7 +105,8 @@ void add_eigen(const std::string& name, const LazyProblem& lazy,
 
 void check(benchmark::State& state, const Problem& problem, const Tensor& got) {
   const Comparison comparison = compare(problem.expected, got, {.rtol = kRelativeTolerance});
-  if (!comparison.ok()) return fail(state, comparison.summary());
+  if (problem.allowed_rms_error > 0 ? !(comparison.relative_rms_error <= problem.allowed_rms_error) : !comparison.ok())
+    return fail(state, comparison.summary());
   if (problem.must_match_bit_for_bit && std::memcmp(problem.expected.data(), got.data(), got.byte_size()) != 0)
     return fail(state, "the result differs from the interpreter's in some bits");
   state.counters["max_error"] = comparison.largest.error;

@@ -14,6 +14,8 @@ namespace twinrun::benchmarks {
 
 inline const SessionOptions kOneThread{.threads = 1, .fallback = false};
 
+inline const Shape kToChannelsFirst{0, 3, 1, 2}, kToChannelsLast{0, 2, 3, 1};
+
 /// Uniform from -1 to 1. One shape and seed always give the same elements.
 Tensor random_tensor(const Shape& shape, uint64_t seed = 0);
 
@@ -30,6 +32,8 @@ struct Problem {
   Tensor expected;
   double flops = 0;
   bool must_match_bit_for_bit = false;
+  /// For a lower precision, a bound on the relative RMS error takes the place of the one on each element.
+  double allowed_rms_error = 0;
 };
 
 /// Made when the first benchmark needs it, so that a filter skips the cost.
@@ -50,5 +54,6 @@ void check(benchmark::State& state, const Problem& problem, const Tensor& got);
 void fail(benchmark::State& state, const std::string& reason);
 
 void add_operator_benchmarks();
+void add_pointwise_benchmarks();
 
 }  // namespace twinrun::benchmarks

@@ -13,8 +13,6 @@ namespace {
 using Exprs = std::vector<Expr>;
 using State = benchmark::State;
 
-const Shape kToChannelsFirst{0, 3, 1, 2}, kToChannelsLast{0, 2, 3, 1};
-
 LazyProblem problem_of(const std::vector<Shape>& shapes,
                        const std::function<Expr(GraphBuilder&, const Exprs&)>& formula) {
   return lazily([=] { return Problem(shapes, formula); });
@@ -29,35 +27,6 @@ void add_concat() {
   });
   add_session("concat_6x32x1x200/cpu", problem);
   add_session("concat_6x32x1x200/interpreter", problem, {.backend = "interpreter", .threads = 1});
-}
-
-/// One image. Each matmul is checked against the interpreter's convolution, which shows that the two are equivalent.
-void add_pointwise(std::string_view network, int64_t side, int64_t channels, int64_t filters) {
-  const std::string name = message("conv1x1/{}_{}x{}x{}_to_{}", network, side, side, channels, filters);
-  const auto weights = [=] { return random_tensor({filters, channels}); };
-  const auto convolve = [=](GraphBuilder& g, const Expr& x) {
-    return g.op("Conv", {x, weights().reshaped({filters, channels, 1, 1})});
-  };
-  const auto add_pair = [&](const std::string& layout, const Shape& shape, const auto& conv, const auto& product) {
-    const LazyProblem as_conv = problem_of({shape}, conv);
-    add_session(message("{}/{}/conv", name, layout), as_conv);
-    add_session(message("{}/{}/matmul", name, layout), lazily([=] {
-                  Problem made({shape}, product);
-                  made.expected = as_conv.get().expected;
-                  return made;
-                }));
-  };
-  add_pair(
-      "plain", {1, channels, side, side}, [=](GraphBuilder& g, const Exprs& x) { return convolve(g, x[0]); },
-      [=](GraphBuilder&, const Exprs& x) {
-        return reshape(matmul(weights(), reshape(x[0], {channels, side * side})), {1, filters, side, side});
-      });
-  add_pair(
-      "channels_last", {1, side, side, channels},
-      [=](GraphBuilder& g, const Exprs& x) {
-        return transpose(convolve(g, transpose(x[0], kToChannelsFirst)), kToChannelsLast);
-      },
-      [=](GraphBuilder&, const Exprs& x) { return matmul(x[0], transposed(weights(), {1, 0})); });
 }
 
 void add_sgemm(bool transpose_a, bool transpose_b) {
@@ -169,14 +138,7 @@ void add_small_layers() {
 
 void add_operator_benchmarks() {
   add_concat();
-  add_pointwise("resnet", 56, 64, 256);
-  add_pointwise("resnet", 28, 512, 128);
-  add_pointwise("resnet", 14, 256, 1024);
-  add_pointwise("resnet", 7, 2048, 512);
-  add_pointwise("mobilenet", 112, 32, 64);
-  add_pointwise("mobilenet", 56, 128, 128);
-  add_pointwise("mobilenet", 14, 512, 512);
-  add_pointwise("mobilenet", 7, 1024, 1024);
+  add_pointwise_benchmarks();
   add_sgemm(false, false);
   add_sgemm(false, true);
   add_sgemm(true, false);

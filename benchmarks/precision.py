@@ -29,7 +29,7 @@ ROUNDS, SECONDS = 10, 0.15
 CONTEXT, TOKENS = 512, 32
 BUDGET = 0.05
 # Rounding to bytes makes a network's error vary from input to input, so it is measured on this many.
-QUANTIZED_INPUTS = 8
+QUANTIZED_INPUTS = 32
 ORT = "onnxruntime"
 
 
@@ -130,7 +130,7 @@ class Parts:
     def int8(self) -> Iterator[Row]:
         for job in self._jobs("resnet50"):
             file = quantized.static_qdq(job.model, self._photographs.given)
-            same = replace(job, variant=file, stream=tuple(self._photographs.unseen[::2][:QUANTIZED_INPUTS]))
+            same = replace(job, variant=file, stream=tuple(self._photographs.unseen[:QUANTIZED_INPUTS]))
             yield Row("int8", job.work, job.threads, _race([(TWINRUN, same), (ORT, same)])[0])
         for job in self._jobs("minilm", "bert-base"):
             same = replace(job, variant=quantized.dynamic_int8(job.model), stream=self._seeded_tokens(job.model))

@@ -61,7 +61,7 @@ class CpuBackend final : public Backend {
     return cpu::rewrite_passes([](const Node& node) { return !algorithms_for(node).empty(); }, precisions);
   }
 
-  bool computes_in(Arithmetic arithmetic) const override { return arithmetic != Arithmetic::bf16 || cpu::has_bf16(); }
+  bool computes_in(Arithmetic arithmetic) const override { return arithmetic != Arithmetic::bf16 || cpu::runs_bf16(); }
 
   Offer make_kernel(const KernelRequest& request) const override {
     const std::string_view forced = is_fused_away(request) ? "" : request.algorithm();

@@ -40,6 +40,11 @@ bool has_avx512_with(dnnl_cpu_isa_t wanted) {
 bool has_vnni() { return has_avx512_with(dnnl_cpu_isa_avx512_core_vnni); }
 bool has_bf16() { return has_avx512_with(dnnl_cpu_isa_avx512_core_bf16); }
 
+bool runs_bf16() {
+  const char* emulate = std::getenv("TWINRUN_EMULATE_BF16");
+  return has_bf16() || (emulate != nullptr && std::string_view(emulate) == "1");
+}
+
 std::map<std::string, std::string> set_up_machine() {
   limit_highway();
   std::array<char, 100> processor{};

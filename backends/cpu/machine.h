@@ -12,4 +12,7 @@ std::map<std::string, std::string> set_up_machine();
 bool has_vnni();
 bool has_bf16();
 
+/// True also where TWINRUN_EMULATE_BF16 asks for bfloat16 layers although they are slower, to see their error.
+bool runs_bf16();
+
 }  // namespace twinrun::cpu

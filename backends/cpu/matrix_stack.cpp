@@ -25,10 +25,4 @@ MatrixStack permuted(const Shape& shape, const Shape& permutation) {
   return stack;
 }
 
-Shape inverse_of(const Shape& permutation) {
-  Shape inverse(permutation.size());
-  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
-  return inverse;
-}
-
 }  // namespace twinrun::cpu

@@ -23,6 +23,5 @@ inline Shape batch_of(const Shape& values) { return {values.begin(), values.end(
 
 /// A dense tensor, seen through a Transpose. An empty permutation changes nothing.
 MatrixStack permuted(const Shape& shape, const Shape& permutation);
-Shape inverse_of(const Shape& permutation);
 
 }  // namespace twinrun::cpu

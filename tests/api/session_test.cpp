@@ -6,37 +6,19 @@
 #include <thread>
 
 #include "support/text_models.h"
+#include "support/values.h"
 #include "twinrun/twinrun.h"
 
 namespace twinrun {
 namespace {
 
-using Floats = std::vector<float>;
 using testing::HasSubstr;
-
-Tensor floats(const Floats& values) { return Tensor::of({std::ssize(values)}, values); }
-Tensor ints(const std::vector<int64_t>& values) { return Tensor::of({std::ssize(values)}, values); }
-
-Floats floats_of(const Value& value) {
-  const std::span<const float> values = value.tensor().values<float>();
-  return {values.begin(), values.end()};
-}
 
 Tensor images(int64_t batch) {
   Tensor tensor(DType::f32, {batch, 1, 8, 8});
   int64_t count = batch;
   for (float& ink : tensor.values<float>()) ink = static_cast<float>(count++ * 7 % 17) / 16;
   return tensor;
-}
-
-template <class Expected>
-std::string error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Expected& error) {
-    return error.what();
-  }
-  return "nothing was thrown";
 }
 
 TEST(Tensor, CopiesShareElementsAndClonesDoNot) {

@@ -159,14 +159,14 @@ def test_wrong_options_are_refused(options, words):
 
 
 def test_fallback_says_why_and_can_be_forbidden():
-    model = parse("(float16[3] x) => (y) { [subject] y = Exp(x) }")
+    model = parse("(double[1,1,3] x) => (y) { [subject] y = Conv(x, x) }")
     (step,) = plan_of(model)
     assert step["backend"] == "interpreter"
-    assert "float16" in step["note"]
+    assert "float64" in step["note"]
     with case_folder(model) as folder:
         line = refusal("run", folder / "model.onnx", "--no-fallback")
     assert "subject" in line
-    assert "float16" in line
+    assert "float64" in line
 
 
 def test_a_computed_size_of_zero_still_copies_the_datas():

@@ -19,7 +19,12 @@ BESIDE_EIGEN = [
 ]
 LISTED = [
     *product(["concat_6x32x1x200"], ["cpu", "interpreter"]),
-    *product(["conv1x1"], POINTWISE, ["plain", "channels_last"], ["conv", "matmul"]),
+    *product(
+        ["conv1x1"],
+        POINTWISE,
+        ["plain", "channels_last", "channels_last_bf16", "channels_last_int8"],
+        ["conv", "matmul"],
+    ),
     *product(["sgemm_1023x1000x1023"], ["NN", "NT", "TN"], ["twinrun", "twinrun_on_highway", "cblas_sgemm"]),
     *product(["add_4"], ["reused_session", "reused_session_new_output", "fresh_session", "eigen"]),
     *product(BESIDE_EIGEN, ["twinrun", "eigen"]),
@@ -27,7 +32,8 @@ LISTED = [
 
 
 def test_every_benchmark_runs_and_is_checked():
-    done = twinrun("--benchmark_min_time=1x", "--benchmark_format=json", program="twinrun-benchmarks")
+    arguments = ("--benchmark_min_time=1x", "--benchmark_format=json")
+    done = twinrun(*arguments, program="twinrun-benchmarks", env={"TWINRUN_EMULATE_BF16": "1"})
     report = json.loads(done.stdout)
     rows = {tuple(row["name"].split("/")[:-1]): row for row in report["benchmarks"]}
     assert set(rows) == set(LISTED)
@@ -35,5 +41,6 @@ def test_every_benchmark_runs_and_is_checked():
         if name[-1] == "eigen" and report["context"]["eigen"] == "skipped":
             continue
         assert row["iterations"] == 1 and not row.get("error_occurred"), name
-        assert name[0] == "tensor_creation_64x64" or row["rms_error"] < 1e-5, name
+        assert name[0] == "tensor_creation_64x64" or row["rms_error"] < (1e-2 if "bf16" in str(name) else 1e-5), name
+        assert all(f".{narrow}" in row["label"] for narrow in ["bf16", "int8"] if narrow in str(name)), name
     assert rows["sgemm_1023x1000x1023", "NT", "twinrun"]["label"] == "matmul.openblas"

@@ -61,7 +61,6 @@ def test_a_seeded_minute_of_fuzzing_finds_nothing(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
 def test_long_fuzzing_reaches_everything_and_finds_nothing(tmp_path, threads):
-    report = twinrun_json(
-        "fuzz", "--seed", 1 + threads, "--count", 25000, "--threads", threads, "--output-dir", tmp_path
-    )
+    arguments = ("--seed", 1 + threads, "--count", 25000, "--threads", threads, "--output-dir", tmp_path)
+    report = twinrun_json("fuzz", *arguments, env={"TWINRUN_EMULATE_BF16": "1"})
     assert [name for name, count in (report["rewrites"] | report["kernels"]).items() if count == 0] == []

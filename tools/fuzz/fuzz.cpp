@@ -16,8 +16,8 @@ namespace {
 Piece draw_piece(Sketch& sketch) {
   static const std::vector<Motif> motifs = [] {
     std::vector<Motif> all;
-    for (const auto family :
-         {elementwise_motifs, image_motifs, product_motifs, row_motifs, movement_motifs, structure_motifs})
+    for (const auto family : {elementwise_motifs, image_motifs, product_motifs, row_motifs, movement_motifs,
+                              structure_motifs, quantized_motifs})
       std::ranges::copy(family(), std::back_inserter(all));
     return all;
   }();
@@ -55,12 +55,24 @@ std::vector<Value> make_dynamic(Piece& piece, Dice& dice) {
   return second;
 }
 
+/// Only then is the error of bf16 at the outputs bounded: later steps may magnify it at will.
+bool ends_in_one_product(const Diagnosis& diagnosis) {
+  const std::vector<StepReport>& steps = diagnosis.examination.verification.steps;
+  const auto is_product = [](const StepReport& step) {
+    return step.op.ends_with("Conv") || step.op.ends_with("MatMul");
+  };
+  return std::ranges::count_if(steps, is_product) == 1 &&
+         std::all_of(std::ranges::find_if(steps, is_product) + 1, steps.end(),
+                     [](const StepReport& step) { return step.kernel.starts_with("reorder"); });
+}
+
 class Fuzzer {
  public:
   explicit Fuzzer(const FuzzOptions& options) : options_(options) {
     // An empty model has the options checked, so that a misspelt one does not pass as a graph that cannot be run.
     const Session session(assemble({}), options.session);
     const Backend& backend = Internals::first_backend(session);
+    has_bf16_ = backend.computes_in(Arithmetic::bf16);
     for (const RewritePass& pass : backend.rewrites({})) {
       for (const Rewrite& rewrite : pass) report_.rewrites[rewrite.name] = 0;
     }
@@ -120,8 +132,13 @@ class Fuzzer {
     return true;
   }
 
-  /// Forces another algorithm for one step, or leaves out a rewrite that applied. Returns that as a flag.
+  /// Asks for bf16, forces another algorithm for one step, or leaves out a rewrite that applied. Returns that as a
+  /// flag.
   std::string vary_options(SessionOptions& session, const Diagnosis& first, Dice& dice) const {
+    if (has_bf16_ && ends_in_one_product(first) && dice.chance(0.5)) {
+      session.precision = Precision::bf16;
+      return "--precision bf16";
+    }
     const auto family = [](const std::string& name) { return name.substr(0, name.find('.')); };
     std::vector<std::pair<std::string, std::string>> rivals;
     for (const StepReport& step : first.examination.verification.steps) {
@@ -167,6 +184,7 @@ class Fuzzer {
 
   const FuzzOptions& options_;
   std::set<std::string> algorithms_;
+  bool has_bf16_ = false;
   FuzzReport report_;
   int64_t number_ = 0;
   /// What the present graph has reached.

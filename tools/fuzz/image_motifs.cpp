@@ -4,14 +4,7 @@
 #include "tools/fuzz/motifs.h"
 
 namespace twinrun::fuzzing {
-namespace {
 
-Wire* image(Sketch& s) {
-  const int rank = s.dice().pick({4, 4, 4, 4, 3, 5});
-  return s.operand(s.dice().float_type(), rank, rank);
-}
-
-/// A window that fits the image at least once.
 AttributeValues window(Sketch& s, const Shape& image, Shape& kernel) {
   Dice& d = s.dice();
   const auto count = std::ssize(image) - 2;
@@ -41,6 +34,13 @@ AttributeValues window(Sketch& s, const Shape& image, Shape& kernel) {
 int64_t group_count(Dice& d, int64_t channels) {
   const int64_t groups = d.pick<int64_t>({1, 1, 1, 1, 2, 4, channels, channels});
   return groups > 0 && channels % groups == 0 ? groups : 1;
+}
+
+namespace {
+
+Wire* image(Sketch& s) {
+  const int rank = s.dice().pick({4, 4, 4, 4, 3, 5});
+  return s.operand(s.dice().float_type(), rank, rank);
 }
 
 Wire* batch_norm_of(Sketch& s, Wire* x) {

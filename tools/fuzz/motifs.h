@@ -16,8 +16,12 @@ std::vector<Motif> product_motifs();
 std::vector<Motif> row_motifs();
 std::vector<Motif> movement_motifs();
 std::vector<Motif> structure_motifs();
+std::vector<Motif> quantized_motifs();
 
 /// An activation, as one operator or spelt out.
 Wire* add_activation(Sketch& s, Wire* x);
+/// The attributes of a window that fits the image at least once, and its size in `kernel`.
+AttributeValues window(Sketch& s, const Shape& image, Shape& kernel);
+int64_t group_count(Dice& d, int64_t channels);
 
 }  // namespace twinrun::fuzzing

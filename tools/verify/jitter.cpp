@@ -197,19 +197,20 @@ class Jitter {
 
 std::vector<Value> evaluate_in_float64(const Node& node, std::span<const Value* const> inputs,
                                        const std::vector<bool>& /*varying*/, RunServices& services) {
-  const auto evaluate_as = [&](DType dtype) {
+  const auto evaluate_as = [&](bool is_wide) {
     std::vector<Value> values(inputs.size());
     std::vector<const Value*> pointers(inputs.begin(), inputs.end());
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i] == nullptr || !has_floats(*inputs[i]) || node.inputs[i]->type.dtype != DType::f32) continue;
+      if (inputs[i] == nullptr || !has_floats(*inputs[i]) || !kFloats.contains(node.inputs[i]->type.dtype)) continue;
+      const DType dtype = is_wide ? DType::f64 : node.inputs[i]->type.dtype;
       pointers[i] = &(values[i] = tensor_from(dtype, inputs[i]->tensor().shape(), to_doubles(inputs[i]->tensor())));
     }
     return evaluate(node, pointers, &services);
   };
   try {
-    return evaluate_as(is_pure(node) ? DType::f64 : DType::f32);
+    return evaluate_as(is_pure(node));
   } catch (const ModelError&) {
-    return evaluate_as(DType::f32);
+    return evaluate_as(false);
   }
 }
 

@@ -10,7 +10,7 @@ namespace twinrun {
 /// exact.
 Evaluator make_jitter(uint64_t seed, double last_bits);
 
-/// An Evaluator that holds float32 values in float64, so that they neither round nor overflow between nodes.
+/// An Evaluator that holds all floats in float64, so that they neither round nor overflow between nodes.
 std::vector<Value> evaluate_in_float64(const Node& node, std::span<const Value* const> inputs,
                                        const std::vector<bool>& varying, RunServices& services);
 

@@ -7,6 +7,7 @@
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/strided_loop.h"
 #include "ops/fused/fused.h"
+#include "runtime/core/permutation.h"
 
 #include <algorithm>
 #include <array>

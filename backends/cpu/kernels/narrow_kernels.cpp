@@ -108,7 +108,7 @@ std::string_view obstacle(const KernelRequest& request, const Operands& operands
   if (!weights || element_count(*weights) == 0 || request.type(0).rank() < 1) return "needs weights of known size";
   if (convolves ? weights->size() < 3 || request.type(0).rank() != std::ssize(*weights) : weights->size() != 2)
     return "needs one matrix or one set of filters";
-  if (dtype == DType::bf16) return has_bf16() ? "" : "needs a processor with AVX512-BF16";
+  if (dtype == DType::bf16) return runs_bf16() ? "" : "needs a processor with AVX512-BF16";
   if (!kBytes.contains(dtype) || !kBytes.contains(request.type(operands.weights).dtype)) return "needs bytes";
   const bool requantizes = operands.weights == kQLinear.weights;
   if (requantizes && element_count(*weights) / (*weights)[convolves ? 0 : 1] > kMostByteTerms)

@@ -6,6 +6,7 @@
 #include "backends/cpu/strided_copy.h"
 #include "backends/cpu/unary_function.h"
 #include "ops/fused/fused.h"
+#include "runtime/core/permutation.h"
 #include "runtime/core/shape.h"
 
 namespace twinrun::cpu {

@@ -59,18 +59,39 @@ NarrowFinishing::Taker::Taker(const NarrowFinishing& f, const RunContext& r, flo
   const auto in_units = [unit = finish_.unit](float value) { return value / unit; };
   spread(floats.bias != nullptr ? std::span(floats.bias, f.columns_) : std::span(&kNoBias, 1), bias, in_units);
   if (finish_.are_integers) spread(r.input(kNarrowScale).values<float>(), scale, in_units);
-  if (kBytes.contains(result.dtype))
-    spread(r.input(kNarrowResultScale).values<float>(), factor, [](float value) { return 1 / value; });
   finish_.scale = scale.data();
   finish_.bias = bias.data();
-  finish_.factor = factor.data();
   finish_.low = floats.low;
   finish_.high = floats.high;
+  if (!kBytes.contains(result.dtype)) return;
+
+  const std::span<const float> steps = r.input(kNarrowResultScale).values<float>();
+  spread(steps, factor, [](float value) { return 1 / value; });
+  const bool bounds_scale = steps.size() == 1 || (!f.adds_bytes_ && floats.low == 0 && std::isinf(floats.high));
+  if (finish_.are_integers && !activation_ && addend.dtype != DType::f32 && bounds_scale) {
+    count_in_steps(scale, bias, factor);
+  } else {
+    finish_.factor = factor.data();
+  }
+}
+
+// That saves a multiplication and a clamp for each result, which is much where the sums are short.
+void NarrowFinishing::Taker::count_in_steps(std::span<float> scale, std::span<float> bias,
+                                            std::span<const float> factor) {
+  if (addend.dtype == DType::undefined) {
+    for (const std::span<float> row : {scale, bias})
+      std::ranges::transform(row, factor, row.begin(), std::multiplies());
+  }
+  finish_.unit *= factor[0];
+  finish_.addend_scale *= factor[0];
+  const auto lowest = static_cast<float>(lowest_integer(result.dtype) - finish_.zero);
+  for (float* bound : {&finish_.low, &finish_.high}) *bound = std::clamp(*bound * factor[0], lowest, lowest + 255);
 }
 
 void NarrowFinishing::Taker::take(const simd::Sums& sums, int64_t top, int64_t left) const {
   simd::NarrowFinish finish = finish_;
-  for (const float** row : {&finish.scale, &finish.bias, &finish.factor}) *row += left;
+  for (const float** row : {&finish.scale, &finish.bias}) *row += left;
+  if (finish.factor != nullptr) finish.factor += left;
   finish.addend = rows_from(addend, top, left);
   finish.result = rows_from(result, top, left);
   if (!activation_) return simd::finish(sums, finish);

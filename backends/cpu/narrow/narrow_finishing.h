@@ -20,6 +20,9 @@ class NarrowFinishing {
     void take(const simd::Sums& sums, int64_t top, int64_t left) const override;
 
    private:
+    /// Folds the result's scale into the other factors and the bounds.
+    void count_in_steps(std::span<float> scale, std::span<float> bias, std::span<const float> factor);
+
     simd::NarrowFinish finish_;
     std::optional<simd::UnaryFunction> activation_;
   };

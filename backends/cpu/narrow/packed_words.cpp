@@ -37,12 +37,15 @@ void for_each_weight(const WordLayout& layout, int64_t index, const Panel& panel
   }
 }
 
+simd::Words kind_of_words(DType dtype) {
+  if (dtype == DType::bf16) return has_bf16() ? simd::Words::bf16_native : simd::Words::bf16;
+  return has_vnni() ? simd::Words::bytes_on_vnni : simd::Words::bytes;
+}
+
 }  // namespace
 
 WordLayout::WordLayout(DType dtype, const Shape& weights, int64_t groups)
-    : kind(dtype == DType::bf16 ? simd::Words::bf16
-           : has_vnni()         ? simd::Words::bytes_on_vnni
-                                : simd::Words::bytes),
+    : kind(kind_of_words(dtype)),
       is_matrix(weights.size() == 2),
       per_word(dtype == DType::bf16 ? 2 : 4),
       columns(weights[is_matrix ? 1 : 0]),
@@ -71,7 +74,7 @@ WordLayout::WordLayout(DType dtype, const Shape& weights, int64_t groups)
 PackedWords::PackedWords(const WordLayout& layout, const Tensor& weights, const Tensor* zero_points)
     : memory_(allocate_weights((layout.panels.back().offset + layout.depth() * layout.panels.back().stride) *
                                sizeof(float))) {
-  const bool holds_bytes = layout.kind != simd::Words::bf16;
+  const bool holds_bytes = weights.dtype() != DType::bf16;
   const uint8_t flip = weights.dtype() == DType::u8 ? 128 : 0;
   if (holds_bytes) totals_.resize(layout.columns);
   parallel_for(std::ssize(layout.panels), layout.depth() * layout.panels[0].stride, [&](int64_t begin, int64_t end) {

@@ -12,6 +12,10 @@ namespace {
 /// The sums of this many rows of a panel fill a quarter of the first-level cache.
 constexpr int64_t kChunkRows = 8 * simd::kTileRows;
 
+/// A larger result is fetched ahead: a panel touches one line of each of its rows, which the processor does not
+/// foresee.
+constexpr int64_t kNearBytes = 128 << 10;
+
 Shape in_words(Shape image, const WordLayout& layout) {
   image[1] = layout.pixel_words;
   return image;
@@ -104,8 +108,7 @@ void WordProduct::multiply_part(const Data& data, const PackedWords& weights, co
   static constexpr std::array<float, simd::kMostPanelWidth> kZeros{};
   const WordLayout& layout = *layout_;
   const int64_t depth = layout.depth();
-  const bool is_cold =
-      windows_.count() * taker.result.stride >= simd::kCachedFloats * static_cast<int64_t>(sizeof(float));
+  const bool is_cold = windows_.count() * taker.result.stride >= kNearBytes;
   // A panel that goes in pieces is read once for the whole block.
   const int64_t chunk_rows = depth > simd::kMostPanelDepth ? kBlockRows : kChunkRows;
   alignas(kAlignment) std::array<float, kBlockRows * simd::kMostPanelWidth> sums;

@@ -7,6 +7,7 @@
 #include "runtime/graph/op_registry.h"
 
 #include <algorithm>
+#include <array>
 
 namespace twinrun::cpu {
 
@@ -32,14 +33,16 @@ bool can_widen(const Node& node) {
          std::ranges::none_of(node.attributes, holds_type);
 }
 
-/// The float32 value that this rewrite has rounded to `wire`, or null. The model's own Casts keep their rounding.
-Wire* before_rounding(const Wire* wire) {
-  const Node* cast = made_by(wire, "Cast");
+/// The model's own Casts keep their rounding.
+bool is_added_cast(const Node& node) {
   const auto is_cast = [](const SourceNode& source) { return source.op.starts_with("Cast"); };
-  return cast != nullptr && !cast->rewrites.empty() && is_float32(cast->input(0)) &&
-                 std::ranges::none_of(cast->sources, is_cast)
-             ? cast->input(0)
-             : nullptr;
+  return node.is("Cast") && !node.rewrites.empty() && std::ranges::none_of(node.sources, is_cast);
+}
+
+/// The float32 value that this rewrite has rounded to `wire`, or null.
+Wire* before_rounding(const Wire* wire) {
+  const Node* cast = wire->producer;
+  return cast != nullptr && is_added_cast(*cast) && is_float32(cast->input(0)) ? cast->input(0) : nullptr;
 }
 
 Wire* widened(Patch& p, Wire* wire) {
@@ -56,10 +59,16 @@ Wire* widened(Patch& p, Wire* wire) {
 
 Outcome widen(Patch& p) {
   const Node& node = p.node();
+  // A reader may have been widened before the node that it reads.
+  if (is_added_cast(node) && is_float32(node.output()) && is_half(node.input(0))) {
+    if (Wire* wide = before_rounding(node.input(0))) return wide;
+  }
   if (!can_widen(node)) return {};
   // Moving or selecting 16 bits is no slower, unless the data is wide already.
   const auto is_wide = [](const Wire* input) { return is_half(input) && before_rounding(input) != nullptr; };
-  const bool only_moves = node.def->is_view || node.def->reads_only_shapes || node.is("Gather") || node.is("Concat");
+  constexpr std::array kMoving{"Concat", "Expand", "Gather", "Pad", "Slice", "Split", "Tile", "Transpose", "Where"};
+  const bool only_moves = node.def->is_view || node.def->reads_only_shapes ||
+                          std::ranges::any_of(kMoving, [&](const char* op) { return node.is(op); });
   if (only_moves && std::ranges::none_of(node.inputs, is_wide)) return {};
   std::vector<Wire*> inputs = node.inputs;
   for (Wire*& input : inputs) input = is_half(input) ? widened(p, input) : input;

@@ -72,7 +72,8 @@ Outcome lower(Patch& p, const Precisions& precisions) {
   const Arithmetic wanted = listed != nullptr         ? listed->arithmetic
                             : precisions.prefers_bf16 ? Arithmetic::bf16
                                                       : Arithmetic::f32;
-  if (wanted == Arithmetic::f32 || (wanted == Arithmetic::bf16 && !has_bf16()) || !is_float32(node.output())) return {};
+  if (wanted == Arithmetic::f32 || (wanted == Arithmetic::bf16 && !runs_bf16()) || !is_float32(node.output()))
+    return {};
   if (!is_finite_constant(node.input(1)->type) || node.input(0)->type.rank() < 1 ||
       rank != (convolves ? node.input(0)->type.rank() : 2))
     return decline("it has no finite, stored weights");

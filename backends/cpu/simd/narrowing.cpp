@@ -119,7 +119,7 @@ void find_range(const float* x, int64_t count, float* low, float* high) {
 }
 
 /// `Addend` is void where there is none. A `Result` of uint8_t stands for both kinds of bytes.
-template <bool AreIntegers, class Addend, class Result>
+template <bool AreIntegers, class Addend, class Result, bool HasFactor = false>
 void finish_as(const Sums& given, const NarrowFinish& settings) {
   const Sums s = given;  // No store can change a copy.
   const NarrowFinish f = settings;
@@ -148,8 +148,13 @@ void finish_as(const Sums& given, const NarrowFinish& settings) {
       y = at_most(at_least(y, low), high);
       if constexpr (std::is_same_v<Result, float>) part.store(y, result);
       if constexpr (std::is_same_v<Result, uint16_t>) store_halves<hwy::bfloat16_t>(y, result, part);
-      if constexpr (std::is_same_v<Result, uint8_t>)
+      if constexpr (HasFactor) {
         store_bytes(at_most(at_least(hn::Mul(y, whole.load(f.factor)), first_step), last_step), zero, result, part);
+      } else if constexpr (std::is_same_v<Result, uint8_t>) {
+        // Adding this number rounds, and leaves the integer in the lowest bits.
+        const auto rounded = hn::BitCast(kInts, hn::Add(y, splat(0x1.8p23F)));
+        store(hn::TruncateTo(kNarrow<uint8_t>, hn::BitCast(kUnsigned, hn::Add(rounded, zero))), result, part);
+      }
     });
   }
 }
@@ -158,7 +163,8 @@ template <bool AreIntegers, class Addend>
 void finish_with(const Sums& sums, const NarrowFinish& f) {
   if (f.result.dtype == DType::f32) return finish_as<AreIntegers, Addend, float>(sums, f);
   if (f.result.dtype == DType::bf16) return finish_as<AreIntegers, Addend, uint16_t>(sums, f);
-  finish_as<AreIntegers, Addend, uint8_t>(sums, f);
+  if (f.factor == nullptr) return finish_as<AreIntegers, Addend, uint8_t>(sums, f);
+  finish_as<AreIntegers, Addend, uint8_t, true>(sums, f);
 }
 
 void finish_sums(const Sums& sums, const NarrowFinish& f) {

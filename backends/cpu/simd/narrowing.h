@@ -52,7 +52,8 @@ struct NarrowFinish {
   TypedRows<const std::byte> addend;
   float least = 0, most = 0, unit = 1, addend_scale = 1, addend_zero = 0;
   float low = -INFINITY, high = INFINITY;
-  /// float32, bfloat16, or bytes: value × factor, rounded, plus `zero`.
+  /// float32, bfloat16, or bytes: value × factor, rounded, plus `zero`. Without a factor, `low` and `high` must keep
+  /// that within a byte.
   TypedRows<std::byte> result;
   const float* factor = nullptr;
   int32_t zero = 0;

@@ -49,13 +49,22 @@ HWY_INLINE void add_widened_products(Vector (&sums)[Rows][Vectors], const float*
   }
 }
 
+/// The even or the odd bfloat16 numbers, as float32.
+template <bool IsOdd>
+HWY_INLINE Vector floats_of(Vector words) {
+  const auto pairs = hn::BitCast(kInts, words);
+  return hn::BitCast(kFloats, IsOdd ? hn::ShiftLeft<16>(hn::ShiftRight<16>(pairs)) : hn::ShiftLeft<16>(pairs));
+}
+
 /// In assembly, since Highway ties each of these instructions to others that some of its processors lack.
 template <Words Kind>
-HWY_INLINE void add_dot([[maybe_unused]] Vector& sum, [[maybe_unused]] Vector a, [[maybe_unused]] Vector b) {
+HWY_INLINE void add_dot(Vector& sum, Vector a, Vector b) {
+  if constexpr (Kind == Words::bf16)
+    sum = hn::MulAdd(floats_of<false>(a), floats_of<false>(b), hn::MulAdd(floats_of<true>(a), floats_of<true>(b), sum));
 #if HWY_TARGET == HWY_AVX3
-  if constexpr (Kind == Words::bf16) {
+  if constexpr (Kind == Words::bf16_native) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  } else {
+  } else if constexpr (Kind == Words::bytes_on_vnni) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   }
 #endif
@@ -137,9 +146,10 @@ HWY_INLINE void multiply_in_tiles(const WordProduct& p) {
 
 void multiply_by_kind(const WordProduct& p) {
 #if HWY_TARGET == HWY_AVX3
-  if (p.kind == Words::bf16) return multiply_in_tiles<Words::bf16>(p);
+  if (p.kind == Words::bf16_native) return multiply_in_tiles<Words::bf16_native>(p);
   if (p.kind == Words::bytes_on_vnni) return multiply_in_tiles<Words::bytes_on_vnni>(p);
 #endif
+  if (p.kind == Words::bf16) return multiply_in_tiles<Words::bf16>(p);
   multiply_in_tiles<Words::bytes>(p);
 }
 

@@ -11,7 +11,8 @@
 namespace twinrun::cpu::simd {
 
 enum class Words : uint8_t {
-  bf16,           ///< Sums are float32. Needs AVX512-BF16.
+  bf16,           ///< Sums are float32.
+  bf16_native,    ///< The same, with AVX512-BF16.
   bytes,          ///< Unsigned rows by a signed panel. Sums are int32, and never saturate.
   bytes_on_vnni,  ///< The same, with AVX512-VNNI.
 };

@@ -1,0 +1,90 @@
+#include <gmock/gmock.h>
+
+#include "support/text_models.h"
+#include "support/values.h"
+
+namespace twinrun {
+namespace {
+
+using testing::HasSubstr;
+
+/// A cache of two rows that grows along its last axis, and the sum of each row.
+Model cache_model() {
+  return parse_model(R"((float[B, P] past, float[B, N] x, int64[1] pick) => (float[B, T] present, sums, picked) {
+    present = Concat<axis = 1>(past, x)
+    axes = Constant<value_ints = [1]>()
+    sums = ReduceSum<keepdims = 0>(present, axes)
+    picked = Gather<axis = 1>(present, pick) })");
+}
+
+Floats step(StatefulSession& session, float top, float bottom, int64_t pick = 0) {
+  return floats_of(session.run({{"x", Tensor::of({2, 1}, Floats{top, bottom})}, {"pick", ints({pick})}})[0]);
+}
+
+class Stateful : public testing::TestWithParam<std::string> {
+ protected:
+  StatefulSession session{cache_model(), {{"present", "past"}}, {.backend = GetParam()}};
+};
+
+INSTANTIATE_TEST_SUITE_P(Backends, Stateful, testing::Values("cpu", "interpreter"));
+
+TEST_P(Stateful, CarriesAGrowingOutputFromRunToRun) {
+  ASSERT_EQ(session.inputs().size(), 2);
+  ASSERT_EQ(session.outputs().size(), 2);
+  for (int count = 1; count <= 300; ++count) {
+    const auto n = static_cast<float>(count);
+    ASSERT_EQ(step(session, n, -1), (Floats{n * (n + 1) / 2, -n}));
+  }
+  const Tensor state = session.state("past");
+  ASSERT_EQ(state.shape(), (Shape{2, 300}));
+  EXPECT_EQ(floats_of(state)[299], 300);
+  EXPECT_EQ(floats_of(state)[300], -1);
+}
+
+TEST_P(Stateful, ACopyGoesItsOwnWay) {
+  step(session, 1, 2);
+  step(session, 1, 2);
+  StatefulSession fork = session;
+  EXPECT_EQ(step(session, 10, 20), (Floats{12, 24}));
+  EXPECT_EQ(step(fork, 100, 200), (Floats{102, 204}));
+  EXPECT_EQ(step(session, 0, 0), (Floats{12, 24}));
+}
+
+TEST_P(Stateful, AFailedRunKeepsTheState) {
+  step(session, 1, 2);
+  EXPECT_THROW(step(session, 50, 50, 9), Error);
+  EXPECT_EQ(step(session, 3, 4), (Floats{4, 6}));
+}
+
+TEST_P(Stateful, TheStateCanBeSetAndReset) {
+  EXPECT_THAT(error_of<UsageError>([&] { session.state("past"); }), HasSubstr("before the first run"));
+  EXPECT_THAT(error_of<UsageError>([&] { session.state("x"); }), HasSubstr("no output is bound to 'x'"));
+  Tensor given = Tensor::of({2, 2}, Floats{1, 2, 30, 40});
+  session.set_state("past", given);
+  given.values<float>()[0] = 1000;
+  EXPECT_EQ(step(session, 0, 0), (Floats{3, 70}));
+  session.reset();
+  EXPECT_EQ(step(session, 5, 6), (Floats{5, 6}));
+}
+
+TEST(StatefulSession, AStateOfFixedSizeStartsAsZerosAndIsNotTheCallersMemory) {
+  const Model model =
+      parse_model("(float[2] h, float[2] x) => (float[2] last, y) { last = Identity(x) y = Sub(x, h) }");
+  StatefulSession session(model, {{"last", "h"}});
+  Tensor x = floats({1, 2});
+  EXPECT_EQ(floats_of(session.run({{"x", x}})[0]), (Floats{1, 2}));
+  x.values<float>()[0] = 10;
+  EXPECT_EQ(floats_of(session.run({{"x", x}})[0]), (Floats{9, 0}));
+}
+
+TEST(StatefulSession, RefusesBindingsThatDoNotFit) {
+  const auto refusal = [](const Bindings& bindings) {
+    return error_of<UsageError>([&] { StatefulSession(cache_model(), bindings); });
+  };
+  EXPECT_THAT(refusal({{"future", "past"}}), HasSubstr("no output 'future'"));
+  EXPECT_THAT(refusal({{"present", "pick"}}), HasSubstr("cannot bind 'present'"));
+  EXPECT_THAT(refusal({{"present", "past"}, {"picked", "past"}}), HasSubstr("two outputs are bound to 'past'"));
+}
+
+}  // namespace
+}  // namespace twinrun

@@ -1,0 +1,105 @@
+"""--precision bf16, and models that are stored in 16-bit floats."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.checks import check, onnxruntime_outputs, outputs_of, plan_of
+from support.command import DIGITS, twinrun, twinrun_json
+from support.faulty import faulty
+from support.models import parse, random
+
+BF16 = ("--precision", "bf16")
+WITHOUT_BF16 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "TWINRUN_EMULATE_BF16": "0"}
+
+
+@pytest.fixture(autouse=True)
+def _on_any_processor(monkeypatch):
+    monkeypatch.setenv("TWINRUN_EMULATE_BF16", "1")
+
+
+def rounded(values):
+    return values.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+def kernels_of(model, *options):
+    return [step["kernel"] for step in plan_of(model, *options)]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "nodes", "data", "weights"),
+    [
+        ("matmul.bf16", "y = MatMul(x, w)", (2, 7, 131), (131, 67)),
+        ("matmul.bf16", "y = MatMul(x, w)", (1, 2500), (2500, 3)),
+        ("matmul.bf16", "g = Gemm<transB = 1>(x, w, b)  y = Relu(g)", (9, 40), (24, 40)),
+        ("conv.bf16", "c = Conv(x, w, b)  y = Sigmoid(c)", (2, 33, 6, 5), (24, 33, 1, 1)),
+        ("conv.bf16", "y = Conv<pads = [3, 3, 3, 3], strides = [2, 2]>(x, w, b)", (1, 3, 20, 17), (24, 3, 7, 7)),
+    ],
+)
+def test_a_layer_sums_rounded_operands_in_float32(kernel, nodes, data, weights):
+    text = f"(float{list(data)} x) => (y) {{ {nodes} }}"
+    x, w, b = random(*data), random(*weights), random(24)
+    model = parse(text, w=w, b=b)
+    assert kernel in kernels_of(model, *BF16)
+    expected = onnxruntime_outputs(parse(text, w=rounded(w), b=b), {"x": rounded(x)})
+    np.testing.assert_allclose(outputs_of(model, {"x": x}, *BF16)[0], expected[0], rtol=1e-5, atol=5e-5)
+
+
+def test_masks_softmax_and_normalization_stay_in_float32():
+    text = """(float[4, 32] x, float[4, 32] mask) => (y, n) {
+        a = MatMul(x, w)  masked = Add(a, mask)  y = Softmax(masked)
+        far = Add(a, offset)  n = LayerNormalization(far, ones) }"""
+    model = parse(text, w=rounded(random(32, 32)), offset=np.float32(1000), ones=np.ones(32, np.float32))
+    # The mask's number is beyond bfloat16, and so are the differences beside the offset.
+    feeds = {"x": rounded(random(4, 32)), "mask": np.where(random(4, 32) > 0, np.finfo("f").min, 0).astype("f")}
+    assert "matmul.bf16" in kernels_of(model, *BF16)
+    shares, normalized = outputs_of(model, feeds, *BF16)
+    np.testing.assert_allclose(shares, onnxruntime_outputs(model, feeds)[0], atol=1e-6)
+    sums = feeds["x"].astype(np.float64) @ rounded(random(32, 32))
+    np.testing.assert_allclose(normalized, (sums - sums.mean(1)[:, None]) / sums.std(1)[:, None], atol=5e-4)
+
+
+def test_a_processor_without_bf16_says_so_and_stays_in_float32():
+    arguments = ("verify", DIGITS / "model.onnx", *BF16)
+    assert "no bf16 on this processor" in twinrun(*arguments, env=WITHOUT_BF16).stderr
+    assert "no bf16" not in twinrun(*arguments).stderr
+    plan = twinrun_json("inspect", DIGITS / "model.onnx", "--plan", *BF16, env=WITHOUT_BF16)["plan"]
+    assert not [step for step in plan if "bf16" in step["kernel"]]
+
+
+def test_verify_allows_the_rounding_and_no_more(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(
+        parse(
+            "(float[16, 64] x) => (y) { a = MatMul(x, w)  e = Exp(a)  y = MatMul(e, w) }", w=random(64, 64) / 8
+        ).SerializeToString()
+    )
+    arguments = ("verify", tmp_path / "m.onnx", *BF16)
+    assert 1e-4 < twinrun_json(*arguments)["outputs"][0]["relative_rms_error"] < 2e-2
+    assert faulty("e", *arguments, "--steps", status=1)["first_wrong"]["nodes"] == ["e"]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16)])
+def test_a_model_in_halves_runs_on_the_float32_kernels(name, dtype):
+    text = f"""({name}[6, 48] x) => ({name}[6, 48] y) {{
+        a = MatMul(x, w)  b = Add(a, x)  r = Relu(b)  s = Softmax(r)  y = MatMul(s, w) }}"""
+    x, w = random(6, 48, dtype=dtype), random(48, 48, dtype=dtype)
+    model = parse(text, w=w)
+    plan = plan_of(model)
+    assert [step["op"] for step in plan] == ["Cast", "FusedMatMul", "Softmax", "MatMul", "Cast"]
+    assert {step["backend"] for step in plan} == {"cpu"}
+    wide_x, wide_w = x.astype(np.float64), w.astype(np.float64)
+    powers = np.exp(np.maximum(wide_x @ wide_w + wide_x, 0))
+    expected = (powers / powers.sum(1, keepdims=True) @ wide_w).astype(dtype)
+    check(model, {"x": x}, expected, rtol=2 * float(ml_dtypes.finfo(dtype).eps), atol=1e-4, backends=["cpu"])
+
+
+def test_verify_accepts_a_result_that_only_float16_overflows_on_the_way_to(tmp_path):
+    model = parse("(float16[4] x) => (y) { square = Mul(x, x)  y = Sqrt(square) }")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    (output,) = twinrun_json("verify", tmp_path / "m.onnx", "--range", "x=300:400")["outputs"]
+    assert (output["verdict"], output["expected"]) == ("ill-conditioned", "inf")
+
+
+def test_a_models_own_rounding_is_kept():
+    model = parse("(float[40] x) => (y) { h = Cast<to = 10>(x)  w = Cast<to = 1>(h)  y = Sub(x, w) }")
+    x = random(40)
+    check(model, {"x": x}, x - x.astype(np.float16), rtol=0, atol=0)

@@ -1,0 +1,204 @@
+"""Quantized models on the integer kernels. `./dev test` runs these again without VNNI, where products can saturate."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+from support.checks import check, onnxruntime_outputs, outputs_of, plan_of
+from support.kernels import check_kernel
+from support.models import parse, quantized, random, single_node
+
+BYTES = [np.uint8, np.int8]
+# The shapes of the data and of the filters, and the attributes.
+CONVOLUTIONS = [
+    ((1, 64, 7, 7), (80, 64, 1, 1), {}),
+    ((2, 3, 11, 9), (17, 3, 3, 3), {"pads": [1, 0, 2, 1], "strides": [2, 1]}),
+    ((1, 10, 9, 9), (6, 5, 3, 2), {"group": 2, "dilations": [2, 1], "pads": [1, 1, 1, 1]}),
+    ((1, 19, 8, 8), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1]}),
+    ((2, 6, 13), (4, 6, 5), {"pads": [2, 2]}),
+]
+
+
+def by_numpy(model, feeds):
+    """ONNX's own NumPy code. ONNX Runtime saturates on processors without VNNI."""
+    return ReferenceEvaluator(model).run(None, feeds)
+
+
+def kernels_of(model):
+    return [step["kernel"] for step in plan_of(model) if not step["kernel"].startswith("reorder")]
+
+
+@pytest.mark.parametrize("data", BYTES)
+@pytest.mark.parametrize("weights", BYTES)
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 1), (7, 131, 67), (50, 2100, 130)])
+def test_integer_products_are_exact(data, weights, rows, depth, columns):
+    a, b = quantized(2, rows, depth, dtype=data), quantized(depth, columns, dtype=weights)
+    a_zero, b_zero = quantized(dtype=data), quantized(columns, dtype=weights)
+    expected = (a.astype(np.int32) - a_zero) @ (b.astype(np.int32) - b_zero)
+    for constants in [(1, 3), ()]:
+        model, feeds = single_node("MatMulInteger", [a, b, a_zero, b_zero], constants=constants)
+        check_kernel("matmul.int8", model, feeds, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("weight", [127, -128])
+def test_the_largest_products_do_not_saturate(weight):
+    a, b = np.full((9, 512), 255, np.uint8), np.full((512, 40), weight, np.int8)
+    model, feeds = single_node("MatMulInteger", [a, b], constants=(1,))
+    check_kernel("matmul.int8", model, feeds, np.full((9, 40), 512 * 255 * weight, np.int32), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("data", "weights"), [(np.uint8, np.int8), (np.int8, np.uint8)])
+@pytest.mark.parametrize(("image", "filters", "attributes"), CONVOLUTIONS)
+def test_integer_convolutions_are_exact(data, weights, image, filters, attributes):
+    x, w = quantized(*image, dtype=data), quantized(*filters, dtype=weights)
+    x_zero, w_zero = quantized(dtype=data), quantized(dtype=weights, seed=1)
+    centred = [x.astype(np.float64) - x_zero, w.astype(np.float64) - w_zero]
+    (expected,) = by_numpy(*single_node("Conv", centred, **attributes))
+    model, feeds = single_node("ConvInteger", [x, w, x_zero, w_zero], constants=(1, 2, 3), **attributes)
+    check_kernel("conv.int8", model, feeds, expected.astype(np.int32), rtol=0, atol=0)
+
+
+def requantized(sums, scale, zero):
+    limits = np.iinfo(zero.dtype)
+    return np.clip(np.rint(sums * scale) + zero, limits.min, limits.max).astype(zero.dtype)
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+def test_qlinear_operators_are_exact(dtype):
+    """Scales that are powers of two leave no doubt about any rounding."""
+    zero, one = quantized(dtype=dtype), np.float32(1)
+    scales = np.exp2(random(24, dtype=np.int32, low=-12, high=-8)).astype(np.float32)
+    none = np.zeros(24, np.int8)
+
+    a, b = quantized(5, 70, dtype=dtype), quantized(70, 24, dtype=np.int8)
+    model, feeds = single_node("QLinearMatMul", [a, one, zero, b, scales, none, one, zero], constants=range(1, 8))
+    check_kernel("matmul.int8", model, feeds, requantized((a - np.float64(zero)) @ b, scales, zero), rtol=0, atol=0)
+
+    x, w = quantized(1, 5, 6, 6, dtype=dtype), quantized(24, 5, 3, 3, dtype=np.int8)
+    bias = random(24, dtype=np.int32, low=-9000, high=9000)
+    wide = [x.astype(np.float64) - zero, w.astype(np.float64), bias.astype(np.float64)]
+    (sums,) = by_numpy(*single_node("Conv", wide, pads=[1] * 4))
+    inputs = [x, one, zero, w, scales, none, one, zero, bias]
+    model, feeds = single_node("QLinearConv", inputs, constants=range(1, 9), pads=[1] * 4)
+    check_kernel("conv.int8", model, feeds, requantized(sums, scales[:, None, None], zero), rtol=0, atol=0)
+
+
+def residual_block(dtype, pool_scale="s"):
+    """As static quantization writes it. The scales are powers of two, so that float32 makes no error."""
+    text = f"""(float[2, 12, 9, 9] x) => (float[2, 12, 4, 4] y) {{
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
+        w = DequantizeLinear<axis = 0>(filters, scales)
+        c = Conv<pads = [1, 1, 1, 1]>(d, w, bias)
+        cq = QuantizeLinear(c, t, z)  cd = DequantizeLinear(cq, t, z)
+        sum = Add(cd, d)  r = Relu(sum)
+        rq = QuantizeLinear(r, s, z)  rd = DequantizeLinear(rq, s, z)
+        p = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(rd)
+        pq = QuantizeLinear(p, {pool_scale}, z)  y = DequantizeLinear(pq, {pool_scale}, z) }}"""
+    return parse(
+        text,
+        s=np.float32(2**-7),
+        t=np.float32(2**-6),
+        z=np.array(np.iinfo(dtype).min + 100, dtype),
+        filters=quantized(12, 12, 3, 3, dtype=np.int8),
+        scales=np.exp2(random(12, dtype=np.int32, low=-11, high=-8)).astype(np.float32),
+        bias=np.round(random(12) * 64) / np.float32(64),
+    )
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+def test_a_static_block_stays_in_bytes(dtype):
+    model = residual_block(dtype)
+    assert kernels_of(model) == ["quantize.highway", "conv.int8", "pool.bytes", "quantize.highway"]
+    check(model, {"x": random(2, 12, 9, 9)}, rtol=0, atol=0)
+
+
+def test_a_pool_between_different_scales_works_on_numbers():
+    model = residual_block(np.uint8, pool_scale="t")
+    assert "pool.bytes" not in kernels_of(model)
+    check(model, {"x": random(2, 12, 9, 9)}, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("product", "shape", "axis", "in_bytes"),
+    [
+        ("MatMul(d, w)", (20, 20), 1, True),
+        ("Gemm<transB = 1>(d, w, bias)", (20, 20), 0, True),
+        ("MatMul(d, w)", (20, 20), 0, False),
+        ("Gemm<alpha = 0.5>(d, w, bias)", (20, 20), 1, False),
+    ],
+)
+def test_dequantized_operands_are_multiplied_as_bytes_where_their_scales_allow(product, shape, axis, in_bytes):
+    text = f"""(uint8[7, 20] x) => (y) {{
+        d = DequantizeLinear(x, s, z)  w = DequantizeLinear<axis = {axis}>(stored, scales, zeros)  y = {product} }}"""
+    model = parse(
+        text,
+        s=np.float32(0.013),
+        z=np.uint8(77),
+        stored=quantized(*shape, dtype=np.int8),
+        scales=random(20, low=0.001, high=0.01),
+        zeros=quantized(20, dtype=np.int8),
+        bias=random(20),
+    )
+    assert ("matmul.int8" in kernels_of(model)) == in_bytes
+    check(model, {"x": quantized(7, 20)}, atol=1e-5)
+
+
+def test_dynamic_quantization_becomes_one_product():
+    text = """(float[N, 9, 40] x) => (y) {
+        q, s, z = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, z, zeros)  wide = Cast<to = 1>(sums)
+        both = Mul(s, scales)  scaled = Mul(wide, both)  biased = Add(scaled, bias)  y = Relu(biased) }"""
+    stored = {"w": quantized(40, 33, dtype=np.int8), "zeros": np.zeros(33, np.int8)}
+    model = parse(text, scales=random(33, low=0.001, high=0.01), bias=random(33), **stored)
+    assert [step["op"] for step in plan_of(model)] == ["DynamicQuantizeLinear", "Mul", "NarrowMatMul"]
+    feeds = [{"x": random(2, 9, 40)}, {"x": random(1, 9, 40, low=0.5, high=3)}, {"x": np.zeros((1, 9, 40), np.float32)}]
+    check(model, feeds, lambda x: by_numpy(model, {"x": x}), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+def test_quantizing_rounds_halves_to_even_and_saturates(dtype):
+    x = np.concatenate([np.arange(-300, 300, 0.25), [np.inf, -np.inf, 3e38, -0.0]]).astype(np.float32)
+    model, feeds = single_node("QuantizeLinear", [x, np.float32(0.5), dtype(3)], constants=(1, 2))
+    check_kernel("quantize.highway", model, feeds, requantized(x.astype(np.float64), 2, dtype(3)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 40])
+@pytest.mark.parametrize(("bits", "block", "depth"), [(4, 32, 96), (4, 16, 50), (4, 128, 300), (8, 32, 70)])
+def test_blocks_of_weights_stay_packed(rows, bits, block, depth):
+    columns, blocks = 37, -(-depth // block)
+    fields, scales = quantized(columns, blocks, block * bits // 8), random(columns, blocks, low=0.001, high=0.01)
+    numbers = np.stack([fields & 15, fields >> 4], -1).reshape(columns, blocks, block) if bits == 4 else fields
+    weights = ((numbers - 2.0 ** (bits - 1)) * scales[..., None]).reshape(columns, -1)[:, :depth]
+    x = random(rows, depth)
+    attributes = {"K": depth, "N": columns, "bits": bits, "block_size": block, "domain": "com.microsoft"}
+    model, feeds = single_node("MatMulNBits", [x, fields, scales], constants=(1, 2), **attributes)
+    assert kernels_of(model) == ["matmul.blocks"]
+    check(model, feeds, (x @ weights.T).astype(np.float32), atol=1e-5)
+
+
+def test_packed_zero_points_are_read_as_onnxruntime_reads_them():
+    inputs = [random(2, 96), quantized(20, 3, 16), random(60, low=0.01, high=0.1), quantized(40, seed=1)]
+    attributes = {"K": 96, "N": 20, "bits": 4, "block_size": 32, "domain": "com.microsoft"}
+    model, feeds = single_node("MatMulNBits", inputs, constants=(1, 2, 3), **attributes)
+    assert kernels_of(model) == ["matmul.blocks"]
+    np.testing.assert_allclose(outputs_of(model, feeds)[0], onnxruntime_outputs(model, feeds)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4", "int8", "uint8"])
+@pytest.mark.parametrize(
+    ("attributes", "scales", "is_packed"),
+    [
+        ("axis = 0, block_size = 16", (3, 21), True),
+        ("axis = 1", (21,), True),
+        ("axis = 1, block_size = 8", (40, 3), False),
+    ],
+)
+def test_dequantized_weights_stay_packed_where_scales_follow_columns(dtype, attributes, scales, is_packed):
+    kind = getattr(ml_dtypes if dtype.endswith("4") else np, dtype)
+    limits = ml_dtypes.iinfo(kind)
+    stored, zeros = (
+        random(*shape, dtype=np.int32, low=limits.min, high=limits.max + 1).astype(kind) for shape in [(40, 21), scales]
+    )
+    text = f"(float[5, 40] x) => (y) {{ w = DequantizeLinear<{attributes}>(stored, scales, zeros)  y = MatMul(x, w) }}"
+    model = parse(text, stored=stored, scales=random(*scales, low=0.001, high=0.01), zeros=zeros)
+    assert (kernels_of(model) == ["matmul.blocks"]) == is_packed
+    check(model, {"x": random(5, 40)}, atol=1e-5)
