@@ -68,6 +68,8 @@ PackedMatrix::PackedMatrix(int64_t depth, int64_t columns, const simd::MatrixVie
 }
 
 void multiply_deep_panel(simd::PanelProduct product, bool fetches_ahead) {
+  // So few rows only stream the weights, which the processor fetches faster by itself.
+  constexpr int64_t kStreamedRows = 2;
   const simd::Finish finish = product.finish;
   // The addend goes in first, as it may be the result's own memory; the clamp comes last.
   product.finish = {finish.bias, finish.addend, finish.addend_stride};
@@ -75,7 +77,7 @@ void multiply_deep_panel(simd::PanelProduct product, bool fetches_ahead) {
        --pieces) {
     product.depth = left / pieces;
     const int64_t size = product.depth * product.b_stride;
-    if (fetches_ahead) product.upcoming = {product.b + size, size};
+    if (fetches_ahead && product.rows > kStreamedRows) product.upcoming = {product.b + size, size};
     if (pieces == 1) std::tie(product.finish.low, product.finish.high) = std::pair(finish.low, finish.high);
     simd::multiply_panel(product);
     left -= product.depth;
