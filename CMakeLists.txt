@@ -3,6 +3,7 @@ project(twinrun VERSION 0.1.0 LANGUAGES CXX)
 
 option(TWINRUN_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TWINRUN_BUILD_BENCHMARKS "Build the operator benchmarks" ${TWINRUN_BUILD_TESTS})
+option(TWINRUN_BUILD_PLUGINS "Build the opencl and onnxruntime plug-ins" ON)
 option(TWINRUN_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -44,8 +45,12 @@ target_include_directories(twinrun_ops SYSTEM PRIVATE ${LEPTONICA_INCLUDE_DIR})
 twinrun_layer(serializer serializer USES twinrun_graph LIBRARIES ONNX::onnx protobuf::libprotobuf re2::re2 Iconv::Iconv
               nlohmann_json::nlohmann_json)
 twinrun_layer(interpreter backends/interpreter USES twinrun_execution)
-twinrun_layer(cpu backends/cpu USES twinrun_execution twinrun_ops LIBRARIES DNNL::dnnl BLAS::BLAS hwy::hwy)
-twinrun_layer(api api USES twinrun_execution twinrun_serializer LIBRARIES twinrun_ops twinrun_interpreter twinrun_cpu)
+twinrun_layer(common backends/common USES twinrun_execution twinrun_ops)
+twinrun_layer(plugin_host backends/plugin_host USES twinrun_execution LIBRARIES twinrun_common twinrun_serializer
+              ${CMAKE_DL_LIBS})
+twinrun_layer(cpu backends/cpu USES twinrun_common LIBRARIES DNNL::dnnl BLAS::BLAS hwy::hwy)
+twinrun_layer(api api USES twinrun_execution twinrun_serializer LIBRARIES twinrun_ops twinrun_interpreter twinrun_cpu
+              twinrun_plugin_host)
 twinrun_layer(inputs tools/inputs USES twinrun_api)
 twinrun_layer(verify tools/verify USES twinrun_inputs LIBRARIES nlohmann_json::nlohmann_json)
 twinrun_layer(reduce tools/reduce USES twinrun_verify)
@@ -90,6 +95,9 @@ target_link_libraries(twinrun INTERFACE $<LINK_ONLY:twinrun_op_benchmark> $<LINK
 add_executable(twinrun-command tools/cli/main.cpp)
 set_target_properties(twinrun-command PROPERTIES OUTPUT_NAME twinrun)
 target_link_libraries(twinrun-command PRIVATE twinrun_cli)
+
+include(cmake/plugins.cmake)
+include(cmake/install.cmake)
 
 if(TWINRUN_BUILD_BENCHMARKS)
   add_subdirectory(benchmarks)

@@ -53,9 +53,13 @@ std::vector<std::string> notices_for(const Precisions& precisions, const Backend
 
 /// Every operator that Twinrun has.
 const OpRegistry& operators();
+OpRegistry& extensible_operators();
 
-/// Throws UsageError for an unknown name. Letter case does not matter.
-std::shared_ptr<const Backend> find_backend(std::string_view name);
+/// Throws UsageError for an unknown name, or a backend that cannot run with these options. Letter case does not matter.
+std::shared_ptr<const Backend> find_backend(std::string_view name, const BackendOptions& options = {});
+inline std::shared_ptr<const Backend> first_backend(const SessionOptions& options) {
+  return find_backend(options.backend.substr(0, options.backend.find(',')), options.backend_options);
+}
 /// Makes another backend available to this process, under its own name.
 void add_backend(std::shared_ptr<const Backend> backend);
 

@@ -8,9 +8,11 @@
 
 namespace twinrun {
 
-const OpRegistry& operators() {
+const OpRegistry& operators() { return extensible_operators(); }
+
+OpRegistry& extensible_operators() {
   // Filled where it stays, since some definitions refer back to it.
-  static const struct AllOperators : OpRegistry {
+  static struct AllOperators : OpRegistry {
     AllOperators() { add_all_ops(*this); }
   } registry;
   return registry;

@@ -37,7 +37,7 @@ std::vector<std::string> notices_for(const Precisions& precisions, const Backend
                            });
     if (is_wanted && !backend.computes_in(arithmetic))
       notices.push_back(message("the {} backend has no {} on this processor, so those layers stay in f32",
-                                backend.info().name, arithmetic));
+                                backend.name(), arithmetic));
   }
   return notices;
 }
@@ -55,7 +55,8 @@ Session Internals::session(Model model, const SessionOptions& options, const Com
   impl->outputs = model.outputs();
   impl->threads = options.threads > 0 ? options.threads : available_cores();
   impl->seed = options.seed;
-  for (const std::string& name : split(options.backend, ',')) impl->backends.push_back(find_backend(name));
+  for (const std::string& name : split(options.backend, ','))
+    impl->backends.push_back(find_backend(name, options.backend_options));
   if (impl->backends.empty()) throw UsageError("no backend is named");
   if (options.fallback) impl->backends.push_back(find_backend("interpreter"));
   const ThreadScope threads(impl->threads);

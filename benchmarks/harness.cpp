@@ -6,6 +6,7 @@
 #include <iostream>
 #include <random>
 
+#include "api/internals.h"
 #include "eigen_baselines.h"
 #include "runtime/core/text.h"
 #include "tools/bench/summary.h"
@@ -37,10 +38,7 @@ std::string kernels_of(const Session& session) {
 }
 
 void describe_libraries() {
-  for (const BackendInfo& backend : backends()) {
-    if (backend.name != kOneThread.backend) continue;
-    for (const auto& [key, value] : backend.details) benchmark::AddCustomContext(key, value);
-  }
+  for (const auto& [key, value] : first_backend(kOneThread)->info().details) benchmark::AddCustomContext(key, value);
   benchmark::AddCustomContext("eigen", can_run_eigen() ? eigen::description() : "skipped");
   benchmark::AddCustomContext("threads", "1");
 }

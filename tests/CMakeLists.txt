@@ -29,3 +29,6 @@ target_link_libraries(twinrun-tests PRIVATE twinrun_api_tests twinrun_test_suppo
 
 add_executable(twinrun-faulty support/faulty_main.cpp)
 target_link_libraries(twinrun-faulty PRIVATE twinrun_cli)
+
+twinrun_add_plugin(example examples/plugin test_plugins)
+twinrun_add_plugin(mock tests/plugins/mock test_plugins)

@@ -5,7 +5,7 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/machine.h"
 #include "backends/cpu/rewrites/rewrites.h"
-#include "runtime/graph/op_registry.h"
+#include "runtime/graph/domains.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -25,9 +25,10 @@ std::span<const cpu::Algorithm> algorithms_for(std::string_view op) {
   return found != kernel_table().by_operator().end() ? std::span(found->second) : std::span<const cpu::Algorithm>();
 }
 
-/// com.microsoft reuses names of the standard and of ours for other operators.
+/// com.microsoft and plug-ins may reuse names of the standard and of ours for other operators.
 std::span<const cpu::Algorithm> algorithms_for(const Node& node) {
-  return node.def->domain != kMicrosoftDomain ? algorithms_for(node.op()) : std::span<const cpu::Algorithm>();
+  const bool is_known = is_built_in_domain(node.def->domain) && node.def->domain != kMicrosoftDomain;
+  return is_known ? algorithms_for(node.op()) : std::span<const cpu::Algorithm>();
 }
 
 Offer offer_of(const cpu::Algorithm& algorithm, const KernelRequest& request) {

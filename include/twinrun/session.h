@@ -14,6 +14,9 @@ namespace twinrun {
 
 enum class Precision : uint8_t { f32, bf16 };
 
+/// Settings for plug-ins. A key starts with the backend's name, as in {"opencl.device", "1"}.
+using BackendOptions = std::map<std::string, std::string>;
+
 struct SessionOptions {
   /// A backend's name, or several with commas between them: a node goes to the first that takes it.
   std::string backend = "cpu";
@@ -32,6 +35,7 @@ struct SessionOptions {
   Precision precision = Precision::f32;
   /// A settings file from `tune`, which gives each layer that it lists a precision.
   std::filesystem::path config;
+  BackendOptions backend_options;
 };
 
 using Inputs = std::map<std::string, Value, std::less<>>;
@@ -69,6 +73,11 @@ struct BackendInfo {
   std::map<std::string, std::string> details;  ///< Instruction sets, library versions and the like.
 };
 
-std::vector<BackendInfo> backends();
+/// Loads every installed plug-in. One that cannot run here says why in `details["reason"]`.
+std::vector<BackendInfo> backends(const BackendOptions& options = {});
+
+/// Adds the backend and the operators of a shared library to this process, for good, and returns the backend's name.
+/// Call it before loading a model that uses those operators. An installed plug-in is also loaded when it is named.
+std::string load_plugin(const std::filesystem::path& file);
 
 }  // namespace twinrun

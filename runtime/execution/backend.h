@@ -14,8 +14,9 @@ namespace twinrun {
 /// A node that needs a kernel. Its inputs' types are what is known before any run: sizes may be symbols.
 class KernelRequest : public NodeView {
  public:
-  KernelRequest(const Node& node, std::span<const Layout> layouts, std::string_view algorithm)
-      : NodeView(node), layouts_(layouts), algorithm_(algorithm) {}
+  KernelRequest(const Node& node, std::span<const Layout> layouts, std::string_view algorithm,
+                bool depends_on_shapes_only = false)
+      : NodeView(node), layouts_(layouts), algorithm_(algorithm), depends_on_shapes_only_(depends_on_shapes_only) {}
 
   int input_count() const { return static_cast<int>(node().inputs.size()); }
   bool has_input(int index) const { return node().input(index) != nullptr; }
@@ -25,10 +26,12 @@ class KernelRequest : public NodeView {
   const Type& output_type(int output = 0) const { return type_of(node().output(output)); }
   /// Null unless the input is a constant.
   const Tensor* constant(int input) const { return type(input).constant(); }
-  /// The layout in which the input arrives.
-  Layout layout(int input) const { return layouts_[input]; }
+  /// The layout in which the input would arrive in host memory.
+  Layout layout(int input) const { return is_on_device(input) ? Layout::plain : layouts_[input]; }
+  bool is_on_device(int input) const { return layouts_[input] == Layout::on_device; }
   /// The algorithm that the user forces, or nothing.
   std::string_view algorithm() const { return algorithm_; }
+  bool depends_on_shapes_only() const { return depends_on_shapes_only_; }
 
  private:
   static const Type& type_of(const Wire* wire) {
@@ -38,6 +41,7 @@ class KernelRequest : public NodeView {
 
   std::span<const Layout> layouts_;
   std::string_view algorithm_;
+  bool depends_on_shapes_only_;
 };
 
 /// A kernel, or the reason why there is none.
@@ -56,12 +60,16 @@ Offer refuse(Format<Args...> format, const Args&... args) {
   return offer;
 }
 
+/// How a backend would take a node: the last two as TWINRUN_IN_CHAINS and TWINRUN_IN_PARTITIONS in twinrun/plugin.h.
+enum class Grouping : uint8_t { unknown, refused, alone, chains, partitions };
+
 /// Scheduling, memory, fallback, profiling and verification are the runtime's, so a backend is only this.
 class Backend {
  public:
   virtual ~Backend() = default;
 
   virtual BackendInfo info() const = 0;
+  virtual std::string name() const { return info().name; }
   /// Applied when this backend is the first of a session's list.
   virtual std::vector<RewritePass> rewrites(const Precisions& /*precisions*/) const { return {}; }
   /// Whether those rewrites would give a layer this precision, on this machine.
@@ -71,6 +79,13 @@ class Backend {
   virtual std::vector<std::string> algorithms() const { return {}; }
   /// A kernel that copies input 0 into another layout. Only for a backend whose kernels use layouts.
   virtual Kernel make_reorder(Layout /*from*/, Layout /*to*/) const { return {}; }
+
+  /// Asked before any kernel is made. `make_kernel` then gets each group as one Partition.
+  virtual Grouping grouping(const KernelRequest& /*request*/) const { return Grouping::unknown; }
+  /// Whether it is a whole runtime, with an optimizer of its own.
+  virtual bool is_opaque() const { return false; }
+  /// A backend option, as KEY=VALUE, that turns that optimizer off; or nothing.
+  virtual std::string cautious_option() const { return {}; }
 };
 
 }  // namespace twinrun

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "runtime/execution/kernel.h"
 #include "runtime/graph/precisions.h"
@@ -17,6 +18,8 @@ struct CompileHooks {
   bool keeps_weights = false;
   /// Sees every kernel before it joins the plan, and may wrap it.
   std::function<void(Kernel&)> instrument;
+  /// If it is set, only the nodes with these ids go to the backend; the others have their reference kernel forced.
+  std::optional<std::set<int>> confined_to;
   /// Stands in for the precision and the settings file of the options.
   std::optional<Precisions> precisions;
 };

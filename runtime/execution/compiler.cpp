@@ -5,6 +5,8 @@
 
 #include "runtime/core/log.h"
 #include "runtime/execution/lowering.h"
+#include "runtime/execution/partitioning.h"
+#include "runtime/graph/partition.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -61,8 +63,10 @@ CompiledGraph compile(Graph graph, const Backends& backends, const SessionOption
   CompiledGraph compiled;
   std::function<std::shared_ptr<const Executor>(Graph)> compile_one = [&](Graph own) {
     for (const RewritePass& pass : passes) apply_rewrites(own, pass, compiled.rewrites, hooks.rewrite_limit);
+    partition(own, backends, options, hooks);
     Plan plan = lower(std::move(own), backends, options, hooks);
     for (Step& step : plan.steps) {
+      if (is_partition(*step.node)) continue;
       for (const auto& [name, attribute] : step.node->attributes) {
         if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) {
           step.subplans[subgraph->get()] = compile_one(with_constant_captures(**subgraph, *step.node));

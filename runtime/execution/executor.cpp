@@ -1,8 +1,11 @@
 #include "runtime/execution/executor.h"
 
+#include <set>
+
 #include "runtime/core/log.h"
 #include "runtime/core/storage.h"
 #include "runtime/core/threads.h"
+#include "runtime/execution/device.h"
 #include "runtime/execution/late_step.h"
 #include "runtime/execution/output_memory.h"
 #include "runtime/execution/schedule.h"
@@ -112,10 +115,25 @@ class Executor::Workspace {
       try {
         run_step(scheduled, state);
       } catch (...) {
+        settle_devices();
         rethrow_at(*scheduled.step->node);
       }
+      if (scheduled.step->ends_downloads || (scheduled.step->downloads && state.observer != nullptr))
+        scheduled.step->kernel.device->wait();
       if (state.observer != nullptr) state.observer->after(seen);
       for (Slot slot : scheduled.release) release(values_[slot]);
+    }
+  }
+
+  /// After a failure, so that no copy lands in memory that is gone, and no later run inherits an error.
+  void settle_devices() const {
+    std::set<const Device*> settled{nullptr};
+    for (const Step& step : plan_.steps) {
+      try {
+        if (settled.insert(step.kernel.device).second) step.kernel.device->wait();
+      } catch (const Error& error) {
+        log_debug("a device has failed too: {}", error.what());
+      }
     }
   }
 

@@ -11,6 +11,8 @@
 
 namespace twinrun {
 
+class Device;
+
 /// The number of a place where a run keeps a value; negative for an input or output that is left out.
 using Slot = int;
 
@@ -82,6 +84,8 @@ struct Kernel {
   Layout output_layout = Layout::plain;
   /// Constant inputs of which it has made its own copy, so that the originals can be released.
   std::vector<int> packed_inputs;
+  /// Where its values in `Layout::on_device` are. It allocates such outputs itself.
+  const Device* device = nullptr;
 
   Layout input_layout(size_t input) const {
     return input < input_layouts.size() ? input_layouts[input] : Layout::plain;

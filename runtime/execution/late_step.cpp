@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/core/storage.h"
+#include "runtime/execution/device.h"
 #include "runtime/execution/executor.h"
 #include "runtime/execution/schedule.h"
 #include "runtime/graph/reference_context.h"
@@ -45,16 +46,23 @@ void run_unprepared(const Step& step, std::span<Value> values, RunState& state,
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (step.inputs[i] < 0) continue;
     const Value& value = values[step.inputs[i]];
-    if (value.is_tensor() && value.tensor().size() > 0 && value.tensor().data() == nullptr) {
+    // `compute` takes values on its device as they are.
+    const Layout layout = step.kernel.input_layout(i);
+    const bool is_on_device = layout == Layout::on_device;
+    if (!is_on_device && value.is_tensor() && value.tensor().size() > 0 && value.tensor().data() == nullptr) {
       NodeView(*step.node).fail("{} cannot take these shapes", step.kernel.name);
     }
-    const Layout layout = step.kernel.input_layout(i);
-    inputs[i] = layout == Layout::plain ? &value : &(plain[i] = to_plain(value, layout));
+    inputs[i] = layout == Layout::plain || (is_on_device && compute) ? &value : &(plain[i] = to_plain(value, layout));
   }
   StepServices services(step, state);
   const std::vector<Value> results = compute ? compute(inputs) : evaluate(*step.node, inputs, &services);
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     if (step.outputs[i] < 0) continue;
+    if (step.kernel.output_layout == Layout::on_device) {
+      values[step.outputs[i]] = results[i];
+      if (!compute) step.kernel.device->upload(results[i].tensor(), values[step.outputs[i]].tensor());
+      continue;
+    }
     // A result may share an input that lives in the arena, whose place is soon taken by something else.
     values[step.outputs[i]] = step.kernel.output_layout == Layout::plain
                                   ? with_copies(results[i], TensorStorage::is_borrowed)
@@ -126,7 +134,7 @@ void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, Ru
     if (i == 0 && prepared.shares_input >= 0) {
       const Tensor& source = values[step.inputs[prepared.shares_input]].tensor();
       TensorStorage::share(output, TensorStorage::is_borrowed(source) ? source.clone() : source);
-    } else {
+    } else if (step.kernel.output_layout != Layout::on_device) {
       TensorStorage::reallocate(output);
     }
     values[step.outputs[i]] = std::move(output);

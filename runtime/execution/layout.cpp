@@ -5,6 +5,7 @@
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
+#include "runtime/execution/device.h"
 
 namespace twinrun {
 
@@ -23,6 +24,7 @@ Shape strides_of(const Shape& shape, Layout layout) {
 Value to_plain(const Value& value, Layout layout) {
   if (layout == Layout::plain) return value;
   const Tensor& tensor = value.tensor();
+  if (layout == Layout::on_device) return downloaded(tensor);
   Tensor plain = TensorStorage::uninitialized(tensor.dtype(), tensor.shape());
   copy_strided(plain, tensor.shape(), tensor, 0, strides_of(tensor.shape(), layout));
   return plain;

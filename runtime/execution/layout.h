@@ -8,6 +8,7 @@ namespace twinrun {
 enum class Layout : uint8_t {
   plain,
   channels_last,  ///< Axis 1 varies fastest; for rank 3 and above.
+  on_device,      ///< Plain, in the memory of a Device.
 };
 
 /// The axes of `shape` in the order in which memory holds them.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "runtime/execution/device.h"
+#include "runtime/execution/requests.h"
 #include "runtime/graph/op_registry.h"
 #include "twinrun/error.h"
 
@@ -12,17 +14,17 @@ namespace {
 class Lowering {
  public:
   Lowering(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks)
-      : plan_{std::move(graph)}, backends_(backends), options_(options), hooks_(hooks) {}
+      : plan_{std::move(graph)},
+        backends_(backends),
+        options_(options),
+        hooks_(hooks),
+        shape_only_(shape_only_nodes(plan_.graph)) {}
 
   Plan run() {
-    for (const Wire* input : plan_.graph.inputs()) {
-      plan_.inputs.push_back(add_slot(input, Layout::plain));
-      wires_[input].depends_on_data = true;
-    }
+    for (const Wire* input : plan_.graph.inputs()) plan_.inputs.push_back(add_slot(input, Layout::plain));
     for (const Node& node : plan_.graph.nodes()) add_step(node);
-    for (const GraphOutput& output : plan_.graph.outputs()) {
-      plan_.outputs.push_back(slot_in(Layout::plain, output.wire, output.wire->producer, backends_.front().get()));
-    }
+    for (const GraphOutput& output : plan_.graph.outputs())
+      plan_.outputs.push_back(slot_in(Layout::plain, nullptr, output.wire, output.wire->producer, nullptr));
     record_lifetimes();
     if (hooks_.instrument) {
       for (Step& step : plan_.steps) hooks_.instrument(step.kernel);
@@ -35,11 +37,10 @@ class Lowering {
     std::vector<Slot> slots;  // The producer's first.
     const Backend* backend = nullptr;
     size_t packed_uses = 0;
-    bool depends_on_data = false;
   };
 
-  Slot add_slot(const Wire* wire, Layout layout) {
-    plan_.slots.push_back({wire, layout});
+  Slot add_slot(const Wire* wire, Layout layout, const Device* device = nullptr) {
+    plan_.slots.push_back({wire, layout, layout == Layout::on_device ? device : nullptr});
     return wires_[wire].slots.emplace_back(static_cast<Slot>(plan_.slots.size()) - 1);
   }
 
@@ -48,39 +49,39 @@ class Lowering {
     return slots.empty() ? add_slot(wire, Layout::plain) : slots.front();
   }
 
-  Slot slot_in(Layout layout, Wire* wire, const Node* needed_by, const Backend* consumer) {
-    const Slot source = first_slot(wire);
+  Slot slot_in(Layout layout, const Device* device, Wire* wire, const Node* needed_by, const Backend* consumer) {
+    Slot source = first_slot(wire);
     for (Slot slot : wires_[wire].slots) {
-      if (plan_.slots[slot].layout == layout) return slot;
+      const SlotInfo& held = plan_.slots[slot];
+      if (held.layout == layout && (layout != Layout::on_device || held.device == device)) return slot;
     }
+    // Other layouts and devices meet in plain host memory.
+    if (layout != Layout::plain) source = slot_in(Layout::plain, nullptr, wire, needed_by, consumer);
+    const SlotInfo from = plan_.slots[source];
     const Backend& backend = layout == Layout::plain ? *wires_[wire].backend : *consumer;
     const Node& reorder = plan_.reorders.emplace_back(Node{.def = plan_.graph.ops().find("", "Identity", kNewestOpset),
                                                            .opset = kNewestOpset,
                                                            .inputs = {wire},
                                                            .outputs = {wire},
                                                            .sources = needed_by->sources});
+    const bool downloads = from.layout == Layout::on_device;
+    if (downloads && plan_.steps.back().kernel.device == from.device) plan_.steps.back().ends_downloads = false;
     plan_.steps.push_back({.node = &reorder,
                            .backend = name_of(backend),
-                           .kernel = backend.make_reorder(plan_.slots[source].layout, layout),
+                           .kernel = downloads                     ? make_copy_kernel(*from.device, /*uploads=*/false)
+                                     : layout == Layout::on_device ? make_copy_kernel(*device, /*uploads=*/true)
+                                                                   : backend.make_reorder(from.layout, layout),
+                           .downloads = downloads,
+                           .ends_downloads = downloads,
                            .inputs = {source},
-                           .outputs = {add_slot(wire, layout)}});
+                           .outputs = {add_slot(wire, layout, device)}});
     return plan_.steps.back().outputs[0];
   }
 
   const std::string& name_of(const Backend& backend) {
     std::string& name = backend_names_[&backend];
-    if (name.empty()) name = backend.info().name;
+    if (name.empty()) name = backend.name();
     return name;
-  }
-
-  /// A fused node answers to the operators that it stands for.
-  std::string_view forced_algorithm(const Node& node) const {
-    for (const auto& [op, algorithm] : options_.kernels) {
-      const auto is_named = [&](const SourceNode& source) { return source.op == op; };
-      const bool is_fused = node.def->domain == kTwinrunDomain;
-      if (node.op() == op || (is_fused && std::ranges::any_of(node.sources, is_named))) return algorithm;
-    }
-    return {};
   }
 
   const Backend& choose_kernel(Step& step) {
@@ -90,7 +91,7 @@ class Lowering {
     for (const Wire* input : node.inputs) {
       layouts.push_back(input != nullptr ? plan_.slots[first_slot(input)].layout : Layout::plain);
     }
-    const KernelRequest request(node, layouts, forced_algorithm(node));
+    const KernelRequest request(node, layouts, forced_algorithm(node, options_, hooks_), step.depends_on_shapes_only);
     for (const auto& backend : backends_) {
       Offer offer;
       try {
@@ -113,20 +114,18 @@ class Lowering {
   }
 
   void add_step(const Node& node) {
-    Step step{.node = &node};
+    Step step{.node = &node, .depends_on_shapes_only = shape_only_.contains(&node)};
     const Backend& backend = choose_kernel(step);
-    bool depends_on_data = !is_pure(node);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       Wire* input = node.inputs[i];
-      step.inputs.push_back(input != nullptr ? slot_in(step.kernel.input_layout(i), input, &node, &backend) : -1);
-      depends_on_data |= input != nullptr && wires_[input].depends_on_data && !node.def->reads_only_shapes;
+      step.inputs.push_back(input == nullptr ? -1
+                            : node.def->reads_only_shapes
+                                ? first_slot(input)
+                                : slot_in(step.kernel.input_layout(i), step.kernel.device, input, &node, &backend));
     }
-    step.depends_on_shapes_only = !depends_on_data;
     for (const Wire* output : node.outputs) {
-      step.outputs.push_back(output != nullptr ? add_slot(output, step.kernel.output_layout) : -1);
-      if (output == nullptr) continue;
-      wires_[output].backend = &backend;
-      wires_[output].depends_on_data = depends_on_data;
+      step.outputs.push_back(output != nullptr ? add_slot(output, step.kernel.output_layout, step.kernel.device) : -1);
+      if (output != nullptr) wires_[output].backend = &backend;
     }
     for (int packed : step.kernel.packed_inputs) {
       Wire* weights = node.inputs[packed];
@@ -153,6 +152,7 @@ class Lowering {
   const Backends& backends_;
   const SessionOptions& options_;
   const CompileHooks& hooks_;
+  std::unordered_set<const Node*> shape_only_;
   std::unordered_map<const Wire*, WireState> wires_;
   std::unordered_map<const Backend*, std::string> backend_names_;
 };

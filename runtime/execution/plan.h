@@ -14,7 +14,7 @@ namespace twinrun {
 class Executor;
 
 struct Step {
-  /// For a change of layout, an Identity that stands for the node that needs it.
+  /// For a change of layout or a copy to or from a device, an Identity that stands for the node that needs it.
   const Node* node = nullptr;
   std::string backend;
   Kernel kernel;
@@ -22,6 +22,8 @@ struct Step {
   std::string fallback_reason;
   /// Its result follows from the input shapes alone.
   bool depends_on_shapes_only = false;
+  /// It starts a copy from its kernel's device. Copies in a row are waited for together, after the last.
+  bool downloads = false, ends_downloads = false;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::map<const Graph*, std::shared_ptr<const Executor>> subplans;
@@ -31,6 +33,7 @@ struct Step {
 struct SlotInfo {
   const Wire* wire = nullptr;
   Layout layout = Layout::plain;
+  const Device* device = nullptr;
   /// The last step that needs it: past the end for an output.
   int last_use = -1;
 };

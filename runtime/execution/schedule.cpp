@@ -69,7 +69,8 @@ class Scheduler {
       types_[slot] = context.output_type(static_cast<int>(i)).without_value();
       states_[slot].is_computed = true;
       const int shared = i == 0 ? scheduled.prepared.shares_input : -1;
-      if (!scheduled.is_late) join_block(slot, shared >= 0 ? step.inputs[shared] : -1);
+      if (!scheduled.is_late && step.kernel.output_layout != Layout::on_device)
+        join_block(slot, shared >= 0 ? step.inputs[shared] : -1);
     }
     for (Slot slot : step.inputs) {
       if (scheduled.is_late && slot >= 0 && states_[slot].block >= 0) blocks_[states_[slot].block].is_pinned = true;

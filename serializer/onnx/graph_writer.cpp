@@ -32,11 +32,11 @@ using WireNames = std::unordered_map<const Wire*, std::string>;
 
 class GraphWriter {
  public:
-  onnx::ModelProto write_model(const Graph& graph) {
+  onnx::ModelProto write_model(const Graph& graph, Opsets opsets) {
     onnx::ModelProto model;
     model.set_producer_name("twinrun");
     write_graph(graph, {}, "main", *model.mutable_graph());
-    choose_opsets(written_, model);
+    choose_opsets(written_, opsets, model);
     return model;
   }
 
@@ -133,8 +133,14 @@ class GraphWriter {
 
 }  // namespace
 
-void save_graph(const Graph& graph, const std::filesystem::path& file, size_t external_above) {
-  write_model_file(GraphWriter().write_model(graph), file, external_above);
+void save_graph(const Graph& graph, const std::filesystem::path& file, size_t external_above, Opsets opsets) {
+  write_model_file(GraphWriter().write_model(graph, opsets), file, external_above);
+}
+
+std::string serialize_graph(const Graph& graph) {
+  const onnx::ModelProto model = GraphWriter().write_model(graph, Opsets::as_loaded);
+  if (model.ByteSizeLong() > kLargestMessage) throw ModelError("it is over protobuf's limit of 2 GiB");
+  return model.SerializeAsString();
 }
 
 }  // namespace twinrun

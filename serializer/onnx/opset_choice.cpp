@@ -2,7 +2,7 @@
 
 #include <onnx/defs/schema.h>
 
-#include "runtime/graph/op_registry.h"
+#include "runtime/graph/domains.h"
 
 namespace twinrun {
 namespace {
@@ -61,32 +61,40 @@ std::string obstacle(const WrittenNode& written, const Domain& domain, int opset
 }
 
 /// The lowest of the domain's range that suits all nodes; or else the older opset that they were loaded with.
-int lowest_opset(const std::vector<WrittenNode>& nodes, const Domain& domain) {
+int lowest_opset(const std::vector<WrittenNode>& nodes, const Domain& domain, Opsets wish) {
   const auto misfit_at = [&](int opset) {
     return std::ranges::find_if(nodes, [&](const auto& n) { return !obstacle(n, domain, opset).empty(); });
   };
+  int oldest = kNewestOpset;
+  for (const WrittenNode& written : nodes) oldest = std::min(oldest, written.node->opset);
+  const bool can_stay = oldest <= domain.last && misfit_at(oldest) == nodes.end();
+  if (can_stay && wish == Opsets::as_loaded) return oldest;
   for (int opset = domain.first; opset <= domain.last; ++opset) {
     if (misfit_at(opset) == nodes.end()) return opset;
   }
-  const int oldest =
-      std::ranges::min_element(nodes, {}, [](const WrittenNode& n) { return n.node->opset; })->node->opset;
-  if (oldest < domain.first && misfit_at(oldest) == nodes.end()) return oldest;
+  if (can_stay) return oldest;
   const WrittenNode& misfit = *misfit_at(domain.last);
   NodeView(*misfit.node)
       .fail("cannot be saved as {} of opset {}: {}", misfit.node->op(), domain.last,
             obstacle(misfit, domain, domain.last));
 }
 
+int plugin_opset(const std::vector<WrittenNode>& nodes) {
+  int opset = 1;
+  for (const WrittenNode& written : nodes) opset = std::max(opset, written.node->def->since);
+  return opset;
+}
+
 }  // namespace
 
-void choose_opsets(std::span<const WrittenNode> nodes, onnx::ModelProto& model) {
+void choose_opsets(std::span<const WrittenNode> nodes, Opsets wish, onnx::ModelProto& model) {
   std::map<std::string_view, std::vector<WrittenNode>> by_domain{{"", {}}};
   for (const WrittenNode& written : nodes) by_domain[written.node->def->domain].push_back(written);
   for (const auto& [name, members] : by_domain) {
     const auto* domain = std::ranges::find(kDomains, name, &Domain::name);
-    if (domain == std::end(kDomains))
+    if (domain == std::end(kDomains) && is_built_in_domain(name))
       NodeView(*members[0].node).fail("cannot be saved: other runtimes do not know the domain '{}'", name);
-    const int opset = lowest_opset(members, *domain);
+    const int opset = domain != std::end(kDomains) ? lowest_opset(members, *domain, wish) : plugin_opset(members);
     onnx::OperatorSetIdProto& import = *model.add_opset_import();
     import.set_domain(name);
     import.set_version(opset);

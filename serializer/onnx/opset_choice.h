@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "runtime/graph/node.h"
+#include "serializer/onnx/save.h"
 
 namespace twinrun {
 
@@ -13,7 +13,7 @@ struct WrittenNode {
   const onnx::NodeProto* proto;
 };
 
-/// Gives `model` the lowest opsets under which `nodes` keep their meaning, and the IR version that those need.
-void choose_opsets(std::span<const WrittenNode> nodes, onnx::ModelProto& model);
+/// Gives `model` opsets under which `nodes` keep their meaning, and the IR version that those need.
+void choose_opsets(std::span<const WrittenNode> nodes, Opsets wish, onnx::ModelProto& model);
 
 }  // namespace twinrun

@@ -11,10 +11,17 @@ namespace twinrun {
 /// Protobuf reads no more than this many bytes, in any form.
 inline constexpr size_t kLargestMessage = std::numeric_limits<int>::max();
 
-/// Writes by rename, in the form that the extension names, and at the lowest opset from 22 to 26 that has all the
-/// nodes, or else at the older one that they were loaded with. Names are made unique. A model of more than
+/// `recent` is the lowest from 22 to 26 that has all the nodes. Where one wish cannot be met, the other is.
+/// Another runtime's optimizer and kernels go by the opset, so only `as_loaded` is sure to show the same faults.
+enum class Opsets : uint8_t { recent, as_loaded };
+
+/// Writes by rename, in the form that the extension names. Names are made unique. A model of more than
 /// `external_above` bytes keeps its weights in `file` + ".data".
 /// Throws ModelError, naming the node, for one that none of those opsets has with the same meaning.
-void save_graph(const Graph& graph, const std::filesystem::path& file, size_t external_above = kLargestMessage);
+void save_graph(const Graph& graph, const std::filesystem::path& file, size_t external_above = kLargestMessage,
+                Opsets opsets = Opsets::recent);
+
+/// The same in memory, with the opsets as loaded.
+std::string serialize_graph(const Graph& graph);
 
 }  // namespace twinrun

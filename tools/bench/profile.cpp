@@ -4,6 +4,7 @@
 
 #include "api/internals.h"
 #include "runtime/core/stopwatch.h"
+#include "runtime/execution/step_clock.h"
 #include "runtime/graph/op_registry.h"
 
 namespace twinrun {
@@ -25,17 +26,17 @@ double flops_of(const StepValues& values) {
 
 class Profiler final : public StepObserver {
  public:
-  void before(const StepValues& /*values*/) override { open_.push_back({clock_.ms(), 0}); }
+  void before(const StepValues& values) override { open_.push_back({clock_.ms(), 0, StepClock(values.step())}); }
 
   void after(const StepValues& values) override {
-    const double end = clock_.ms();
     const Open closed = open_.back();
+    const double ms = closed.clock.stop();
     open_.pop_back();
     const Step& step = values.step();
     const auto [entry, is_new] = positions_.try_emplace(&step, steps.size());
     if (is_new) steps.push_back({StepInfo(step), step.outputs[0] >= 0 ? to_text(Type::of(values.raw_output(0))) : ""});
-    steps[entry->second].ms += end - closed.start - closed.nested;
-    events.push_back({entry->second, closed.start, end - closed.start});
+    steps[entry->second].ms += ms - closed.nested;
+    events.push_back({entry->second, closed.start, ms});
     if (counts_flops) steps[entry->second].flops += flops_of(values);
     if (!open_.empty()) open_.back().nested += clock_.ms() - closed.start;
   }
@@ -47,6 +48,7 @@ class Profiler final : public StepObserver {
  private:
   struct Open {
     double start, nested;
+    StepClock clock;
   };
   Stopwatch clock_;
   std::vector<Open> open_;

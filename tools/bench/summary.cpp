@@ -36,7 +36,7 @@ void add_steps(const Plan& plan, int depth, std::vector<PlannedStep>& steps) {
     steps.push_back(
         {StepInfo(step), depth, step.depends_on_shapes_only ? "follows from the input shapes" : step.fallback_reason});
     for (const auto& [name, attribute] : step.node->attributes) {
-      if (const auto* subgraph = std::get_if<Subgraph>(&attribute))
+      if (const auto* subgraph = std::get_if<Subgraph>(&attribute); subgraph != nullptr && !step.subplans.empty())
         add_steps(step.subplans.at(subgraph->get())->plan(), depth + 1, steps);
     }
   }

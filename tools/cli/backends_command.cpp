@@ -8,7 +8,7 @@ namespace twinrun::cli {
 ExitStatus backends_command(const Options& options) {
   Table table{"backend", "available", "description"};
   Json list = Json::array();
-  for (const BackendInfo& info : backends()) {
+  for (const BackendInfo& info : backends(options.session.backend_options)) {
     list.push_back({{"name", info.name},
                     {"available", info.available},
                     {"description", info.description},

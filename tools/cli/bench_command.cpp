@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "api/internals.h"
 #include "serializer/files.h"
 #include "tools/bench/zoo.h"
 #include "tools/cli/bench_report.h"
@@ -75,6 +76,8 @@ ExitStatus bench_command(const Options& options) {
   require_folders({options.csv, options.html, bench.trace});
 
   BenchReport report;
+  for (const std::string& name : split("cpu," + join(options.backends, ","), ','))
+    report.machine.merge(find_backend(name, options.session.backend_options)->info().details);
   report.rows = run_jobs(list_jobs(options, report.missing), options);
 
   for (BenchRow& row : report.rows) {

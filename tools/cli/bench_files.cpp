@@ -10,9 +10,9 @@ namespace {
 
 constexpr int kFormatVersion = 1;
 
-Json machine_json() {
+Json machine_json(const BenchReport& report) {
   Json machine{{"twinrun", TWINRUN_VERSION}, {"compiler", __VERSION__}};
-  for (const BackendInfo& backend : backends()) machine.update(Json(backend.details));
+  machine.update(Json(report.machine));
   return machine;
 }
 
@@ -73,7 +73,7 @@ std::string key_of(const Json& row) {
 Json report_json(const BenchReport& report) {
   Json json{{"format_version", kFormatVersion},
             {"ok", report.ok()},
-            {"machine", machine_json()},
+            {"machine", machine_json(report)},
             {"results", Json::array()},
             {"missing", Json::array()}};
   for (const BenchRow& row : report.rows) {
@@ -90,7 +90,7 @@ std::string report_csv(const BenchReport& report) {
   std::string text;
   for (const BenchRow& row : report.rows) {
     Json figures = figures_json(row);
-    figures.update(machine_json());
+    figures.update(machine_json(report));
     const Json flat = figures.flatten();
     std::vector<std::string> headings, cells;
     for (const auto& [pointer, value] : flat.items()) {

@@ -66,9 +66,8 @@ void add_steps(Page& page, const Profile& profile) {
 std::string report_html(const BenchReport& report) {
   Page page("Twinrun benchmark");
   std::vector<std::string> machine;
-  for (const BackendInfo& backend : backends()) {
-    for (const auto& [key, value] : backend.details) machine.push_back(message("{}: {}", key, value));
-  }
+  machine.reserve(report.machine.size());
+  for (const auto& [key, value] : report.machine) machine.push_back(message("{}: {}", key, value));
   page.add_text(join(machine, "; "));
   add_summary(page, report);
   for (const BenchRow& row : report.rows) {

@@ -24,6 +24,8 @@ struct BenchRow {
 };
 
 struct BenchReport {
+  /// The details of `cpu`, which name the processor, and of the backends that were timed.
+  std::map<std::string, std::string> machine;
   std::vector<BenchRow> rows;
   /// Zoo models that have not been fetched.
   std::vector<std::string> missing;

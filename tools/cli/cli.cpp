@@ -30,9 +30,18 @@ void set(Settings& settings, const Setting& setting) {
   settings.insert_or_assign(setting.first, setting.second);
 }
 
-void add_plan_options(CLI::App& app, Options& o) {
+void add_plugin_options(CLI::App& app, Options& o) {
   app.option_defaults()->group("Backend");
-  add_repeated(app, "--backend", "NAME", "cpu (the default) or interpreter; a,b falls back from a to b",
+  add_repeated(app, "--plugin", "FILE", "Load a backend and its operators from a shared library",
+               [&o](const std::string& file) { o.plugins.emplace_back(file); });
+  add_repeated(app, "--option", "KEY=VALUE", "A setting for a backend, such as opencl.device=1",
+               [&o](const std::string& text) { set(o.session.backend_options, parse_assignment("--option", text)); });
+}
+
+void add_plan_options(CLI::App& app, Options& o) {
+  add_plugin_options(app, o);
+  add_repeated(app, "--backend", "NAME",
+               "cpu (the default), or another of `twinrun backends`; a,b falls back from a to b",
                [&o](const std::string& name) { o.backends.push_back(name); });
   app.add_option("--threads", o.session.threads, "Default: every core that this process may use")
       ->check(CLI::Range(1, 1024).description(""));
@@ -223,7 +232,7 @@ class Parser {
                              "MatMul --shapes 64x32,32x16 --constant 1"),
                          o);
 
-    add("backends", backends_command, "List the backends and what they run on", "--json");
+    add_plugin_options(add("backends", backends_command, "List the backends and what they run on", "--json"), o);
     for (CLI::App* command : {&run, &verify, &reduce, &bench, &tune, &inspect}) {
       add_plan_options(*command, o);
       add_input_options(*command, o, /*takes_lists=*/command != &run && command != &inspect);

@@ -72,19 +72,21 @@ void print_precision_notices(const Options& options) {
       precisions.layers[number++] = precision;
   }
   for (const std::string& list : options.backends) {
-    for (const std::string& notice : notices_for(precisions, *find_backend(list.substr(0, list.find(',')))))
+    for (const std::string& notice :
+         notices_for(precisions, *first_backend({.backend = list, .backend_options = options.session.backend_options})))
       print_notice(notice);
   }
 }
 
 void complete(Options& options, bool allows_several_backends) {
+  std::ranges::for_each(options.plugins, load_plugin);
   if (options.backends.empty()) options.backends.push_back(options.session.backend);
   if (options.backends.size() > 1 && !allows_several_backends) {
     throw UsageError("only bench takes --backend more than once; for a fallback write --backend a,b");
   }
   for (std::string& list : options.backends) {
     list = lowercase(list);
-    for (const std::string& name : split(list, ',')) find_backend(name);
+    for (const std::string& name : split(list, ',')) find_backend(name, options.session.backend_options);
   }
   options.session.backend = options.backends.front();
   options.inputs.seed = options.session.seed;

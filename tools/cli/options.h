@@ -37,6 +37,7 @@ struct Options {
   /// Its backend is the first of `backends`.
   SessionOptions session;
   std::vector<std::string> backends;
+  std::vector<std::filesystem::path> plugins;
   InputSources inputs;
   /// The second and later entries of the lists that --shape and --dim give.
   std::vector<InputSources> further_inputs;

@@ -1,11 +1,15 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "api/internals.h"
 #include "serializer/files.h"
+#include "tools/bench/summary.h"
 #include "tools/cli/input_sets.h"
 #include "tools/cli/output.h"
 #include "tools/cli/progress_bar.h"
+#include "tools/verify/cutting.h"
 #include "tools/verify/examiner.h"
+#include "twinrun/error.h"
 
 namespace twinrun::cli {
 namespace {
@@ -113,6 +117,18 @@ void print_report(const Options& options, const Verification& worst, const Named
   if (worst.first_wrong) std::ranges::for_each(describe(*worst.first_wrong), print_line);
 }
 
+/// A plug-in that takes nothing would agree with the interpreter too.
+void print_fallback_notice(const Session& session) {
+  const std::string first = Internals::first_backend(session).name();
+  std::vector<std::string> elsewhere;
+  for (const PlannedStep& planned : planned_steps(session)) {
+    if (planned.step.backend != first && planned.step.backend == "interpreter")
+      elsewhere.push_back(planned.step.nodes[0]);
+  }
+  if (first != "cpu" && !elsewhere.empty())
+    print_notice(message("{} leaves {} to the interpreter; inspect --plan says why", first, abridged(elsewhere)));
+}
+
 }  // namespace
 
 ExitStatus verify_command(const Options& options) {
@@ -121,17 +137,24 @@ ExitStatus verify_command(const Options& options) {
   const Model model = Model::load(file, options.load);
   const std::vector<NamedInputs> sets = input_sets(options);
   InputSet first = gather_inputs(model, sets.front().sources);
-  const Examiner examiner(model, verify_options(options));
+  std::optional<Examiner> examiner;
+  const auto examine = [&](const std::vector<Value>& inputs, bool blames) {
+    try {
+      if (!examiner) print_fallback_notice(examiner.emplace(model, verify_options(options)).session());
+      return examiner->run(inputs, blames).verification;
+    } catch (const ModelError&) {
+      const std::optional<Fault> fault = locate_failure(model, options.session, inputs);
+      if (!fault) throw;
+      return Verification{.first_wrong = fault};
+    }
+  };
 
   NamedRuns runs;
   Verification worst;
   for (ProgressBar bar; const auto& [name, sources] : sets) {
     if (sets.size() > 1) bar.show(static_cast<double>(runs.size()) / static_cast<double>(sets.size()), name);
     // One fault is blamed, since that takes several compilations.
-    const bool blames = !worst.first_wrong;
-    Verification run =
-        examiner.run(runs.empty() ? std::move(first.values) : gather_inputs(model, sources).values, blames)
-            .verification;
+    Verification run = examine(runs.empty() ? first.values : gather_inputs(model, sources).values, !worst.first_wrong);
     worst = runs.empty() ? run : worst_of({worst, run});
     runs.emplace_back(name.empty() ? file.string() : name, std::move(run));
   }

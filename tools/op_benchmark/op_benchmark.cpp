@@ -6,6 +6,7 @@
 #include "api/internals.h"
 #include "runtime/core/stopwatch.h"
 #include "runtime/execution/schedule.h"
+#include "runtime/execution/step_clock.h"
 #include "tools/bench/statistics.h"
 #include "tools/bench/summary.h"
 #include "tools/op_benchmark/op_problem.h"
@@ -43,7 +44,7 @@ class KernelLister final : public StepObserver {
  private:
   static bool declines(const StepValues& values) {
     const Step& step = values.step();
-    if (!step.kernel.prepare) return false;
+    if (!step.kernel.prepare || step.kernel.compute) return false;
     std::vector<Type> types(step.inputs.size());
     std::vector<const Type*> inputs(types.size());
     for (int i = 0; i < std::ssize(types); ++i) {
@@ -62,9 +63,9 @@ class StepTimer final : public StepObserver {
  public:
   explicit StepTimer(const SourceNode& subject) : subject_(subject) {}
 
-  void before(const StepValues& /*values*/) override { clock_ = {}; }
+  void before(const StepValues& values) override { clock_ = StepClock(values.step()); }
   void after(const StepValues& values) override {
-    const double ms = clock_.ms();
+    const double ms = clock_.stop();
     (is_own_step(values.step(), subject_) ? own_ms : conversion_ms) += ms;
   }
 
@@ -72,7 +73,7 @@ class StepTimer final : public StepObserver {
 
  private:
   const SourceNode& subject_;
-  Stopwatch clock_;
+  StepClock clock_;
 };
 
 /// The problem compiled with one choice of algorithm.
@@ -102,7 +103,8 @@ Candidate compile_with(const std::string& algorithm, const OpProblem& problem, S
 std::set<std::string> algorithms_of(const SessionOptions& options) {
   std::set<std::string> names;
   for (const std::string& backend : split(options.backend, ',')) {
-    for (std::string& name : find_backend(backend)->algorithms()) names.insert(std::move(name));
+    for (std::string& name : find_backend(backend, options.backend_options)->algorithms())
+      names.insert(std::move(name));
   }
   return names;
 }

@@ -6,6 +6,7 @@
 #include "api/internals.h"
 #include "api/ports.h"
 #include "tools/reduce/shrink.h"
+#include "tools/verify/fewest.h"
 #include "tools/verify/test_cases.h"
 #include "twinrun/error.h"
 
@@ -133,22 +134,8 @@ class Reducer {
     return nodes;
   }
 
-  /// Leaves out ever shorter runs of nodes.
-  Piece fewest_nodes(Nodes nodes) {
-    for (size_t length = nodes.size() / 2; length > 0;) {
-      const size_t before = nodes.size();
-      for (size_t start = 0; start < nodes.size();) {
-        Nodes rest = nodes;
-        rest.erase(rest.begin() + static_cast<ptrdiff_t>(start),
-                   rest.begin() + static_cast<ptrdiff_t>(std::min(start + length, rest.size())));
-        if (shows(rest)) {
-          nodes = std::move(rest);
-        } else {
-          start += length;
-        }
-      }
-      if (length > 1 || nodes.size() == before) length /= 2;
-    }
+  Piece fewest_nodes(const Nodes& all) {
+    const Nodes nodes = fewest(all, [&](const Nodes& rest) { return shows(rest); });
     shows(nodes);  // Settles whether these need their symbols.
     return piece_of(nodes);
   }

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "api/internals.h"
+#include "tools/verify/cutting.h"
 #include "tools/verify/examiner.h"
 #include "twinrun/error.h"
 
@@ -97,6 +98,7 @@ class Inquiry {
 
 Fault blame(const Model& model, const Session& session, const SessionOptions& options, std::span<const Value> inputs,
             const FaultSite& site) {
+  if (site.step.op == "Partition" && site.is_in_kernel) return cut_down(model, options, inputs, site);
   return Inquiry(model, session, options, inputs, site).run();
 }
 

@@ -84,8 +84,10 @@ Examiner::Examiner(const Model& model, const VerifyOptions& options, const Compi
     : model_(model),
       options_(options),
       session_(checkable_session(model, options.session, hooks)),
-      reference_(model,
-                 {.backend = options.reference, .threads = options.session.threads, .seed = options.session.seed}),
+      reference_(model, {.backend = options.reference,
+                         .threads = options.session.threads,
+                         .seed = options.session.seed,
+                         .backend_options = options.session.backend_options}),
       inherited_rtols_(inherited_rtols(Internals::graph(model))),
       allowance_(allowance_of_outputs(Internals::compiled(session_).executor->plan(), Internals::max_error(session_))) {
   check_names(model, options);

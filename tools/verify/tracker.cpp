@@ -40,12 +40,12 @@ void Tracker::before(const StepValues& values) {
   frames_.back().running = &values.step();
   if (!is_pure(*values.step().node)) frames_.back().replay->draw_as(*state_);
   starting(values);
-  frames_.back().clock = {};
+  frames_.back().clock = StepClock(values.step());
 }
 
 void Tracker::after(const StepValues& values) {
   Frame& frame = frames_.back();
-  const double ms = frame.clock.ms();
+  const double ms = frame.clock.stop();
   const FlagsKept flags(*state_);
   const Step& step = values.step();
   std::vector<Value> outputs(step.outputs.size());

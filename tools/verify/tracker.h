@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/core/stopwatch.h"
 #include "runtime/execution/observer.h"
+#include "runtime/execution/step_clock.h"
 #include "tools/verify/replay.h"
 
 namespace twinrun {
@@ -27,7 +27,7 @@ class Tracker : public StepObserver {
     std::shared_ptr<Replay> replay;
     std::unordered_map<Slot, Value> slots;
     const Step* running = nullptr;
-    Stopwatch clock;
+    StepClock clock;
   };
 
   /// The outermost first.

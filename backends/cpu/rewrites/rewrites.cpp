@@ -14,15 +14,30 @@ RewritePass joined(std::initializer_list<RewritePass> parts) {
   return pass;
 }
 
+/// Such as an embedding table that also scores the words. Packing transposes it faster, and with no copy in between.
+bool transposes_large_weights(const Node& node) {
+  constexpr int64_t kLeastElements = 1 << 16;
+  const Wire* result = node.output();
+  const auto is_product = [&](const Node* reader) {
+    return reader->is("MatMul") && reader->input(0) != result && reader->input(0)->type.rank() >= 2 &&
+           !reader->input(0)->is_constant();
+  };
+  return node.is("Transpose") && node.input(0)->is_constant() && is_float32(result) && result->type.rank() == 2 &&
+         node.input(0)->type.constant()->size() >= kLeastElements && result->use_count() == 1 &&
+         result->uses_as_output == 0 && is_product(result->consumers[0]);
+}
+
+bool is_read_as_stored(const Node& node) { return dequantizes_weights(node) || transposes_large_weights(node); }
+
 }  // namespace
 
 std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Precisions& precisions) {
-  return {joined({simplifications(has_kernel), slice_simplifications(), {half_widening()}}),
+  return {joined({simplifications(has_kernel, is_read_as_stored), slice_simplifications(), {half_widening()}}),
           // Compound operators come before fusions, which would take their first and last nodes away.
           compound_operators(),
           joined({quantized_products(), conv_fusions(), matmul_fusions(), {activation_fusion()}}),
           // The rest take fused nodes as they finally are. Weights that are still quantized have found no kernel.
-          {constant_folding(), attention_fusion()},
+          {constant_folding(transposes_large_weights), attention_fusion()},
           {precision_lowering(precisions), duplicate_merging()},
           joined({narrowing_fusions(), {activation_fusion(), conv_pair_fusion()}}),
           {shared_packing()},
@@ -37,10 +52,6 @@ std::optional<double> scalar_beside(const Wire* constant, const Wire* other) {
   const Tensor* tensor = constant->type.constant();
   if (tensor == nullptr || tensor->size() != 1 || tensor->rank() > std::max(0, other->type.rank())) return std::nullopt;
   return get_double(*tensor, 0);
-}
-
-bool fits_into(const Wire* addend, const Wire* result) {
-  return addend->type.dims && result->type.dims && broadcasts_into(*addend->type.dims, *result->type.dims);
 }
 
 void set_attribute(Attributes& attributes, const std::string& name, Attribute value) {

@@ -1,26 +1,19 @@
 // The CPU backend's rewrites. Each states the conditions under which its result means the same as its pattern.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
+#include "backends/common/simplifications.h"
 #include "ops/fused/chain.h"
 #include "runtime/graph/precisions.h"
 #include "runtime/graph/rewriter.h"
 
 namespace twinrun::cpu {
 
-using HasKernel = std::function<bool(const Node&)>;
-
 /// In the order in which they run.
 std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Precisions& precisions);
 
-/// Removes work that need not be done in a run, and decomposes operators that have no kernel.
-RewritePass simplifications(const HasKernel& has_kernel);
-/// Computes nodes whose inputs are all constants, but those that `keeps` holds back.
-Rewrite constant_folding(bool (*keeps)(const Node&) = nullptr);
-Rewrite duplicate_merging();
 /// Computes in float32 what a model has in float16 or bfloat16.
 Rewrite half_widening();
 /// Moves products with quantized operands to operators that read those as they are.
@@ -54,18 +47,8 @@ Rewrite chain_fusion();
 /// What a Slice keeps, if that is a constant interval of one axis whose size is known.
 std::optional<Interval> interval_of(const Node& slice);
 
-/// The producer of `wire`, if it is this operator.
-inline const Node* made_by(const Wire* wire, std::string_view op) {
-  return wire->producer != nullptr && wire->producer->is(op) ? wire->producer : nullptr;
-}
-
-inline bool is_float32(const Wire* wire) { return wire->type.dtype == DType::f32; }
-
 /// The value of a constant of one element, unless its rank could widen what it is combined with.
 std::optional<double> scalar_beside(const Wire* constant, const Wire* other);
-
-/// Whether `addend` certainly broadcasts into `result` without widening it.
-bool fits_into(const Wire* addend, const Wire* result);
 
 bool has_any(const Node& node, std::initializer_list<const char*> attributes);
 

@@ -1,15 +1,16 @@
+#include "backends/common/simplifications.h"
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
 
-#include "backends/cpu/rewrites/rewrites.h"
 #include "ops/tensor/strided.h"
 #include "runtime/core/shape.h"
 #include "runtime/graph/op_registry.h"
 #include "runtime/graph/reference_context.h"
 #include "twinrun/error.h"
 
-namespace twinrun::cpu {
+namespace twinrun {
 namespace {
 
 using namespace pattern;
@@ -22,19 +23,6 @@ std::vector<Wire*> as_constants(Patch& p, const std::vector<Value>& values) {
   constants.reserve(values.size());
   for (const Value& value : values) constants.push_back(value.is_tensor() ? p.constant(value.tensor()) : nullptr);
   return constants;
-}
-
-/// Such as an embedding table that also scores the words. Packing transposes it faster, and with no copy in between.
-bool transposes_large_weights(const Node& node) {
-  constexpr int64_t kLeastElements = 1 << 16;
-  const Wire* result = node.output();
-  const auto is_product = [&](const Node* reader) {
-    return reader->is("MatMul") && reader->input(0) != result && reader->input(0)->type.rank() >= 2 &&
-           !reader->input(0)->is_constant();
-  };
-  return node.is("Transpose") && is_float32(result) && result->type.rank() == 2 &&
-         node.input(0)->type.constant()->size() >= kLeastElements && result->use_count() == 1 &&
-         result->uses_as_output == 0 && is_product(result->consumers[0]);
 }
 
 Outcome fold_constants(Patch& p) {
@@ -52,7 +40,6 @@ Outcome fold_constants(Patch& p) {
     if (shape && !inputs.empty() && storage_bytes(output->type.dtype, *shape) > kMostFoldedBytes)
       return decline("its result is too large to keep");
   }
-  if (transposes_large_weights(node)) return decline("the product reads it transposed");
   try {
     return as_constants(p, evaluate(node, inputs));
   } catch (const ModelError& error) {
@@ -204,15 +191,15 @@ Outcome merge_duplicates(Patch& p) {
 
 }  // namespace
 
-Rewrite constant_folding(bool (*keeps)(const Node&)) {
-  return {"fold-constants", {any()}, [keeps](Patch& p) {
-            return keeps != nullptr && keeps(p.node()) ? Outcome{} : fold_constants(p);
+Rewrite constant_folding(NodeTest stays_unfolded) {
+  return {"fold-constants", {any()}, [stays_unfolded](Patch& p) {
+            return stays_unfolded != nullptr && stays_unfolded(p.node()) ? Outcome{} : fold_constants(p);
           }};
 }
 
 Rewrite duplicate_merging() { return {"merge-duplicates", {any()}, merge_duplicates}; }
 
-RewritePass simplifications(const HasKernel& has_kernel) {
+RewritePass simplifications(const HasKernel& has_kernel, NodeTest stays_unfolded) {
   const auto decompose = [has_kernel](Patch& p) -> Outcome {
     if (!p.node().def->expand || has_kernel(p.node())) return {};
     try {
@@ -222,7 +209,7 @@ RewritePass simplifications(const HasKernel& has_kernel) {
     }
   };
   return {
-      constant_folding(dequantizes_weights),
+      constant_folding(stays_unfolded),
       {"fold-shapes", {any()}, fold_shapes},
       {"remove-identity",
        {op("Identity"), op("Cast"), op("CastLike"), op("Reshape"), op("Expand"), op("Transpose")},
@@ -237,4 +224,4 @@ RewritePass simplifications(const HasKernel& has_kernel) {
   };
 }
 
-}  // namespace twinrun::cpu
+}  // namespace twinrun

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "runtime/execution/device.h"
+#include "twinrun/plugin.h"
+
+namespace twinrun::plugin_host {
+
+class PluginDevice final : public Device {
+ public:
+  PluginDevice(const TwinrunPlugin& plugin, void* backend) : plugin_(plugin), backend_(backend) {}
+
+  /// A constant's copy on the device, which all kernels that read it share.
+  std::shared_ptr<const Tensor> resident(const Tensor& constant) const;
+
+  void wait() const override;
+  void start_timer() const override;
+  std::optional<double> stop_timer() const override;
+
+ private:
+  std::shared_ptr<DeviceBuffer> make_buffer(size_t size) const override;
+  void write(void* buffer, const void* from, size_t size) const override;
+  void read(void* buffer, void* to, size_t size) const override;
+  void check(const char* failure) const;
+
+  const TwinrunPlugin& plugin_;
+  void* backend_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::pair<const void*, size_t>, std::weak_ptr<const Tensor>> residents_;
+};
+
+}  // namespace twinrun::plugin_host

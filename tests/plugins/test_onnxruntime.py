@@ -1,0 +1,112 @@
+"""The onnxruntime plug-in, on the library in the Python package. That package says which models it gets wrong."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+from support.checks import check, plan_of
+from support.command import DIGITS, refusal, shared_folder, twinrun, twinrun_json
+from support.models import ints, parse, random
+
+LIBRARY = ("--option", f"onnxruntime.library={Path(onnxruntime.__file__).parent}")
+ON_ORT = ("--backend", "onnxruntime", *LIBRARY)
+
+
+def test_it_opens_the_library_that_is_named():
+    (entry,) = (entry for entry in twinrun_json("backends", *LIBRARY)["backends"] if entry["name"] == "onnxruntime")
+    assert entry["details"]["onnxruntime"] == onnxruntime.__version__
+
+
+def test_a_whole_model_is_one_partition():
+    (step,) = twinrun_json("verify", DIGITS / "model.onnx", "--steps", "--no-fallback", *ON_ORT)["steps"]
+    assert len(step["nodes"]) == len(onnx.load(DIGITS / "model.onnx").graph.node)
+    twinrun("bench", DIGITS / "model.onnx", "--runs", 3, "--verify", "--profile", "--backend", "cpu", *ON_ORT)
+
+
+def test_subgraphs_and_shapes_that_depend_on_data():
+    text = """(float[N] x, bool c) => (where, y) {
+        positive = Greater(x, zero)  where = NonZero(positive)
+        y = If<then_branch = a () => (float[N] t) { t = Neg(x) }, else_branch = b () => (float[N] e) { e = Exp(x) }>(c) }"""
+    feeds = [{"x": random(size), "c": np.array(size > 5)} for size in (9, 4, 0)]
+    check(parse(text, zero=np.float32(0)), feeds, options=(*LIBRARY, "--no-fallback"), backends=["onnxruntime"])
+
+
+def test_a_node_that_it_lacks_goes_to_the_next_backend(saved):
+    model = parse("(double[1, 1, 5] x) => (y) { a = Neg(x)  c = Conv(a, a)  y = Neg(c) }")
+    plan = plan_of(model, *ON_ORT)
+    assert [step["backend"] for step in plan] == ["onnxruntime", "interpreter", "onnxruntime"]
+    assert "Could not find an implementation" in plan[1]["note"]
+    assert "leaves c to the interpreter" in twinrun("verify", saved(model), *ON_ORT).stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("library=/absent/libonnxruntime.so", "No such file"),
+        ("optimization=max", "none, basic, extended or all"),
+        ("provider=Abacus", "provider"),
+        ("threads=2", "no 'threads'"),
+    ],
+)
+def test_bad_options_are_refused(option, words):
+    assert words in refusal("run", DIGITS / "model.onnx", *ON_ORT, "--option", f"onnxruntime.{option}")
+
+
+def buried_fault():
+    """ONNX Runtime folds a Pad of zeros into MaxPool's own padding, which does not count, amid 198 other nodes."""
+
+    def filler(name, source):
+        nodes = [f"{name}{i} = {['Sin', 'Neg', 'Tanh'][i % 3]}({name}{i - 1})" for i in range(1, 98)]
+        return " ".join([f"{name}0 = Abs({source})", *nodes])
+
+    text = f"""(float[1, 2, 6, 6] x) => (y) {{ {filler("a", "x")}
+        lowered = Sub(a97, two)  padded = Pad(lowered, pads)  pooled = MaxPool<kernel_shape = [3, 3]>(padded)
+        {filler("b", "pooled")}  y = Neg(b97) }}"""
+    return parse(text, opset=17, two=np.float32(2), pads=ints(0, 0, 1, 1, 0, 0, 1, 1))
+
+
+def test_a_fault_among_200_nodes_is_named_and_cut_out(saved, tmp_path):
+    assert len(buried_fault().graph.node) == 200
+    model = saved(buried_fault())
+    fault = twinrun_json("verify", model, *ON_ORT, status=1)["first_wrong"]
+    assert fault["nodes"] == ["padded", "pooled"]
+    twinrun("verify", model, *ON_ORT, *fault["workaround"].split())
+    assert twinrun_json("reduce", model, *ON_ORT, "--output-dir", tmp_path / "case")["nodes"] == 2
+    assert is_wrong_in_python(tmp_path / "case")
+
+
+def is_wrong_in_python(case):
+    """Whether ONNX Runtime, called directly, runs the case and misses its stored outputs."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    for data in sorted(case.glob("test_data_set_*")):
+        inputs, outputs = (
+            [numpy_helper.to_array(onnx.load_tensor(file)) for file in sorted(data.glob(f"{kind}_*.pb"))]
+            for kind in ("input", "output")
+        )
+        try:
+            session = onnxruntime.InferenceSession(case / "model.onnx", options)
+            got = session.run(None, {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)})
+        except Exception:  # noqa: BLE001
+            return False
+        for y, expected in zip(got, outputs, strict=True):
+            if y.shape != expected.shape or not np.allclose(y, expected, rtol=1e-3, atol=1e-5, equal_nan=True):
+                return True
+    return False
+
+
+def test_every_case_that_it_answers_wrongly_is_caught():
+    cases = [case for case in shared_folder("cases").iterdir() if case.is_dir() and is_wrong_in_python(case)]
+    assert len(cases) >= 3
+    for case in cases:
+        names = {node.name or node.output[0] for node in onnx.load(case / "model.onnx").graph.node}
+        nodes = twinrun_json("verify", case, *ON_ORT, status=1)["first_wrong"]["nodes"]
+        assert nodes and set(nodes) <= names, case
+
+
+def test_a_valid_model_that_its_optimizer_breaks_is_a_fault_too():
+    fault = twinrun_json("verify", shared_folder("cases") / "relu_clip_float64", *ON_ORT, status=1)["first_wrong"]
+    assert (fault["op"], fault["workaround"]) == ("Relu+Clip", "--option onnxruntime.optimization=none")

@@ -1,0 +1,122 @@
+"""The opencl plug-in, on whichever device it picks: PoCL, on a machine without a GPU."""
+
+import subprocess
+
+import pytest
+from support.checks import case_folder, check, plan_of
+from support.command import BIN, DIGITS, refusal, twinrun, twinrun_json
+from support.models import ints, parse, random
+
+WHOLLY = ("--backend", "opencl", "--no-fallback")
+
+
+def check_on_device(text, shapes, opset=21, **weights):
+    model = parse(text, opset, **weights)
+    feeds = [
+        {
+            value.name: random(*shape, seed=seed)
+            for seed, (value, shape) in enumerate(zip(model.graph.input, each, strict=True))
+        }
+        for each in shapes
+    ]
+    check(model, feeds, rtol=1e-4, atol=1e-4, options=["--no-fallback"], backends=["opencl"])
+    return model
+
+
+def test_a_chain_is_one_kernel_for_all_shapes():
+    text = """(float[N, 7] x, float[N, 1] g) => (y) {
+        a = Mul(x, g)  b = Add(a, w)  c = Tanh(b)  d = Greater(c, x)  y = Where(d, x, g) }"""
+    model = check_on_device(text, [[(n, 7), (n, 1)] for n in (1, 0, 300)], w=random(7))
+    assert [step["kernel"] for step in plan_of(model, *WHOLLY)] == ["upload"] * 2 + ["elementwise.opencl", "download"]
+
+
+def test_products():
+    text = """(float[33, 20] a, float[20, 17] b, float[2, 1, 5, 33] s, float[3, 33, 4] t) => (nn, nt, tn, stacks, rows) {
+        nn = Gemm<alpha = 0.5, beta = -2.0>(a, b, c)  nt = Gemm<transB = 1>(a, a)  tn = Gemm<transA = 1>(b, b, c)
+        stacks = MatMul(s, t)  rows = MatMul(s, a) }"""
+    check_on_device(text, [[(33, 20), (20, 17), (2, 1, 5, 33), (3, 33, 4)]], c=random(17))
+
+
+def test_convolutions_and_pools():
+    text = """(float[N, 6, 11, 9] x) => (dense, point, depthwise, grouped, most, mean) {
+        dense = Conv<pads = [1, 0, 2, 1], strides = [2, 1]>(x, w, b)  point = Conv(x, p)
+        depthwise = Conv<group = 6, auto_pad = "SAME_LOWER", strides = [2, 2]>(x, d)
+        grouped = Conv<group = 2, dilations = [2, 1]>(x, g, b)
+        most = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(x)
+        mean = AveragePool<kernel_shape = [3, 2], pads = [1, 1, 1, 1], count_include_pad = 1>(x) }"""
+    weights = {"w": random(4, 6, 3, 3), "p": random(5, 6, 1, 1), "d": random(6, 1, 4, 4), "g": random(4, 3, 2, 2)}
+    check_on_device(text, [[(2, 6, 11, 9)]], b=random(4), **weights)
+
+
+@pytest.mark.parametrize("length", [5, 1500])
+def test_short_rows_and_rows_that_a_group_shares(length):
+    text = """(float[3, 2, L] x, float[L] scale) => (s, n, sum, most) {
+        s = Softmax(x)  n = LayerNormalization(x, scale, scale)  sum = ReduceSum(x, ends)  most = ReduceMax(x, ends) }"""
+    check_on_device(text, [[(3, 2, length), (length,)]], ends=ints(0, 2))
+
+
+def test_moving_with_sizes_from_the_run():
+    text = """(float[N, 4, 3] x) => (y, picked) {
+        shape = Shape(x)  n = Gather(shape, first)  target = Concat<axis = 0>(n, last)
+        t = Transpose<perm = [0, 2, 1]>(x)  flat = Reshape(t, target)  back = Slice(flat, last, lowest, one, last)
+        y = Concat<axis = 1>(back, flat)  picked = Gather<axis = 1>(x, rows) }"""
+    sizes = {"first": ints(0), "last": ints(-1), "one": ints(1), "lowest": ints(-99), "rows": ints([3, -4], [0, 1])}
+    model = check_on_device(text, [[(2, 4, 3)], [(5, 4, 3)]], **sizes)
+    assert [step["kernel"] for step in plan_of(model, *WHOLLY)].count("download") == 2
+
+
+def test_an_index_out_of_range_fails_that_run_alone():
+    model = parse("(int64[2] i) => (y) { y = Gather(table, i) }", table=random(5, 3))
+    with case_folder(model, [({"i": ints(1, 5)}, [random(2, 3)])]) as bad:
+        with case_folder(model, [({"i": ints(1, 4)}, [random(5, 3)[[1, 4]]])]) as good:
+            first, second = twinrun_json("test", bad, good, *WHOLLY, status=1)["cases"]
+    assert "out of range" in first["message"] and second["ok"]
+
+
+def test_the_embedded_model_verifies_by_the_other_name():
+    report = twinrun_json("verify", DIGITS / "model.onnx", "--steps", "--backend", "GPU", "--no-fallback")
+    assert {step["backend"] for step in report["steps"]} == {"opencl"}
+
+
+def test_programs_are_kept_on_disk_and_a_damaged_one_is_built_again(saved, tmp_path):
+    arguments = ("verify", saved("(float[9] x) => (y) { y = Exp(x) }"), *WHOLLY, "--option", f"gpu.cache={tmp_path}/c")
+    twinrun(*arguments)
+    (file,) = (tmp_path / "c").iterdir()
+    written = file.stat()
+    twinrun(*arguments)
+    assert file.stat().st_ino == written.st_ino
+    file.write_bytes(file.read_bytes()[:-100])
+    twinrun(*arguments)
+    assert file.stat().st_size > written.st_size - 100
+
+
+def test_devices_are_listed_and_chosen():
+    def details(*options):
+        return next(b for b in twinrun_json("backends", *options)["backends"] if b["name"] == "opencl")["details"]
+
+    first = details()["device 0"]
+    assert details("--option", "opencl.device=0")["device"] == first
+    assert details("--option", f"opencl.device={first[:8].upper()}")["device"] == first
+    assert first in refusal("run", DIGITS / "model.onnx", *WHOLLY, "--option", "opencl.device=77")
+    assert "no 'devise'" in refusal("run", DIGITS / "model.onnx", *WHOLLY, "--option", "opencl.devise=0")
+
+
+def test_without_a_device_it_says_so_and_all_else_works(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    available = {backend["name"]: backend["available"] for backend in twinrun_json("backends")["backends"]}
+    assert available["cpu"] and not available["opencl"]
+    assert "no OpenCL device" in refusal("run", DIGITS / "model.onnx", *WHOLLY)
+    twinrun("verify", DIGITS / "model.onnx")
+
+
+def test_the_core_links_neither_opencl_nor_onnxruntime():
+    libraries = subprocess.run(["ldd", BIN / "twinrun"], capture_output=True, text=True, check=True).stdout.lower()
+    assert "libopenblas" in libraries or "libblas" in libraries or "libcblas" in libraries
+    assert not [name for name in ["opencl", "clblast", "onnxruntime"] if f"lib{name}" in libraries]
+
+
+@pytest.mark.slow
+def test_fuzzing_finds_nothing(tmp_path):
+    report = twinrun_json("fuzz", "--backend", "opencl", "--count", 2000, "--output-dir", tmp_path)
+    families = ["conv", "copy", "elementwise", "gather", "normalize", "pool", "reduce", "softmax"]
+    assert all(report["kernels"][f"{family}.opencl"] > 5 for family in families)
