@@ -23,3 +23,10 @@ target_compile_definitions(twinrun-benchmarks PRIVATE TWINRUN_EIGEN_LEVEL="${TWI
 
 add_executable(twinrun-worker worker.cpp)
 target_link_libraries(twinrun-worker PRIVATE twinrun_bench)
+
+if(TWINRUN_BUILD_PLUGINS)
+  set(opencl ${PROJECT_SOURCE_DIR}/backends/opencl)
+  add_executable(twinrun-clblast-sgemm clblast_sgemm.cpp ${opencl}/device_list.cpp)
+  target_include_directories(twinrun-clblast-sgemm PRIVATE ${opencl})
+  target_link_libraries(twinrun-clblast-sgemm PRIVATE twinrun_plugin twinrun_clblast)
+endif()

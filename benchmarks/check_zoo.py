@@ -16,6 +16,7 @@ from models.tables import print_table
 HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedConv", "FusedMatMul", "FusedAttention"}
 MAX_INTERPRETER_SHARE = 0.02
 MAX_STEPS_COST = 3
+WHOLLY_ON_OPENCL = {"mnist_mlp_forward", "LSTM_forward", "resnet18", "mobilenetv2", "minilm"}
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,18 @@ def check_interpreter_share(job: Job) -> Finding:
     return Finding(f"{share:.2%}", problem if share >= MAX_INTERPRETER_SHARE else None)
 
 
+def check_opencl(job: Job) -> Finding:
+    if job.model.name not in WHOLLY_ON_OPENCL or job.case != job.model.cases[0]:
+        return Finding("-")
+    return Finding(f"{seconds_to_verify(job, '--backend', 'opencl', '--no-fallback'):.1f} s")
+
+
 CHECKS = {
     "verify, with steps": check_verify,
     "error vs onnxruntime": check_agreement,
     "heavy fallbacks": check_plan,
     "interpreter time": check_interpreter_share,
+    "verify on opencl": check_opencl,
 }
 
 

@@ -25,6 +25,8 @@ mkdir "$bundle/models"
 cp "$root/models/digits/model.onnx" "$bundle/models/digits.onnx"
 python "$root/scripts/small_models.py" "$bundle/models"
 cp "$root/scripts/gpu_check.sh" "$bundle/check"
+cp "$root/benchmarks/sgemm.sh" "$bundle/sgemm"
+cp "$build/bin/twinrun-clblast-sgemm" "$bundle/bin/"
 cp "$root/LICENSE" "$bundle/"
 
 tar -C "$work" -czf "$archive.part" twinrun-gpu

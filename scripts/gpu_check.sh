@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Verifies and times the opencl backend. Arguments go to each command, such as --option opencl.device=1.
+# Verifies and times the opencl backend. Arguments go to the commands that run models, such as --option opencl.device=1.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
@@ -13,6 +13,4 @@ on_device=(--backend opencl --no-fallback "$@")
 bin/twinrun backends "$@"
 for model in models/*.onnx; do bin/twinrun verify "$model" --steps "${on_device[@]}" | tail -n 8; done
 bin/twinrun bench models/*.onnx "${on_device[@]}"
-bin/twinrun bench-op Gemm --shapes 1023x1023,1023x1000 "${on_device[@]}"
-bin/twinrun bench-op Gemm --shapes 1023x1023,1000x1023 --attr transB=1 "${on_device[@]}"
-bin/twinrun bench-op Gemm --shapes 1023x1023,1023x1000 --attr transA=1 "${on_device[@]}"
+LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} ./sgemm bin

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 from onnx import TensorProto
-from support.command import BACKENDS, shared_folder, twinrun, twinrun_json
+from support.command import BACKENDS, ROOT, shared_folder, twinrun, twinrun_json
 
 SUITE = Path(onnx.__file__).parent / "backend/test/data"
 SUITE_SIZE = 1905
@@ -26,7 +26,7 @@ def results(*arguments):
     return {case["name"]: case["message"] for case in twinrun_json("test", *arguments, status=None)["cases"]}
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", [*BACKENDS, "opencl"])
 def test_suite(backend):
     wrong = results(SUITE, "--backend", backend)
     assert len(wrong) == SUITE_SIZE
@@ -45,13 +45,18 @@ def test_inverse_transforms_pass_above_the_noise_of_float32(backend):
     twinrun("test", *folders, "--backend", backend, "--atol", 1e-6)
 
 
+def test_the_manual_counts_the_cases_that_need_no_fallback_on_opencl():
+    count = sum(not message for message in results(SUITE, "--backend", "opencl", "--no-fallback").values())
+    assert f"{count:,} pass with `--no-fallback`" in (ROOT / "docs/backends.md").read_text()
+
+
 def rtol_of(folder):
     """That of the case's most precise floating-point output. Integers are compared exactly at any tolerance."""
     types = {onnx.load_tensor(file).data_type for file in folder.glob("test_data_set_*/output_*.pb")}
     return min((FLOAT_RTOL[dtype] for dtype in types & FLOAT_RTOL.keys()), default=0)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", [*BACKENDS, "opencl"])
 def test_faults_of_other_runtimes(backend):
     root = shared_folder("cases")
     folders = [root / row["name"] for row in table(root / "cases.tsv")]

@@ -1,10 +1,12 @@
 """The opencl plug-in, on whichever device it picks: PoCL, on a machine without a GPU."""
 
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from support.checks import case_folder, check, plan_of
-from support.command import BIN, DIGITS, refusal, twinrun, twinrun_json
+from support.command import BIN, DIGITS, ROOT, refusal, twinrun, twinrun_json
 from support.models import ints, parse, random
 
 WHOLLY = ("--backend", "opencl", "--no-fallback")
@@ -120,3 +122,16 @@ def test_fuzzing_finds_nothing(tmp_path):
     report = twinrun_json("fuzz", "--backend", "opencl", "--count", 2000, "--output-dir", tmp_path)
     families = ["conv", "copy", "elementwise", "gather", "normalize", "pool", "reduce", "softmax"]
     assert all(report["kernels"][f"{family}.opencl"] > 5 for family in families)
+
+
+@pytest.mark.slow
+def test_the_bundle_verifies_with_its_own_libraries(tmp_path):
+    prefix = Path(sys.prefix).resolve()
+    subprocess.run([ROOT / "scripts/gpu_bundle.sh", BIN.parent, prefix, tmp_path / "b.tar.gz"], check=True)
+    subprocess.run(["tar", "-xf", "b.tar.gz"], cwd=tmp_path, check=True)
+    bundle = tmp_path / "twinrun-gpu"
+    for file in ["bin/twinrun", "lib/twinrun/plugins/twinrun-opencl.so"]:
+        assert str(prefix) not in subprocess.check_output(["ldd", bundle / file], text=True)
+    for model in ["digits", "image", "transformer"]:
+        driver = {"OCL_ICD_VENDORS": str(prefix / "etc/OpenCL/vendors")}
+        twinrun("verify", bundle / f"models/{model}.onnx", *WHOLLY, program=bundle / "bin/twinrun", env=driver)
