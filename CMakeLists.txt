@@ -1,17 +1,23 @@
 cmake_minimum_required(VERSION 3.25)
-project(twinrun VERSION 0.1.0 LANGUAGES CXX)
+project(twinrun VERSION 0.1.0 LANGUAGES NONE)
+include(cmake/environment.cmake)
+enable_language(CXX)
 
 option(TWINRUN_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TWINRUN_BUILD_BENCHMARKS "Build the operator benchmarks" ${TWINRUN_BUILD_TESTS})
 option(TWINRUN_BUILD_PLUGINS "Build the opencl and onnxruntime plug-ins" ON)
+option(TWINRUN_BUILD_PYTHON "Build the Python package" ${TWINRUN_BUILD_TESTS})
 option(TWINRUN_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${TWINRUN_WERROR}>:-Werror>)
+add_compile_options(-fno-semantic-interposition -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${TWINRUN_WERROR}>:-Werror>)
 add_link_options(LINKER:--as-needed)
 
 set(BLA_VENDOR OpenBLAS)
@@ -24,6 +30,7 @@ set(Iconv_IS_BUILT_IN OFF CACHE BOOL "GNU libiconv is in use, not that of the C 
 find_package(Iconv REQUIRED)
 find_library(LEPTONICA_LIBRARY leptonica REQUIRED)
 find_path(LEPTONICA_INCLUDE_DIR leptonica/allheaders.h REQUIRED)
+find_package(miniz CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(protobuf CONFIG REQUIRED)
@@ -43,7 +50,7 @@ twinrun_layer(execution runtime/execution USES twinrun_graph)
 twinrun_layer(ops ops USES twinrun_graph LIBRARIES re2::re2 ${LEPTONICA_LIBRARY})
 target_include_directories(twinrun_ops SYSTEM PRIVATE ${LEPTONICA_INCLUDE_DIR})
 twinrun_layer(serializer serializer USES twinrun_graph LIBRARIES ONNX::onnx protobuf::libprotobuf re2::re2 Iconv::Iconv
-              nlohmann_json::nlohmann_json)
+              nlohmann_json::nlohmann_json miniz::miniz)
 twinrun_layer(interpreter backends/interpreter USES twinrun_execution)
 twinrun_layer(common backends/common USES twinrun_execution twinrun_ops)
 twinrun_layer(plugin_host backends/plugin_host USES twinrun_execution LIBRARIES twinrun_common twinrun_serializer
@@ -85,18 +92,29 @@ target_compile_definitions(twinrun_cli PRIVATE TWINRUN_VERSION="${PROJECT_VERSIO
 twinrun_embed(twinrun_bench models/zoo.json)
 
 # What a program links: the public headers, and nothing of the layers'.
-add_library(twinrun INTERFACE)
+get_property(layers GLOBAL PROPERTY TWINRUN_LAYERS)
+list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+add_library(twinrun SHARED ${objects})
 add_library(twinrun::twinrun ALIAS twinrun)
-target_include_directories(twinrun INTERFACE ${PROJECT_SOURCE_DIR}/include)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(twinrun PROPERTIES SOVERSION 0 LINK_DEPENDS ${exports}
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_include_directories(twinrun INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           $<INSTALL_INTERFACE:include>)
 target_compile_features(twinrun INTERFACE cxx_std_20)
-target_link_libraries(twinrun INTERFACE $<LINK_ONLY:twinrun_op_benchmark> $<LINK_ONLY:twinrun_fuzz>
-                      $<LINK_ONLY:twinrun_report> $<LINK_ONLY:twinrun_tune>)
+target_link_libraries(twinrun PRIVATE ${layers})
+target_link_options(twinrun PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions)
+set_source_files_properties(api/session.cpp runtime/core/storage.cpp runtime/core/watch.cpp
+                            PROPERTIES COMPILE_OPTIONS "-include;${PROJECT_SOURCE_DIR}/cmake/private_classes.h")
 
 add_executable(twinrun-command tools/cli/main.cpp)
 set_target_properties(twinrun-command PROPERTIES OUTPUT_NAME twinrun)
-target_link_libraries(twinrun-command PRIVATE twinrun_cli)
+target_link_libraries(twinrun-command PRIVATE twinrun)
 
 include(cmake/plugins.cmake)
+if(TWINRUN_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 include(cmake/install.cmake)
 
 if(TWINRUN_BUILD_BENCHMARKS)
@@ -104,7 +122,6 @@ if(TWINRUN_BUILD_BENCHMARKS)
 endif()
 if(TWINRUN_BUILD_TESTS)
   add_subdirectory(tests)
+  add_executable(twinrun-operator-table tools/operator_table/main.cpp)
+  target_link_libraries(twinrun-operator-table PRIVATE twinrun_api twinrun_cpu)
 endif()
-
-add_executable(twinrun-operator-table tools/operator_table/main.cpp)
-target_link_libraries(twinrun-operator-table PRIVATE twinrun_api twinrun_cpu)

@@ -21,11 +21,17 @@ dependencies:
   - nlohmann_json=3.12.0
   - re2=2025.11.05
   - leptonica=1.87.0
+  - miniz=3.1.1
   # Plug-ins. PoCL is an OpenCL device for machines without a GPU; of ONNX Runtime, the build needs only the header.
   - clblast=1.5.2
   - ocl-icd=2.3.4
   - pocl-cpu=7.1
   - onnxruntime-cpp=1.24.2=*cpu*
+  # The Python package, and the bundling of libraries into it and into the C++ archive.
+  - nanobind=2.12.0
+  - scikit-build-core=1.1.1
+  - patchelf=0.19.2
+  - pip
   # Operator benchmarks.
   - benchmark=1.9.5
   - eigen=5.0.1

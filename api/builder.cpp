@@ -13,14 +13,10 @@
 namespace twinrun {
 namespace {
 
-using Where = std::source_location;
-
 /// Puts the caller's file and line in front of any error of `work`, and keeps the error's class.
 template <class Work>
-auto at(const Where& where, const Work& work) {
-  const auto placed = [&](const Error& error) {
-    return message("{}:{}: {}", where.file_name(), where.line(), error.what());
-  };
+auto at(const Place& where, const Work& work) {
+  const auto placed = [&](const Error& error) { return message("{}:{}: {}", where.file, where.line, error.what()); };
   try {
     return work();
   } catch (const ModelError& error) {
@@ -69,7 +65,7 @@ class BuilderState : public std::enable_shared_from_this<BuilderState> {
   /// Adds an operator to the graph of its operands, at the place where the first of them was written.
   static Expr apply(std::string_view op, const std::vector<Operand>& operands, const AttributeValues& attributes = {}) {
     if (operands.empty()) throw UsageError(message("{} is given no operands", op));
-    const Where& where = operands.front().where_;
+    const Place& where = operands.front().where_;
     return at(where, [&] {
       for (const Operand& operand : operands) {
         if (const auto* expr = std::get_if<Expr>(&operand.content_))
@@ -92,12 +88,12 @@ class BuilderState : public std::enable_shared_from_this<BuilderState> {
   Expr constant(const Tensor& value) { return expr_of(add_constant(value)); }
 
   std::vector<Expr> add(std::string_view op, size_t output_count, const std::vector<Operand>& operands,
-                        const AttributeValues& attributes, const Where& where) {
+                        const AttributeValues& attributes, const Place& where) {
     const OpDef& def = find_operator(op);
     const int id = node_count_++;
     // With its place in its name, a node leads back to its line from a failed run or a profile too.
-    const std::string file = std::filesystem::path(where.file_name()).filename().string();
-    const SourceNode source{id, message("{}:{}#{}", file, where.line(), id), std::string(def.name)};
+    const std::string file = std::filesystem::path(where.file).filename().string();
+    const SourceNode source{id, message("{}:{}#{}", file, where.line, id), std::string(def.name)};
     std::vector<Expr> results;
     for (Wire* wire : add_operator(graph_, def, wires_for(def, operands), output_count, attributes, source))
       results.push_back(expr_of(wire));
@@ -182,16 +178,16 @@ std::optional<std::vector<Dimension>> Expr::shape() const {
 
 GraphBuilder::GraphBuilder() : state_(std::make_shared<BuilderState>()) {}
 
-Expr GraphBuilder::input(const std::string& name, const std::vector<Extent>& shape, DType dtype, Where where) {
+Expr GraphBuilder::input(const std::string& name, const std::vector<Extent>& shape, DType dtype, Place where) {
   return at(where, [&] { return state_->input(name, shape, dtype); });
 }
 
-Expr GraphBuilder::constant(const Tensor& value, Where where) {
+Expr GraphBuilder::constant(const Tensor& value, Place where) {
   return at(where, [&] { return state_->constant(value); });
 }
 
 Expr GraphBuilder::op(std::string_view name, const std::vector<Operand>& inputs, const AttributeValues& attributes,
-                      Where where) {
+                      Place where) {
   return at(where, [&] {
     const size_t fewest = std::max(1, find_operator(name).outputs.least);
     return state_->add(name, fewest, inputs, attributes, where).front();
@@ -199,22 +195,30 @@ Expr GraphBuilder::op(std::string_view name, const std::vector<Operand>& inputs,
 }
 
 std::vector<Expr> GraphBuilder::op_outputs(std::string_view name, size_t count, const std::vector<Operand>& inputs,
-                                           const AttributeValues& attributes, Where where) {
+                                           const AttributeValues& attributes, Place where) {
   return at(where, [&] {
     if (count == 0) throw UsageError(message("{} is asked for no outputs", name));
     return state_->add(name, count, inputs, attributes, where);
   });
 }
 
-Model GraphBuilder::build(const std::vector<std::pair<std::string, Expr>>& outputs, Where where) const {
+Model GraphBuilder::build(const std::vector<std::pair<std::string, Expr>>& outputs, Place where) const {
   return at(where, [&] { return state_->build(outputs); });
 }
 
-Expr operator+(const Operand& a, const Operand& b) { return BuilderState::apply("Add", {a, b}); }
-Expr operator-(const Operand& a, const Operand& b) { return BuilderState::apply("Sub", {a, b}); }
-Expr operator*(const Operand& a, const Operand& b) { return BuilderState::apply("Mul", {a, b}); }
-Expr operator/(const Operand& a, const Operand& b) { return BuilderState::apply("Div", {a, b}); }
-Expr operator-(const Operand& x) { return BuilderState::apply("Neg", {x}); }
+[[gnu::visibility("default")]] Expr operator+(const Operand& a, const Operand& b) {
+  return BuilderState::apply("Add", {a, b});
+}
+[[gnu::visibility("default")]] Expr operator-(const Operand& a, const Operand& b) {
+  return BuilderState::apply("Sub", {a, b});
+}
+[[gnu::visibility("default")]] Expr operator*(const Operand& a, const Operand& b) {
+  return BuilderState::apply("Mul", {a, b});
+}
+[[gnu::visibility("default")]] Expr operator/(const Operand& a, const Operand& b) {
+  return BuilderState::apply("Div", {a, b});
+}
+[[gnu::visibility("default")]] Expr operator-(const Operand& x) { return BuilderState::apply("Neg", {x}); }
 
 Expr matmul(const Operand& a, const Operand& b) { return BuilderState::apply("MatMul", {a, b}); }
 Expr relu(const Operand& x) { return BuilderState::apply("Relu", {x}); }

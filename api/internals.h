@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/core/watch.h"
 #include "runtime/execution/compiler.h"
 #include "serializer/onnx/onnx.h"
 #include "twinrun/session.h"
@@ -23,6 +24,8 @@ struct Session::Impl {
   double max_error = 0;
   int threads = 1;
   uint64_t seed = 0;
+  Limits limits;
+  std::shared_ptr<MemoryAccount> memory = std::make_shared<MemoryAccount>(0);
   mutable std::atomic<uint64_t> run_count = 0;
 };
 

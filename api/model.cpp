@@ -34,4 +34,6 @@ const std::vector<Port>& Model::inputs() const { return impl_->inputs; }
 
 const std::vector<Port>& Model::outputs() const { return impl_->outputs; }
 
+const Metadata& Model::metadata() const { return impl_->metadata; }
+
 }  // namespace twinrun

@@ -1,9 +1,13 @@
 #include "twinrun/session.h"
 
+#include <malloc.h>
+
 #include <algorithm>
+
 #include "api/internals.h"
 #include "api/layers.h"
 #include "api/ports.h"
+#include "runtime/core/machine.h"
 #include "runtime/core/threads.h"
 #include "twinrun/error.h"
 
@@ -55,6 +59,8 @@ Session Internals::session(Model model, const SessionOptions& options, const Com
   impl->outputs = model.outputs();
   impl->threads = options.threads > 0 ? options.threads : available_cores();
   impl->seed = options.seed;
+  impl->limits = options.limits;
+  const Watch watch(impl->limits, impl->memory);
   for (const std::string& name : split(options.backend, ','))
     impl->backends.push_back(find_backend(name, options.backend_options));
   if (impl->backends.empty()) throw UsageError("no backend is named");
@@ -83,11 +89,17 @@ void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const
   Internals::run(*this, inputs, outputs, nullptr);
 }
 
+void Session::release_memory() const {
+  impl_->compiled.executor->release_memory();
+  malloc_trim(0);
+}
+
 void Internals::run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
                     StepObserver* observer, bool draws_as_new) {
   const Session::Impl& impl = *session.impl_;
   check_inputs(impl.inputs, inputs);
   check_buffers(impl.inputs, inputs, impl.outputs, outputs);
+  const Watch watch(impl.limits, impl.memory);
   const ThreadScope threads(impl.threads);
   RunState state{.seed = impl.seed,
                  .run_number = draws_as_new ? 0 : impl.run_count.fetch_add(1, std::memory_order_relaxed),
@@ -98,6 +110,7 @@ void Internals::run(const Session& session, std::span<const Value> inputs, std::
 void Internals::run_sharing(const Session& session, std::span<const Value> inputs, std::span<Value> outputs) {
   const Session::Impl& impl = *session.impl_;
   check_inputs(impl.inputs, inputs);
+  const Watch watch(impl.limits, impl.memory);
   const ThreadScope threads(impl.threads);
   RunState state{.seed = impl.seed, .run_number = impl.run_count.fetch_add(1, std::memory_order_relaxed)};
   impl.compiled.executor->run(inputs, outputs, state);

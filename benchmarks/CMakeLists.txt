@@ -12,6 +12,7 @@ set(TWINRUN_EIGEN_LEVEL ${level} CACHE STRING "The -march of the Eigen baselines
 
 # A shared library, so that the linker cannot hand the rest of the program an inline function with those instructions.
 add_library(twinrun_eigen_baselines SHARED eigen_baselines.cpp)
+set_target_properties(twinrun_eigen_baselines PROPERTIES CXX_VISIBILITY_PRESET default)
 target_link_libraries(twinrun_eigen_baselines PRIVATE Eigen3::Eigen)
 target_compile_options(twinrun_eigen_baselines PRIVATE -march=${TWINRUN_EIGEN_LEVEL} $<$<CONFIG:Release>:-O3>
                        $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)

@@ -1,4 +1,4 @@
-"""Times Twinrun below float32 against ONNX Runtime and OpenVINO, and measures each one's error against the interpreter."""
+"""Times Twinrun below float32 against ONNX Runtime and OpenVINO, with each one's error against the interpreter."""
 
 import argparse
 import json
@@ -167,7 +167,8 @@ class Parts:
                 for layer in json.loads(twinrun_command.call("tune", job.model.file, *options))["layers"]
             ]
             counts = ", ".join(f"{chosen.count(name)} {name}" for name in ("int8", "bf16", "f32"))
-            remark = f"tuned in {time.monotonic() - start:.0f} s on {len(data.given)} samples ({counts}); {len(data.unseen)} unseen"
+            remark = f"tuned in {time.monotonic() - start:.0f} s on {len(data.given)} samples ({counts})"
+            remark += f"; {len(data.unseen)} unseen"
             unseen = replace(job, stream=tuple(data.unseen))
             figures, _ = _race([(TWINRUN, replace(unseen, setting=str(settings))), (ORT, unseen)])
             yield Row("tune", job.model.name, job.threads, figures, remark)

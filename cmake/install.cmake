@@ -1,16 +1,37 @@
-# The command, its plug-ins, and the package that a plug-in is built against. Libraries are looked for in lib/, and then
-# where they were found for the build.
+# One tree serves `cmake --install`, the CPack archive and, without the parts for C++, the wheel.
 include(CMakePackageConfigHelpers)
 
-set_target_properties(twinrun-command PROPERTIES INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON)
+# bundle.py sets every file's search path.
+set_target_properties(twinrun twinrun-command ${TWINRUN_PLUGINS} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS twinrun-command DESTINATION bin)
-foreach(plugin IN LISTS TWINRUN_PLUGINS)
-  set_target_properties(${plugin} PROPERTIES INSTALL_RPATH $ORIGIN/../.. INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS ${plugin} DESTINATION ${TWINRUN_PLUGIN_FOLDER})
-endforeach()
+install(TARGETS ${TWINRUN_PLUGINS} DESTINATION ${TWINRUN_PLUGIN_FOLDER})
+install(DIRECTORY models/digits/samples DESTINATION share/twinrun/digits)
+install(FILES models/digits/model.onnx models/digits/README.md DESTINATION share/twinrun/digits)
+install(FILES LICENSE DESTINATION share/twinrun)
 
-install(FILES ${TWINRUN_PLUGIN_HEADERS} DESTINATION include/twinrun)
-install(TARGETS twinrun_plugin EXPORT twinrun)
-install(EXPORT twinrun NAMESPACE twinrun:: FILE twinrunConfig.cmake DESTINATION lib/cmake/twinrun)
-write_basic_package_version_file(twinrunConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/twinrunConfigVersion.cmake DESTINATION lib/cmake/twinrun)
+if(SKBUILD)
+  # A wheel cannot hold links.
+  install(TARGETS twinrun LIBRARY DESTINATION lib NAMELINK_SKIP)
+  install(TARGETS twinrun-python DESTINATION .)
+else()
+  install(TARGETS twinrun twinrun_plugin EXPORT twinrun LIBRARY DESTINATION lib)
+  install(DIRECTORY include/twinrun DESTINATION include)
+  install(EXPORT twinrun NAMESPACE twinrun:: FILE twinrunConfig.cmake DESTINATION lib/cmake/twinrun)
+  write_basic_package_version_file(twinrunConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+  install(FILES ${PROJECT_BINARY_DIR}/twinrunConfigVersion.cmake DESTINATION lib/cmake/twinrun)
+endif()
+
+# Libraries that the system's packages provide stay the system's.
+file(REAL_PATH ${dnnl_DIR}/../../.. environment)
+if(EXISTS ${environment}/conda-meta)
+  install(CODE "
+    list(TRANSFORM CMAKE_INSTALL_MANIFEST_FILES PREPEND \"\$ENV{DESTDIR}\" OUTPUT_VARIABLE files)
+    execute_process(COMMAND \"${environment}/bin/python\" -I \"${PROJECT_SOURCE_DIR}/scripts/bundle.py\"
+                    --environment \"${environment}\" --nm \"${CMAKE_NM}\" \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" \${files}
+                    COMMAND_ERROR_IS_FATAL ANY)")
+endif()
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME twinrun-${PROJECT_VERSION}-linux-x86_64)
+set(CPACK_STRIP_FILES ON)
+include(CPack)

@@ -7,6 +7,7 @@ function(twinrun_layer name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(twinrun_${name} STATIC ${sources})
+  set_property(GLOBAL APPEND PROPERTY TWINRUN_LAYERS twinrun_${name})
 
   set(view ${PROJECT_BINARY_DIR}/layers/${name})
   cmake_path(GET folder PARENT_PATH parent)

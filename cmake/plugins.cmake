@@ -1,6 +1,6 @@
 # Plug-ins see the two headers of the ABI and nothing else of the tree, just as those that are built outside it.
 
-# Below the folder that holds bin/, in the build and in an installation alike.
+# Below the folder that holds bin/ and lib/, in the build and in an installation alike.
 set(TWINRUN_PLUGIN_FOLDER lib/twinrun/plugins)
 target_compile_definitions(twinrun_plugin_host PRIVATE TWINRUN_PLUGIN_FOLDER="${TWINRUN_PLUGIN_FOLDER}")
 
@@ -19,8 +19,7 @@ target_compile_features(twinrun_plugin INTERFACE cxx_std_20)
 function(twinrun_add_plugin name folder output)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
   add_library(twinrun-${name} MODULE ${sources})
-  set_target_properties(twinrun-${name} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden
-                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${output})
+  set_target_properties(twinrun-${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${output})
   target_link_libraries(twinrun-${name} PRIVATE twinrun_plugin)
 endfunction()
 

@@ -9,25 +9,20 @@ most_bytes=60000000
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 bundle=$work/twinrun-gpu
+# This comes first, since the installation's list of licences must be the one that stays.
+install -D "$build/bin/twinrun-clblast-sgemm" "$bundle/bin/twinrun-clblast-sgemm"
+python "$root/scripts/bundle.py" --environment "$prefix" --nm "$(g++ -print-prog-name=nm)" "$bundle" "$bundle"/bin/*
 cmake --install "$build" --prefix "$bundle" --strip >&2
 rm -r "$bundle"/{include,lib/cmake,lib/twinrun/plugins/twinrun-onnxruntime.so}
 
-needed=$(ldd "$bundle/bin/twinrun" "$bundle/lib/twinrun/plugins/twinrun-opencl.so" |
-  awk -v prefix="$prefix/" '$2 == "=>" && index($3, prefix) == 1 { print $1 }' | sort -u)
-for name in $needed; do
-  # A library that has several names is packed once.
-  file=$(basename "$(realpath "$prefix/lib/$name")")
-  cp -u "$prefix/lib/$file" "$bundle/lib/"
-  [[ $file == "$name" ]] || ln -s "$file" "$bundle/lib/$name"
-done
+# Such a machine may lack the loader of OpenCL drivers.
+cp "$prefix/lib/libOpenCL.so.1" "$bundle/lib/twinrun/"
 
 mkdir "$bundle/models"
 cp "$root/models/digits/model.onnx" "$bundle/models/digits.onnx"
 python "$root/scripts/small_models.py" "$bundle/models"
 cp "$root/scripts/gpu_check.sh" "$bundle/check"
 cp "$root/benchmarks/sgemm.sh" "$bundle/sgemm"
-cp "$build/bin/twinrun-clblast-sgemm" "$bundle/bin/"
-cp "$root/LICENSE" "$bundle/"
 
 tar -C "$work" -czf "$archive.part" twinrun-gpu
 size=$(stat -c %s "$archive.part")

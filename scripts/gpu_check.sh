@@ -13,4 +13,4 @@ on_device=(--backend opencl --no-fallback "$@")
 bin/twinrun backends "$@"
 for model in models/*.onnx; do bin/twinrun verify "$model" --steps "${on_device[@]}" | tail -n 8; done
 bin/twinrun bench models/*.onnx "${on_device[@]}"
-LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} ./sgemm bin
+./sgemm bin

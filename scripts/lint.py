@@ -183,7 +183,7 @@ def main() -> int:
 
     files = listed_files(paths)
     cpp = [file for file in files if file.suffix in SOURCE_SUFFIXES | HEADER_SUFFIXES]
-    python = [file for file in files if file.suffix == ".py"]
+    python = [file for file in files if file.suffix in (".py", ".pyi")]
     if arguments.fix:
         run_on(cpp, "clang-format", "-i")
         run_on(python, "ruff", "check", "--quiet", "--fix-only")

@@ -5,18 +5,19 @@
 #include "serializer/ngraph/ngraph.h"
 #include "serializer/onnx/model_file.h"
 #include "serializer/onnx/type_proto.h"
+#include "serializer/wrong_files.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
 
-/// Puts `task` in front of any error of `work`, and keeps the error's class.
+/// Puts `task` in front of any error of `work` on `bytes`, and keeps the error's class.
 template <class Work>
-auto naming(const std::string& task, const Work& work) {
+auto naming(const std::string& task, std::string_view bytes, const Work& work) {
   try {
     return work();
   } catch (const FileError& error) {
-    throw FileError(message("cannot {}: {}", task, error.what()));
+    throw FileError(message("cannot {}: {}", task, diagnosis(bytes, error.what())));
   } catch (const ModelError& error) {
     throw ModelError(message("cannot {}: {}", task, error.what()));
   }
@@ -33,7 +34,7 @@ LoadedModel load_ngraph(std::string_view json, const OpRegistry& ops) {
 
 LoadedModel load_model_file(const std::filesystem::path& file, const OpRegistry& ops, const LoadOptions& options) {
   const MappedBytes mapped = map_file(file);
-  return naming(message("load '{}'", file.string()), [&] {
+  return naming(message("load '{}'", file.string()), mapped.text(), [&] {
     const bool is_ngraph = format_to_read(mapped.text(), file) == ModelFormat::ngraph;
     return is_ngraph ? load_ngraph(mapped.text(), ops) : load_onnx_file(file, ops, options);
   });
@@ -41,7 +42,7 @@ LoadedModel load_model_file(const std::filesystem::path& file, const OpRegistry&
 
 LoadedModel load_model_bytes(std::string_view bytes, const std::filesystem::path& folder, const OpRegistry& ops,
                              const LoadOptions& options) {
-  return naming("load the model", [&] {
+  return naming("load the model", bytes, [&] {
     const bool is_ngraph = format_to_read(bytes) == ModelFormat::ngraph;
     return is_ngraph ? load_ngraph(bytes, ops) : load_onnx_bytes(bytes, folder, ops, options);
   });
@@ -51,7 +52,7 @@ void convert_model(const std::filesystem::path& from, const std::filesystem::pat
                    size_t external_above) {
   format_to_write(to);
   const MappedBytes mapped = map_file(from);
-  naming(message("convert '{}'", from.string()), [&] {
+  naming(message("convert '{}'", from.string()), mapped.text(), [&] {
     if (format_to_read(mapped.text(), from) == ModelFormat::ngraph) {
       save_graph(read_ngraph(mapped.text(), ops), to, external_above);
     } else {

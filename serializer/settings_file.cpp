@@ -7,6 +7,8 @@
 
 #include "runtime/core/text.h"
 #include "serializer/files.h"
+#include "serializer/nesting.h"
+#include "serializer/wrong_files.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -18,7 +20,6 @@ using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::strin
 constexpr std::string_view kFormat = "twinrun-settings";
 constexpr int kVersion = 1;
 constexpr size_t kMostBytes = size_t{256} << 20;
-constexpr int kMostNesting = 32;
 
 LayerPrecision read_layer(const Json& entry, const std::string& name) {
   const auto text = entry.at("precision").get<std::string>();
@@ -39,10 +40,8 @@ LayerPrecision read_layer(const Json& entry, const std::string& name) {
 
 Settings read_document(std::string_view text) {
   if (text.size() > kMostBytes) throw FileError(message("it has more than {} bytes", kMostBytes));
-  const Json document = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMostNesting) throw FileError(message("it is nested more than {} deep", kMostNesting));
-    return true;
-  });
+  require_shallow_nesting(text);
+  const Json document = Json::parse(text);
   if (!document.is_object() || !document.contains("format") || document["format"] != Json(kFormat))
     throw FileError("it was not written by twinrun tune");
   if (document.at("format_version") != kVersion)
@@ -69,7 +68,8 @@ Settings read_settings(const std::filesystem::path& file) {
   try {
     return read_document(bytes.text());
   } catch (const std::exception& error) {
-    throw FileError(message("cannot use the settings in '{}': {}", file.string(), error.what()));
+    throw FileError(
+        message("cannot use the settings in '{}': {}", file.string(), diagnosis(bytes.text(), error.what())));
   }
 }
 

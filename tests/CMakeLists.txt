@@ -14,18 +14,18 @@ target_link_libraries(twinrun-generate PRIVATE twinrun::twinrun)
 
 add_library(twinrun_test_support STATIC support/text_models.cpp)
 target_include_directories(twinrun_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(twinrun_test_support PUBLIC twinrun::twinrun PRIVATE ONNX::onnx protobuf::libprotobuf
-                      twinrun_abseil_settings)
+target_include_directories(twinrun_test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(twinrun_test_support PRIVATE ONNX::onnx protobuf::libprotobuf twinrun_abseil_settings)
 
-# A target of their own, so that the tests of the public API can include nothing else.
+# A program of their own, so that the tests of the public API can reach nothing else.
 file(GLOB api_tests CONFIGURE_DEPENDS api/*.cpp)
-add_library(twinrun_api_tests OBJECT ${api_tests})
-target_link_libraries(twinrun_api_tests PRIVATE twinrun_test_support GTest::gmock)
-target_compile_definitions(twinrun_api_tests PRIVATE TWINRUN_DIGITS="${PROJECT_SOURCE_DIR}/models/digits/model.onnx")
+add_executable(twinrun-api-tests ${api_tests})
+target_link_libraries(twinrun-api-tests PRIVATE twinrun_test_support twinrun::twinrun GTest::gmock_main)
+target_compile_definitions(twinrun-api-tests PRIVATE TWINRUN_DIGITS="${PROJECT_SOURCE_DIR}/models/digits/model.onnx")
 
 file(GLOB runtime_tests CONFIGURE_DEPENDS runtime/*.cpp)
 add_executable(twinrun-tests ${runtime_tests})
-target_link_libraries(twinrun-tests PRIVATE twinrun_api_tests twinrun_test_support twinrun_bench GTest::gmock_main)
+target_link_libraries(twinrun-tests PRIVATE twinrun_test_support twinrun_bench GTest::gmock_main)
 
 add_executable(twinrun-faulty support/faulty_main.cpp)
 target_link_libraries(twinrun-faulty PRIVATE twinrun_cli)

@@ -11,6 +11,7 @@
 #include "backends/cpu/blas.h"
 #include "backends/cpu/simd/panel.h"
 #include "backends/cpu/simd/rows.h"
+#include "runtime/core/machine.h"
 #include "runtime/core/text.h"
 #include "runtime/core/threads.h"
 #include "twinrun/error.h"

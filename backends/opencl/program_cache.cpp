@@ -3,8 +3,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <sstream>
+#include <vector>
 
 namespace twinrun::opencl {
 namespace {
@@ -12,8 +14,25 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kBuildOptions = "-w";
+constexpr const char* kExtension = ".twinrun-program";
 
 std::string hash_of(const std::string& bytes) { return std::to_string(std::hash<std::string>()(bytes)); }
+
+/// Deletes the oldest programs until the rest are within the limit. The folder may hold other files too.
+void trim(const fs::path& folder) {
+  constexpr uintmax_t kMostBytes = uintmax_t{256} << 20;
+  std::error_code error;
+  std::vector<std::pair<fs::file_time_type, fs::path>> programs;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().extension() == kExtension) programs.emplace_back(entry.last_write_time(error), entry.path());
+  }
+  std::ranges::sort(programs, std::greater());
+  uintmax_t total = 0;
+  for (const auto& [time, file] : programs) {
+    const uintmax_t size = fs::file_size(file, error);
+    if (!error && (total += size) > kMostBytes) fs::remove(file, error);
+  }
+}
 
 }  // namespace
 
@@ -28,7 +47,7 @@ fs::path ProgramCache::default_folder() {
 
 Program ProgramCache::build(const std::string& source) const {
   const std::string key = identity_ + '\n' + source + '\0';
-  const fs::path file = folder_ / (hash_of(key) + ".bin");
+  const fs::path file = folder_ / (hash_of(key) + kExtension);
   if (Program stored = folder_.empty() ? nullptr : load(file, key)) return stored;
 
   const char* text = source.c_str();
@@ -73,6 +92,7 @@ void ProgramCache::store(const fs::path& file, const std::string& key, cl_progra
   stream.close();
   if (stream) fs::rename(part, file, ignored);
   fs::remove(part, ignored);
+  trim(folder_);
 }
 
 }  // namespace twinrun::opencl

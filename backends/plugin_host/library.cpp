@@ -1,6 +1,7 @@
 #include "backends/plugin_host/library.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <algorithm>
 
@@ -27,14 +28,23 @@ bool is_complete(const TwinrunPlugin& p) {
          p.run != nullptr && p.release != nullptr && has_device_functions;
 }
 
+/// The library in lib/ that holds this code, or the program in bin/ that links it statically.
+fs::path own_file() {
+  Dl_info ignored;
+  link_map* loaded = nullptr;
+  dladdr1(kPrefix.data(), &ignored, reinterpret_cast<void**>(&loaded), RTLD_DL_LINKMAP);
+  std::error_code absent;
+  return fs::canonical(*loaded->l_name != 0 ? loaded->l_name : "/proc/self/exe", absent);
+}
+
 }  // namespace
 
 std::map<std::string, fs::path> installed_plugins() {
   const char* listed = std::getenv("TWINRUN_PLUGIN_PATH");
   std::vector<std::string> folders = split(listed != nullptr ? listed : "", ':');
-  std::error_code absent;
-  folders.push_back(fs::read_symlink("/proc/self/exe", absent).parent_path().parent_path() / TWINRUN_PLUGIN_FOLDER);
+  folders.push_back(own_file().parent_path().parent_path() / TWINRUN_PLUGIN_FOLDER);
 
+  std::error_code absent;
   std::map<std::string, fs::path> files;
   for (const fs::path folder : folders) {
     if (!folder.is_absolute()) continue;

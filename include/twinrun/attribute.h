@@ -9,6 +9,7 @@
 
 #include "twinrun/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 /// The value of an operator's attribute. Where the standard asks for a float or a list, an integer or one item will do.
@@ -43,3 +44,4 @@ class AttributeValue {
 using AttributeValues = std::map<std::string, AttributeValue>;
 
 }  // namespace twinrun
+#pragma GCC visibility pop

@@ -15,9 +15,20 @@
 #include "twinrun/attribute.h"
 #include "twinrun/session.h"
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 class Operand;
+
+/// Where in the caller's source something was written. A binding for another language gives its own.
+struct Place {
+  using Here = std::source_location;
+  Place(Here here) : file(here.file_name()), line(here.line()) {}
+  Place(std::string_view file, uint32_t line) : file(file), line(line) {}
+
+  std::string_view file;
+  uint32_t line;
+};
 
 /// A value in a graph that is being built. It keeps that graph alive.
 class Expr {
@@ -42,25 +53,24 @@ class Expr {
 
 /// An operator's input, and the place where it was written. The conversions are implicit, so no caller names this type.
 class Operand {
-  using Where = std::source_location;
-
  public:
-  Operand(Expr value, Where where = Where::current()) : content_(std::move(value)), where_(where) {}
+  Operand(Expr value, Place where = Place::Here::current()) : content_(std::move(value)), where_(where) {}
   /// Becomes a constant.
-  Operand(Tensor value, Where where = Where::current()) : content_(std::move(value)), where_(where) {}
+  Operand(Tensor value, Place where = Place::Here::current()) : content_(std::move(value)), where_(where) {}
   /// Becomes an int64 vector, as for a shape or a list of axes.
-  Operand(const Shape& list, Where where = Where::current()) : Operand(Tensor::of({std::ssize(list)}, list), where) {}
+  Operand(const Shape& list, Place where = Place::Here::current())
+      : Operand(Tensor::of({std::ssize(list)}, list), where) {}
   /// A number takes the type that the operator's other inputs call for.
   template <std::integral T>
-  Operand(T number, Where where = Where::current()) : content_(static_cast<int64_t>(number)), where_(where) {}
-  Operand(double number, Where where = Where::current()) : content_(number), where_(where) {}
+  Operand(T number, Place where = Place::Here::current()) : content_(static_cast<int64_t>(number)), where_(where) {}
+  Operand(double number, Place where = Place::Here::current()) : content_(number), where_(where) {}
   /// Leaves out an optional input.
-  Operand(std::nullopt_t /*none*/, Where where = Where::current()) : where_(where) {}
+  Operand(std::nullopt_t /*none*/, Place where = Place::Here::current()) : where_(where) {}
 
  private:
   friend class BuilderState;
   std::variant<std::monostate, Expr, Tensor, int64_t, double> content_;
-  Where where_;
+  Place where_;
 };
 
 /// The length of an axis, or a name for one that each run decides. Axes with one name are equally long.
@@ -69,29 +79,27 @@ using Extent = std::variant<int64_t, std::string>;
 /// Each operator is checked as it is added, and its error starts with the caller's file and line. The graph stays
 /// usable after one. Copies share the graph, which is for one thread at a time.
 class GraphBuilder {
-  using Where = std::source_location;
-
  public:
   GraphBuilder();
 
   Expr input(const std::string& name, const std::vector<Extent>& shape, DType dtype = DType::f32,
-             Where where = Where::current());
+             Place where = Place::Here::current());
   template <std::same_as<Shape> S>
-  Expr input(const std::string& name, const S& shape, DType dtype = DType::f32, Where where = Where::current()) {
+  Expr input(const std::string& name, const S& shape, DType dtype = DType::f32, Place where = Place::Here::current()) {
     return input(name, std::vector<Extent>(shape.begin(), shape.end()), dtype, where);
   }
   /// Copies the elements.
-  Expr constant(const Tensor& value, Where where = Where::current());
+  Expr constant(const Tensor& value, Place where = Place::Here::current());
 
   /// The first output of an operator of ONNX opset 27, or of "domain::Name".
   Expr op(std::string_view name, const std::vector<Operand>& inputs, const AttributeValues& attributes = {},
-          Where where = Where::current());
+          Place where = Place::Here::current());
   /// The same, with `count` outputs.
   std::vector<Expr> op_outputs(std::string_view name, size_t count, const std::vector<Operand>& inputs,
-                               const AttributeValues& attributes = {}, Where where = Where::current());
+                               const AttributeValues& attributes = {}, Place where = Place::Here::current());
 
   /// A model with every input so far, and the nodes that these named outputs need. Building may go on afterwards.
-  Model build(const std::vector<std::pair<std::string, Expr>>& outputs, Where where = Where::current()) const;
+  Model build(const std::vector<std::pair<std::string, Expr>>& outputs, Place where = Place::Here::current()) const;
 
  private:
   std::shared_ptr<class BuilderState> state_;
@@ -117,3 +125,4 @@ void save(const Model& model, const std::filesystem::path& file);
 Tensor evaluate(const Expr& result, const Inputs& inputs = {}, const SessionOptions& options = {});
 
 }  // namespace twinrun
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 /// The base of everything that Twinrun throws. `what()` is one line that names the cause.
@@ -28,4 +29,11 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+/// The work was cancelled, or went past one of its `Limits`.
+class StoppedError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace twinrun
+#pragma GCC visibility pop

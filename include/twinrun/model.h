@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,6 +10,7 @@
 
 #include "twinrun/value.h"
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 /// One axis of a model's input or output.
@@ -24,6 +26,13 @@ struct Port {
   bool optional = false;
   DType dtype = DType::undefined;               ///< As `Value::dtype`.
   std::optional<std::vector<Dimension>> shape;  ///< Absent when even the rank is unknown.
+};
+
+/// What an ONNX file says about itself.
+struct Metadata {
+  std::string producer_name, domain, description, graph_name, graph_description;
+  int64_t version = 0;
+  std::map<std::string, std::string> properties;
 };
 
 struct LoadOptions {
@@ -43,6 +52,7 @@ class Model {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  const Metadata& metadata() const;
 
  private:
   friend struct Internals;
@@ -52,3 +62,4 @@ class Model {
 };
 
 }  // namespace twinrun
+#pragma GCC visibility pop

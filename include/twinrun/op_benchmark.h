@@ -13,6 +13,7 @@
 #include "twinrun/attribute.h"
 #include "twinrun/session.h"
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 /// How one algorithm did. Times are in milliseconds.
@@ -95,3 +96,4 @@ class OpBenchmark {
 };
 
 }  // namespace twinrun
+#pragma GCC visibility pop

@@ -26,8 +26,8 @@ inline void require(bool condition, std::string_view otherwise) {
 
 /// Of an element type. Those of under 8 bits are packed.
 inline int bit_width(int32_t dtype) {
-  static constexpr std::array kWidths{0,  32, 8,   8,  16, 16, 32, 64, 0, 8, 16, 64, 32, 64,
-                                      64, 128, 16, 8,  8,  8,  8,  4,  4, 4, 8,  2,  2};
+  static constexpr std::array kWidths{0,  32,  8,  8, 16, 16, 32, 64, 0, 8, 16, 64, 32, 64,
+                                      64, 128, 16, 8, 8,  8,  8,  4,  4, 4, 8,  2,  2};
   return kWidths.at(dtype);
 }
 

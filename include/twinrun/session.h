@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "twinrun/limits.h"
 #include "twinrun/model.h"
 #include "twinrun/value.h"
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 enum class Precision : uint8_t { f32, bf16 };
@@ -36,6 +38,8 @@ struct SessionOptions {
   /// A settings file from `tune`, which gives each layer that it lists a precision.
   std::filesystem::path config;
   BackendOptions backend_options;
+  /// The memory is that of the session and all its runs together. The time is for compiling, and for each run.
+  Limits limits;
 };
 
 using Inputs = std::map<std::string, Value, std::less<>>;
@@ -59,6 +63,9 @@ class Session {
   /// place: it must have the result's type and shape, and overlap no input. Any other entry is replaced.
   void run(std::span<const Value> inputs, std::span<Value> outputs) const;
 
+  /// Gives back to the system what was kept to make later runs quick. The weights stay. Runs may be in progress.
+  void release_memory() const;
+
  private:
   friend struct Internals;
   struct Impl;
@@ -81,3 +88,4 @@ std::vector<BackendInfo> backends(const BackendOptions& options = {});
 std::string load_plugin(const std::filesystem::path& file);
 
 }  // namespace twinrun
+#pragma GCC visibility pop

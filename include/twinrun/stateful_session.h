@@ -8,6 +8,7 @@
 
 #include "twinrun/session.h"
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 /// From the name of an output to the name of the input that takes its value in the next run.
@@ -43,3 +44,4 @@ class StatefulSession {
 };
 
 }  // namespace twinrun
+#pragma GCC visibility pop

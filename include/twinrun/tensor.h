@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 /// Element types, numbered as in ONNX. The 4-bit and 2-bit types are packed, first element in the lowest bits.
@@ -125,3 +126,4 @@ class Tensor {
 };
 
 }  // namespace twinrun
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "twinrun/session.h"
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 struct TuneOptions {
@@ -58,3 +59,4 @@ Tuning tune(const Model& model, const std::vector<Inputs>& samples, const std::f
             const TuneOptions& options = {});
 
 }  // namespace twinrun
+#pragma GCC visibility pop

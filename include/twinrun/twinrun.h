@@ -1,7 +1,10 @@
 #pragma once
 
 #include "twinrun/builder.h"
+#include "twinrun/command.h"
 #include "twinrun/error.h"
+#include "twinrun/inputs.h"
+#include "twinrun/limits.h"
 #include "twinrun/model.h"
 #include "twinrun/op_benchmark.h"
 #include "twinrun/session.h"

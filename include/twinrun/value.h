@@ -5,6 +5,7 @@
 
 #include "twinrun/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 /// What a model takes or returns: nearly always a tensor, at times a sequence or a map.
@@ -48,3 +49,4 @@ class Value {
 };
 
 }  // namespace twinrun
+#pragma GCC visibility pop

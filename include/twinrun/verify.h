@@ -12,6 +12,7 @@
 
 #include "twinrun/session.h"
 
+#pragma GCC visibility push(default)
 namespace twinrun {
 
 struct ElementError {
@@ -125,14 +126,17 @@ class Verifier {
   std::shared_ptr<const Impl> impl_;
 };
 
-inline Verification verify(const Model& model, const Inputs& inputs, const VerifyOptions& options = {}) {
-  return Verifier(model, options).run(inputs);
-}
+/// Where ONNX Runtime or another opaque backend fails on a valid model, this also locates that, as `first_wrong`.
+Verification verify(const Model& model, const Inputs& inputs, const VerifyOptions& options = {});
 
 /// Of several runs of one model: each output at its worst, with the steps of the first run that has a wrong one, or
 /// else of the worst run.
 Verification worst_of(const std::vector<Verification>& runs);
 
+/// What `twinrun verify` prints, for a verification that was made with these options.
+std::string text_report(const Verification& verification, const VerifyOptions& options = {});
+/// The keys "ok", "outputs", "first_wrong" and "steps" of `twinrun verify --json`.
+std::string json_report(const Verification& verification);
 /// One self-contained page.
 std::string html_report(const std::string& title, const Verification& verification);
 /// A line for each step.
@@ -171,6 +175,8 @@ struct FuzzOptions {
   std::filesystem::path folder;
   /// Told the number of each graph before it runs.
   std::function<void(int64_t)> progress;
+  /// For a backend that may end the process: each graph and its inputs are saved here before they run, if it is given.
+  std::filesystem::path last_graph;
 };
 
 struct FuzzMismatch {
@@ -192,3 +198,4 @@ struct FuzzReport {
 FuzzReport fuzz(const FuzzOptions& options = {});
 
 }  // namespace twinrun
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "runtime/core/shape.h"
 #include "runtime/core/threads.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 /// A strip of b this wide and deep stays in the cache while every row of a passes over it.
 constexpr int64_t kStripColumns = 256;
 constexpr int64_t kStripDepth = 128;
+constexpr int64_t kRowsBetweenChecks = 64;
 
 template <class T>
 void multiply_add_in_strips(const T* a, const T* b, T* c, MatrixSizes s) {
@@ -20,6 +22,7 @@ void multiply_add_in_strips(const T* a, const T* b, T* c, MatrixSizes s) {
       const int64_t first = strip * kStripColumns, width = std::min(kStripColumns, s.n - first);
       for (int64_t top = 0; top < s.k; top += kStripDepth) {
         for (int64_t i = std::max<int64_t>(begin - strip * s.m, 0); i < std::min(end - strip * s.m, s.m); ++i) {
+          if (i % kRowsBetweenChecks == 0) check_limits();
           T* __restrict sums = c + i * s.n + first;
           for (int64_t p = top; p < std::min(top + kStripDepth, s.k); ++p) {
             const T factor = a[i * s.k + p];

@@ -31,6 +31,11 @@ class BoundedCache {
     return item;
   }
 
+  void clear() const {
+    const std::scoped_lock lock(mutex_);
+    entries_.clear();
+  }
+
  private:
   using Entry = std::pair<Key, std::shared_ptr<const Item>>;
   size_t capacity_;

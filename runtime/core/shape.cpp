@@ -2,6 +2,7 @@
 
 #include "runtime/core/dtype.h"
 #include "runtime/core/text.h"
+#include "runtime/core/watch.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -60,6 +61,9 @@ Shape unravel(int64_t position, const Shape& shape) {
 }
 
 bool next_index(Shape& index, const Shape& shape) {
+  // The interpreter's longest loops all come by here.
+  thread_local uint16_t calls = 0;
+  if (++calls == 0) check_limits();
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (++index[axis] < shape[axis]) return true;
     index[axis] = 0;

@@ -1,32 +1,57 @@
 #include "runtime/core/storage.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <utility>
 
 #include "runtime/core/dtype.h"
 #include "runtime/core/shape.h"
-#include "runtime/core/text.h"
-#include "twinrun/error.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
+/// The part of a slab that is never used takes no memory.
+constexpr size_t kSlab = size_t{64} << 20;
 
-void require_fits_machine(size_t bytes) {
-  static const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  if (bytes > installed) {
-    throw ModelError(message("a tensor of {} bytes does not fit in this machine's {} bytes", bytes, installed));
+/// The charge is made first, so that nothing is allocated past a limit.
+template <class Memory>
+struct Charged {
+  explicit Charged(size_t bytes) : charge(bytes) {}
+  MemoryCharge charge;
+  Memory memory;
+};
+
+/// Leaves room behind the object, and says where.
+template <class T>
+struct WithTail {
+  using value_type = T;
+  WithTail(size_t bytes, void** tail) : bytes(bytes), tail(tail) {}
+  template <class Other>
+  explicit(false) WithTail(const WithTail<Other>& other) : WithTail(other.bytes, other.tail) {}
+
+  T* allocate(size_t count) const {
+    T* const object = static_cast<T*>(operator new(count * sizeof(T) + bytes));
+    *tail = object + count;
+    return object;
   }
+  void deallocate(T* object, size_t /*count*/) const { operator delete(object); }
+
+  size_t bytes;
+  void** tail;
+};
+
+/// Small tensors are many, so the charge and the elements take one allocation between them.
+std::shared_ptr<std::byte> allocate_small(size_t count) {
+  size_t space = count + kAlignment;
+  void* start = nullptr;
+  auto charge = std::allocate_shared<MemoryCharge>(WithTail<MemoryCharge>(space, &start), count);
+  return {std::move(charge), static_cast<std::byte*>(std::align(kAlignment, count, start, space))};
 }
 
-}  // namespace
-
-std::shared_ptr<std::byte> allocate_bytes(size_t count) {
-  require_fits_machine(count);
+std::shared_ptr<std::byte> allocate_uncharged(size_t count) {
   // Huge pages spare the TLB when weights and arenas stream through the cache.
   const size_t alignment = count >= kHugePage ? kHugePage : kAlignment;
   size_t space = count + alignment;
@@ -37,18 +62,34 @@ std::shared_ptr<std::byte> allocate_bytes(size_t count) {
   return {std::move(block), static_cast<std::byte*>(start)};
 }
 
-std::shared_ptr<std::byte> allocate_weights(size_t count) {
-  // A small model is not worth a huge page. The part of a slab that is never used takes no memory.
-  constexpr size_t kLeast = size_t{32} << 10, kSlab = size_t{64} << 20;
-  if (count < kLeast || count > kSlab / 2) return allocate_bytes(count);
+std::shared_ptr<std::byte> allocate_from_slab(size_t count) {
   thread_local std::weak_ptr<std::byte> current;
   thread_local size_t used = 0;
   std::shared_ptr<std::byte> slab = current.lock();
   if (!slab || used + count > kSlab) {
-    current = slab = allocate_bytes(kSlab);
+    current = slab = allocate_uncharged(kSlab);
     used = 0;
   }
   return {slab, slab.get() + std::exchange(used, used + aligned_size(count))};
+}
+
+std::shared_ptr<std::byte> charge_for(size_t count, std::shared_ptr<std::byte> (*allocate)(size_t)) {
+  auto charged = std::make_shared<Charged<std::shared_ptr<std::byte>>>(count);
+  charged->memory = allocate(count);
+  std::byte* const start = charged->memory.get();
+  return {std::move(charged), start};
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_bytes(size_t count) {
+  return count < kHugePage ? allocate_small(count) : charge_for(count, allocate_uncharged);
+}
+
+std::shared_ptr<std::byte> allocate_weights(size_t count) {
+  // A small model is not worth a huge page.
+  constexpr size_t kLeast = size_t{32} << 10;
+  return count < kLeast || count > kSlab / 2 ? allocate_bytes(count) : charge_for(count, allocate_from_slab);
 }
 
 Tensor TensorStorage::uninitialized(DType dtype, Shape shape) {
@@ -60,9 +101,9 @@ Tensor TensorStorage::uninitialized(DType dtype, Shape shape) {
 void TensorStorage::reallocate(Tensor& tensor) {
   const size_t bytes = tensor.byte_size();
   if (tensor.dtype_ == DType::string) {
-    require_fits_machine(bytes);
-    auto strings = std::make_shared<std::vector<std::string>>(tensor.size_);
-    tensor.data_ = strings->data();
+    auto strings = std::make_shared<Charged<std::vector<std::string>>>(bytes);
+    strings->memory.resize(tensor.size_);
+    tensor.data_ = strings->memory.data();
     tensor.owner_ = std::move(strings);
     return;
   }

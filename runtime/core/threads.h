@@ -5,8 +5,6 @@
 
 namespace twinrun {
 
-/// The cores that the affinity mask and the cgroup quota allow.
-int available_cores();
 /// The threads that parallel work started by the calling thread will get.
 int thread_count();
 

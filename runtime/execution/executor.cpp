@@ -5,6 +5,7 @@
 #include "runtime/core/log.h"
 #include "runtime/core/storage.h"
 #include "runtime/core/threads.h"
+#include "runtime/core/watch.h"
 #include "runtime/execution/device.h"
 #include "runtime/execution/late_step.h"
 #include "runtime/execution/output_memory.h"
@@ -101,6 +102,9 @@ class Executor::Workspace {
   }
 
   void run_steps(std::span<const Value> inputs, std::span<const Value> outputs, RunState& state) {
+    const Watch* const watch = Watch::current();
+    // A loop's body may have no steps.
+    if (watch != nullptr) watch->check();
     output_memory_.start_run();
     for (size_t i = 0; i < inputs.size(); ++i) values_[plan_.inputs[i]] = inputs[i];
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -113,6 +117,7 @@ class Executor::Workspace {
       const StepValues seen(plan_, *scheduled.step, values_.data());
       if (state.observer != nullptr) state.observer->before(seen);
       try {
+        if (watch != nullptr) watch->check();
         run_step(scheduled, state);
       } catch (...) {
         settle_devices();
@@ -195,6 +200,15 @@ void Executor::run(std::span<const Value> inputs, std::span<Value> outputs, RunS
   workspace->release_transients();
   if (for_caller) workspace->unshare(outputs);
   give_back(std::move(workspace));
+}
+
+void Executor::release_memory() const {
+  for (const Step& step : plan_.steps) {
+    for (const auto& [graph, executor] : step.subplans) executor->release_memory();
+  }
+  schedules_.clear();
+  const std::scoped_lock lock(mutex_);
+  idle_workspaces_.clear();
 }
 
 std::unique_ptr<Executor::Workspace> Executor::borrow_workspace() const {

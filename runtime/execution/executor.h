@@ -27,6 +27,9 @@ class Executor {
   /// memory with the workspace. Unless `for_caller`, it may with an input, a constant or another output.
   void run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state, bool for_caller = false) const;
 
+  /// Drops the schedules and the workspaces that no run is using, those of subgraphs too.
+  void release_memory() const;
+
  private:
   class Workspace;
   std::unique_ptr<Workspace> borrow_workspace() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "runtime/core/watch.h"
 #include "runtime/execution/device.h"
 #include "runtime/execution/requests.h"
 #include "runtime/graph/op_registry.h"
@@ -95,6 +96,7 @@ class Lowering {
     for (const auto& backend : backends_) {
       Offer offer;
       try {
+        check_limits();
         offer = backend->make_kernel(request);
       } catch (const UsageError&) {
         throw;

@@ -4,6 +4,8 @@
 
 #include "runtime/core/log.h"
 #include "runtime/core/shape.h"
+#include "runtime/core/watch.h"
+#include "runtime/graph/graph_limits.h"
 #include "runtime/graph/op_registry.h"
 #include "runtime/graph/reference_context.h"
 #include "twinrun/error.h"
@@ -19,6 +21,10 @@ void check_count(const Node& node, std::string_view what, size_t count, Arity al
     NodeView(node).fail("has {} {}; expected at least {}", count, what, allowed.least);
   if (std::cmp_greater(count, allowed.most))
     NodeView(node).fail("has {} {}; expected at most {}", count, what, allowed.most);
+}
+
+void check_rank(const std::string& name, int rank) {
+  if (rank > kMostRank) throw ModelError(message("'{}' has rank {}; the limit is {}", name, rank, kMostRank));
 }
 
 bool is_small(const Wire* wire) {
@@ -84,10 +90,12 @@ Graph Graph::clone() const {
 Wire* Graph::add_wire(std::string name) { return &wires_.emplace_back(std::move(name)); }
 
 Wire* Graph::add_input(std::string name, Type type) {
+  check_rank(name, type.rank());
   return inputs_.emplace_back(&wires_.emplace_back(std::move(name), std::move(type)));
 }
 
 Wire* Graph::add_constant(std::string name, const Tensor& tensor) {
+  check_rank(name, static_cast<int>(tensor.shape().size()));
   return &wires_.emplace_back(std::move(name), Type::of(tensor));
 }
 
@@ -97,6 +105,7 @@ void Graph::add_output(std::string name, Wire* wire) {
 }
 
 Node& Graph::add_node(Node node, const Node* before) {
+  check_limits();
   check_signature(node);
   try {
     infer_outputs(node);

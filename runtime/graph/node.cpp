@@ -15,6 +15,11 @@ class NodeError : public ModelError {
   using ModelError::ModelError;
 };
 
+class StoppedAtNode : public StoppedError {
+ public:
+  using StoppedError::StoppedError;
+};
+
 }  // namespace
 
 std::string_view Node::op() const { return def->name; }
@@ -127,6 +132,10 @@ void rethrow_at(const Node& node) {
     throw;
   } catch (const NodeError&) {
     throw;
+  } catch (const StoppedAtNode&) {
+    throw;
+  } catch (const StoppedError& error) {
+    throw StoppedAtNode(node.label() + ": " + error.what());
   } catch (const std::bad_alloc&) {
     NodeView(node).fail("out of memory");
   } catch (const std::exception& error) {

@@ -1,6 +1,7 @@
 #include "runtime/graph/rewriter.h"
 
 #include "runtime/core/log.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 namespace {
@@ -73,6 +74,7 @@ void apply_rewrites(Graph& graph, const RewritePass& pass, std::vector<AppliedRe
     changed = false;
     // A patch adds and removes nodes only up to its root, so the next node survives it.
     for (auto next = graph.nodes().begin(); next != graph.nodes().end() && applied.size() < limit;) {
+      check_limits();
       changed = try_node(graph, *next++, pass, applied) || changed;
     }
     graph.remove_unused_nodes();

@@ -3,12 +3,10 @@
 #include <algorithm>
 
 #include "runtime/core/elements.h"
+#include "runtime/graph/graph_limits.h"
 #include "runtime/graph/op_registry.h"
 
 namespace twinrun {
-namespace {
-constexpr int kMostRank = 64;
-}
 
 ShapeContext::ShapeContext(const Node& node, std::span<const Type* const> inputs)
     : NodeView(node),

@@ -3,6 +3,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "runtime/graph/graph_limits.h"
+#include "serializer/nesting.h"
 #include "serializer/ngraph/ngraph.h"
 #include "serializer/ngraph/translations.h"
 #include "twinrun/error.h"
@@ -78,6 +80,8 @@ class FunctionReader {
 
   Graph read() && {
     const Json& entries = member(function_, "ops", Json::value_t::array, kFunction);
+    if (entries.size() > kMostNodes)
+      throw ModelError(message("it has {} nodes; the limit is {}", entries.size(), kMostNodes));
     std::vector<Node> nodes;
     for (const Json& entry : entries) nodes.push_back(to_node(entry, static_cast<int>(nodes.size())));
     require_known_operators(nodes);
@@ -161,6 +165,7 @@ class FunctionReader {
 };
 
 Json parse(std::string_view text) {
+  require_shallow_nesting(text);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {

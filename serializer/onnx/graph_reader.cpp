@@ -41,6 +41,7 @@ void list_unknown_operators(const NodeProtos& nodes, const Opsets& opsets, const
     }
     if (functions.find(node, opsets) != nullptr) continue;
     const std::string_view domain = plain_domain(node.domain());
+    if (node.op_type().empty()) throw ModelError(message("the node '{}' names no operator", display_name(node)));
     const std::string name = domain.empty() ? node.op_type() : message("{}::{}", domain, node.op_type());
     const auto opset = opsets.find(domain);
     // Kernels rely on the conditions under which rewrites make Twinrun's own operators, so a file may not name one.

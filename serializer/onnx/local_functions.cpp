@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "runtime/graph/graph_limits.h"
 #include "serializer/onnx/node_order.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
 
-constexpr int64_t kMostInlinedNodes = 2'000'000;
 constexpr int kMostNesting = 100;
 
 void add_prefix(std::string& name, const std::string& prefix) {
@@ -67,7 +67,7 @@ LocalFunctions::LocalFunctions(const onnx::ModelProto& model, const Opsets& opse
       throw ModelError(message("it defines the function {} twice", proto.name()));
     }
   }
-  if (!functions_.empty()) measure(model.graph().node(), opsets, 0);
+  measure(model.graph().node(), opsets, 0);
 }
 
 const LocalFunction* LocalFunctions::find(const onnx::NodeProto& node, const Opsets& opsets) const {
@@ -87,12 +87,13 @@ std::vector<const LocalFunction*> LocalFunctions::called() const {
 }
 
 LocalFunctions::Extent LocalFunctions::measure(const NodeProtos& nodes, const Opsets& opsets, int depth) {
+  if (nodes.size() > kMostNodes)
+    throw ModelError(message("it has {} nodes; the limit is {}", nodes.size(), kMostNodes));
   Extent whole{nodes.size()};
   const auto include = [&](const Extent& part) {
     whole = {whole.nodes + part.nodes, std::max(whole.depth, part.depth + 1)};
-    if (whole.nodes > kMostInlinedNodes) {
-      throw ModelError(message("its functions would expand to over {} nodes", kMostInlinedNodes));
-    }
+    if (whole.nodes > kMostNodes)
+      throw ModelError(message("with its subgraphs and functions, it would expand to over {} nodes", kMostNodes));
   };
   for (const onnx::NodeProto& node : nodes) {
     if (depth + whole.depth > kMostNesting) break;
@@ -101,7 +102,8 @@ LocalFunctions::Extent LocalFunctions::measure(const NodeProtos& nodes, const Op
       if (attribute.has_g()) include(measure(attribute.g().node(), opsets, depth + 1));
     }
   }
-  if (depth + whole.depth > kMostNesting) throw ModelError(message("its functions nest over {} deep", kMostNesting));
+  if (depth + whole.depth > kMostNesting)
+    throw ModelError(message("its subgraphs and functions nest over {} deep", kMostNesting));
   return whole;
 }
 

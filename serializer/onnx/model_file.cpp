@@ -1,4 +1,4 @@
-// From the bytes of a model to its protobuf message, with a diagnosis for bytes that are something else.
+// From the bytes of a model to its protobuf message.
 #include "serializer/onnx/model_file.h"
 
 #include <fstream>
@@ -14,20 +14,11 @@
 namespace twinrun {
 namespace {
 
-[[noreturn]] void refuse_bytes(std::string_view bytes) {
-  const std::string start = lowercase(bytes.substr(0, 256));
-  if (bytes.empty()) throw FileError("it is empty");
-  if (bytes.size() > kLargestMessage)
-    throw FileError("it is over ONNX's limit of 2 GiB; save its weights as external data");
-  if (start.starts_with("version https://git-lfs")) {
-    throw FileError("it is a Git LFS pointer, not the model; fetch that with `git lfs pull`");
-  }
-  if (start.find("<!doctype html") != std::string::npos || start.find("<html") != std::string::npos) {
-    throw FileError("it is an HTML page, not a model; download the raw file instead");
-  }
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
-    throw FileError("it is UTF-16 text; save it as UTF-8");
-  throw FileError("it is truncated, or is not an ONNX model");
+Metadata metadata_of(const onnx::ModelProto& model) {
+  Metadata metadata{model.producer_name(),      model.domain(),       model.doc_string(), model.graph().name(),
+                    model.graph().doc_string(), model.model_version()};
+  for (const auto& entry : model.metadata_props()) metadata.properties[entry.key()] = entry.value();
+  return metadata;
 }
 
 LoadedModel read_model(onnx::ModelProto& model, const ExternalData& external, const OpRegistry& ops,
@@ -36,12 +27,15 @@ LoadedModel read_model(onnx::ModelProto& model, const ExternalData& external, co
   if (model.opset_import().empty() && model.ir_version() < 3) model.add_opset_import()->set_version(1);
   if (model.opset_import().empty())
     throw ModelError("it imports no opset, so its operators have no meaning; it may be truncated");
-  return read_graph(model, external, ops, options);
+  LoadedModel loaded = read_graph(model, external, ops, options);
+  loaded.metadata = metadata_of(model);
+  return loaded;
 }
 
 /// `file` holds `bytes`, or is empty.
 onnx::ModelProto parse_model(std::string_view bytes, const std::filesystem::path& file) {
-  if (bytes.size() > kLargestMessage) refuse_bytes(bytes);
+  if (bytes.size() > kLargestMessage)
+    throw FileError("it is over ONNX's limit of 2 GiB; save its weights as external data");
   const ModelFormat format = format_to_read(bytes, file);
   onnx::ModelProto model;
   bool is_parsed = true;
@@ -54,8 +48,9 @@ onnx::ModelProto parse_model(std::string_view bytes, const std::filesystem::path
     std::ifstream stream(file, std::ios::binary);
     is_parsed = model.ParseFromIstream(&stream);
   }
-  if (!is_parsed || !model.has_graph()) refuse_bytes(bytes);
-  return model;
+  if (is_parsed && model.has_graph()) return model;
+  if (bytes.starts_with("PK\x03\x04")) throw FileError("it is a zip archive; unpack it first");
+  throw FileError("it is truncated, nests subgraphs too deeply, or is not an ONNX model");
 }
 
 }  // namespace

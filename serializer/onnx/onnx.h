@@ -19,6 +19,7 @@ struct LoadedModel {
   std::vector<Port> outputs;
   /// The inputs that have a stored value which the caller chose to override.
   std::vector<std::string> overridden_inputs;
+  Metadata metadata;
 };
 
 LoadedModel load_onnx_file(const std::filesystem::path& file, const OpRegistry& ops, const LoadOptions& options);

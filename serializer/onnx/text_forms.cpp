@@ -14,6 +14,7 @@
 #include "runtime/core/dtype.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/text.h"
+#include "serializer/nesting.h"
 #include "serializer/onnx/messages.h"
 #include "serializer/onnx/tensor_proto.h"
 #include "twinrun/error.h"
@@ -39,7 +40,9 @@ std::string one_short_line(std::string_view text) {
 }
 
 void parse_json(std::string_view text, onnx::ModelProto& model) {
-  const auto status = pb::json::JsonStringToMessage(text, &model, {.ignore_unknown_fields = true});
+  // Protobuf's leniency would read a null among numbers, which is how JavaScript writes NaN, as 0.
+  const pb::json::ParseOptions options{.allow_legacy_nonconformant_behavior = false, .ignore_unknown_fields = true};
+  const auto status = pb::json::JsonStringToMessage(text, &model, options);
   if (!status.ok()) refuse_text("ONNX JSON", status.message());
   if (!model.has_graph())
     throw FileError("it is JSON, but neither ONNX (an object with a \"graph\") nor nGraph (a list of functions)");
@@ -59,6 +62,7 @@ void parse_textproto(std::string_view text, onnx::ModelProto& model) {
 }
 
 void parse_onnx_text(const std::string& text, onnx::ModelProto& model) {
+  require_shallow_nesting(text);
   onnx::OnnxParser parser(text.c_str());
   std::string fault;
   try {

@@ -47,6 +47,14 @@ def test_it_builds_against_an_installation_and_verifies(prefix, tmp_path, saved)
     assert "com.example" in twinrun("run", model, program=installed, status=2).stderr
 
 
+def test_the_cpp_examples_build_against_the_same_installation(prefix, tmp_path):
+    source, build = shutil.copytree(ROOT / "examples", tmp_path / "source"), tmp_path / "build"
+    call("cmake", "-S", source, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("cmake", "--build", build, "--target", "classify")
+    model = prefix / "share/twinrun/digits/model.onnx"
+    assert twinrun(model, program=build / "classify").stdout.startswith("digit 7,")
+
+
 def test_the_abi_is_plain_c(prefix):
     flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-fsyntax-only", "-xc"]
     call(os.environ.get("CXX", "c++"), *flags, prefix / "include/twinrun/plugin.h")

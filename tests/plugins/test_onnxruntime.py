@@ -29,7 +29,8 @@ def test_a_whole_model_is_one_partition():
 def test_subgraphs_and_shapes_that_depend_on_data():
     text = """(float[N] x, bool c) => (where, y) {
         positive = Greater(x, zero)  where = NonZero(positive)
-        y = If<then_branch = a () => (float[N] t) { t = Neg(x) }, else_branch = b () => (float[N] e) { e = Exp(x) }>(c) }"""
+        y = If<then_branch = a () => (float[N] t) { t = Neg(x) },
+               else_branch = b () => (float[N] e) { e = Exp(x) }>(c) }"""
     feeds = [{"x": random(size), "c": np.array(size > 5)} for size in (9, 4, 0)]
     check(parse(text, zero=np.float32(0)), feeds, options=(*LIBRARY, "--no-fallback"), backends=["onnxruntime"])
 
@@ -90,7 +91,7 @@ def is_wrong_in_python(case):
         try:
             session = onnxruntime.InferenceSession(case / "model.onnx", options)
             got = session.run(None, {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)})
-        except Exception:  # noqa: BLE001
+        except Exception:
             return False
         for y, expected in zip(got, outputs, strict=True):
             if y.shape != expected.shape or not np.allclose(y, expected, rtol=1e-3, atol=1e-5, equal_nan=True):

@@ -33,7 +33,8 @@ def test_a_chain_is_one_kernel_for_all_shapes():
 
 
 def test_products():
-    text = """(float[33, 20] a, float[20, 17] b, float[2, 1, 5, 33] s, float[3, 33, 4] t) => (nn, nt, tn, stacks, rows) {
+    text = """(float[33, 20] a, float[20, 17] b, float[2, 1, 5, 33] s, float[3, 33, 4] t)
+        => (nn, nt, tn, stacks, rows) {
         nn = Gemm<alpha = 0.5, beta = -2.0>(a, b, c)  nt = Gemm<transB = 1>(a, a)  tn = Gemm<transA = 1>(b, b, c)
         stacks = MatMul(s, t)  rows = MatMul(s, a) }"""
     check_on_device(text, [[(33, 20), (20, 17), (2, 1, 5, 33), (3, 33, 4)]], c=random(17))
@@ -53,7 +54,8 @@ def test_convolutions_and_pools():
 @pytest.mark.parametrize("length", [5, 1500])
 def test_short_rows_and_rows_that_a_group_shares(length):
     text = """(float[3, 2, L] x, float[L] scale) => (s, n, sum, most) {
-        s = Softmax(x)  n = LayerNormalization(x, scale, scale)  sum = ReduceSum(x, ends)  most = ReduceMax(x, ends) }"""
+        s = Softmax(x)  n = LayerNormalization(x, scale, scale)
+        sum = ReduceSum(x, ends)  most = ReduceMax(x, ends) }"""
     check_on_device(text, [[(3, 2, length), (length,)]], ends=ints(0, 2))
 
 
@@ -69,9 +71,11 @@ def test_moving_with_sizes_from_the_run():
 
 def test_an_index_out_of_range_fails_that_run_alone():
     model = parse("(int64[2] i) => (y) { y = Gather(table, i) }", table=random(5, 3))
-    with case_folder(model, [({"i": ints(1, 5)}, [random(2, 3)])]) as bad:
-        with case_folder(model, [({"i": ints(1, 4)}, [random(5, 3)[[1, 4]]])]) as good:
-            first, second = twinrun_json("test", bad, good, *WHOLLY, status=1)["cases"]
+    with (
+        case_folder(model, [({"i": ints(1, 5)}, [random(2, 3)])]) as bad,
+        case_folder(model, [({"i": ints(1, 4)}, [random(5, 3)[[1, 4]]])]) as good,
+    ):
+        first, second = twinrun_json("test", bad, good, *WHOLLY, status=1)["cases"]
     assert "out of range" in first["message"] and second["ok"]
 
 

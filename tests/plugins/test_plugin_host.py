@@ -1,6 +1,7 @@
 """Loading, partitioning and device memory, seen through the plug-in in mock/."""
 
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -121,3 +122,11 @@ def test_a_broken_plugin_is_listed_and_harms_nothing_else(tmp_path):
     listed = {entry["name"]: entry for entry in twinrun_json("backends", env=environment)["backends"]}
     assert listed["cpu"]["available"] and "twinrun-broken.so" in listed["broken"]["details"]["reason"]
     twinrun("verify", DIGITS / "model.onnx", env=environment)
+
+
+def test_the_fuzzer_outlives_a_crash_and_saves_its_graph(tmp_path):
+    crashing = (*ON_MOCK, "--option", "mock.fail=crash")
+    report = twinrun_json("fuzz", "--count", 40, "--output-dir", tmp_path, *crashing, status=1)
+    assert report["graphs"] == 40 > report["mismatches"] > 1
+    assert {finding["message"] for finding in report["findings"]} == {"the process crashed: Floating point exception"}
+    twinrun("verify", report["findings"][0]["folder"], *crashing, status=-signal.SIGFPE)

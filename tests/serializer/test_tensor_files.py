@@ -122,7 +122,7 @@ def test_a_file_cut_anywhere_is_refused(arguments):
         ("x.npy", npy(np.zeros(1, "f4,i4")), "records"),
         ("x.npy", npy(np.zeros(1, "datetime64[s]")), "'M8'"),
         ("x.npy", b"1,2,3\n", "not a .npy"),
-        ("x.csv", b"1,2,3\n", ".npy or .pb"),
+        ("x.csv", b"1,2,3\n", ".npy, .npz or .pb"),
         ("x.pb", TensorProto(data_type=1, dims=[2], float_data=[1]).SerializeToString(), "needs 2 values"),
         ("x.pb", TensorProto(data_type=1, dims=[-1]).SerializeToString(), "negative"),
         ("x.pb", TensorProto(data_type=99).SerializeToString(), "99"),

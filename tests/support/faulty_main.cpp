@@ -14,7 +14,7 @@
 #include "runtime/core/stopwatch.h"
 #include "runtime/core/storage.h"
 #include "runtime/graph/op_registry.h"
-#include "tools/cli/cli.h"
+#include "twinrun/command.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -183,5 +183,5 @@ class FaultyBackend final : public Backend {
 
 int main(int argc, char** argv) {
   twinrun::add_backend(std::make_shared<twinrun::FaultyBackend>());
-  return twinrun::cli::run_command_line(argc, argv);
+  return twinrun::run_command_line(argc, argv);
 }

@@ -180,3 +180,12 @@ def test_control_characters_from_a_model_never_reach_the_terminal(saved, tmp_pat
 def test_the_example_program_reads_its_digit():
     assert twinrun(MODEL, program="twinrun-classify").stdout.startswith("digit 7,")
     assert "absent.onnx" in twinrun("absent.onnx", program="twinrun-classify", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("ben", "bench bench-op"), ("verify --ste", "--steps"), ("run --ste", ""), ("run mod", "")]
+)
+def test_bash_completes_commands_and_their_options(typed, offered):
+    words = f"COMP_WORDS=(twinrun {typed}); COMP_CWORD={len(typed.split())}"
+    script = f"{twinrun('completion', 'bash').stdout}{words}; _twinrun; echo ${{COMPREPLY[*]}}"
+    assert subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout == f"{offered}\n"

@@ -25,7 +25,11 @@ def test_json_holds_the_error():
     ("name", "array", "line"),
     [
         ("img", np.zeros((1, 1, 8, 8), np.float32), "the model has no input 'img'; it takes 'image'"),
-        ("image", np.zeros((1, 1, 8, 8)), "the input 'image' is float64[1, 1, 8, 8]; expected float32[batch, 1, 8, 8]"),
+        (
+            "image",
+            np.zeros((1, 1, 8, 8), int),
+            "the input 'image' is int64[1, 1, 8, 8]; expected float32[batch, 1, 8, 8]",
+        ),
         ("image", np.zeros((8, 8), np.float32), "the input 'image' is float32[8, 8]; expected float32[batch, 1, 8, 8]"),
     ],
 )

@@ -8,8 +8,8 @@
 
 #include "api/internals.h"
 #include "api/peak.h"
+#include "runtime/core/machine.h"
 #include "runtime/core/stopwatch.h"
-#include "runtime/core/threads.h"
 #include "tools/verify/examiner.h"
 
 namespace twinrun {

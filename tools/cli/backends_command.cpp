@@ -19,7 +19,7 @@ ExitStatus backends_command(const Options& options) {
   if (options.json) {
     print_json({{"backends", list}});
   } else {
-    table.print();
+    print(table);
   }
   return kFine;
 }

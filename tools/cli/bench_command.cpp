@@ -84,9 +84,8 @@ ExitStatus bench_command(const Options& options) {
     if (!baseline) break;
     row.change = baseline->change_of(row);
     if (!row.change)
-      print_error(
-          message("the baseline has no run of {} on {} with these shapes and threads", row.model, row.backend).c_str(),
-          false);
+      print_notice(
+          message("the baseline has no run of {} on {} with these shapes and threads", row.model, row.backend));
   }
   if (!options.csv.empty()) write_file(options.csv, {report_csv(report)});
   if (!options.html.empty()) write_file(options.html, {report_html(report)});

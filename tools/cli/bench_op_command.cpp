@@ -167,7 +167,7 @@ void print_results(const std::vector<OpResult>& results) {
                rounded(ms.p99), rounded(r.conversion_ms), r.gflops > 0 ? rounded(r.gflops) : "", r.ok ? "ok" : "WRONG",
                scientific(r.max_abs_error), scientific(r.relative_rms_error)});
   }
-  table.print();
+  print(table);
   for (const OpResult& r : results) {
     if (!r.ok) print_line(message("{}: {}", r.algorithm, r.mismatch));
   }

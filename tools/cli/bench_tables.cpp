@@ -25,9 +25,9 @@ void print_profile(const BenchRow& row) {
   }
   print_line();
   print_line(message("{} on {}:", label_of(row), row.backend));
-  steps.print();
+  print(steps);
   print_line();
-  operators.print();
+  print(operators);
 }
 
 std::string verdict_of(const BenchRow& row) {
@@ -70,7 +70,7 @@ void print_report(const BenchReport& report) {
                rounded(r.latency_ms.p99), rounded(r.gflops), rounded(100 * r.gflops / r.peak_gflops),
                rounded(r.peak_rss_mb), verdict_of(row)});
   }
-  table.print();
+  print(table);
   print_line("Times are in milliseconds.");
   if (!report.missing.empty())
     print_line(message("Not fetched, so not timed; run `{}`", fetch_command(join(report.missing, " "))));

@@ -1,13 +1,13 @@
 // Parses the command line. This is the one file that includes CLI11, which is slow to compile.
-#include "tools/cli/cli.h"
-
 #include <CLI/CLI.hpp>
 #include <cstring>
 #include <iostream>
 
+#include "tools/cli/completion.h"
 #include "tools/cli/option_values.h"
 #include "tools/cli/options.h"
 #include "tools/cli/output.h"
+#include "twinrun/command.h"
 #include "twinrun/error.h"
 
 namespace twinrun::cli {
@@ -57,6 +57,16 @@ void add_plan_options(CLI::App& app, Options& o) {
   app.add_option("--seed", o.session.seed, "For generated inputs and random operators");
 }
 
+void add_limit_options(CLI::App& app, Options& o) {
+  app.option_defaults()->group("Limits");
+  app.add_option("--max-memory", o.limits.max_memory, "For tensors and weights, such as 2GB; default: the machine's")
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->type_name("SIZE");
+  app.add_option("--timeout", o.limits.timeout, "Stop the command after this long")
+      ->check(CLI::Range(0.0, 1e9).description(""))
+      ->type_name("SECONDS");
+}
+
 /// `takes_lists`: whether --shape and --dim may list several values, for one run each.
 void add_input_options(CLI::App& app, Options& o, bool takes_lists) {
   const auto add_sizes = [&](const char* name, const char* form, const std::string& help, auto take) {
@@ -69,8 +79,10 @@ void add_input_options(CLI::App& app, Options& o, bool takes_lists) {
                  });
   };
   app.option_defaults()->group("Inputs (any that is not given is generated)");
-  add_repeated(app, "--input", "NAME=FILE", "A .npy or ONNX .pb file",
-               [&o](const std::string& text) { set(o.inputs.files, parse_assignment("--input", text)); });
+  add_repeated(app, "--input", "NAME=FILE", "A .npy, .npz or ONNX .pb file; a .npz alone gives inputs by name",
+               [&o](const std::string& text) {
+                 for (const auto& file : parse_input(text)) set(o.inputs.files, file);
+               });
   app.add_option("--input-dir", o.inputs.folder,
                  "Holds input_N.npy or input_N.pb; for verify and tune, or folders of them")
       ->type_name("DIR");
@@ -232,6 +244,12 @@ class Parser {
                              "MatMul --shapes 64x32,32x16 --constant 1"),
                          o);
 
+    for (CLI::App* command : {&run, &verify, &reduce, &test, &bench, &tune, &inspect, &convert})
+      add_limit_options(*command, o);
+    CLI::App& completion =
+        *app_.add_subcommand("completion", "Print a script that makes a shell complete this command");
+    completion.footer("Example:\n  source <(twinrun completion bash)");
+    completion.add_option("SHELL", shell_, "bash, zsh or fish")->required()->type_name("");
     add_plugin_options(add("backends", backends_command, "List the backends and what they run on", "--json"), o);
     for (CLI::App* command : {&run, &verify, &reduce, &bench, &tune, &inspect}) {
       add_plan_options(*command, o);
@@ -247,12 +265,17 @@ class Parser {
     } catch (const CLI::ExtrasError&) {
       throw UsageError(message("'{}' is not expected here; see --help", app_.remaining(/*recurse=*/true).at(0)));
     }
+    if (app_.got_subcommand("completion")) {
+      std::cout << completion_script(shell_, vocabulary());
+      return kFine;
+    }
     if (command_ == nullptr) {
       std::cerr << app_.help();
       return kBadUsage;
     }
-    complete(options_, /*allows_several_backends=*/command_ == bench_command);
-    print_precision_notices(options_);
+    const LimitScope scope(options_.limits);
+    // The fuzzer opens its backends in processes of its own.
+    if (command_ != fuzz_command) complete(options_, /*allows_several_backends=*/command_ == bench_command);
     return command_(options_);
   }
 
@@ -265,6 +288,16 @@ class Parser {
     return app;
   }
 
+  Vocabulary vocabulary() const {
+    Vocabulary words;
+    for (const CLI::App* command : app_.get_subcommands({})) {
+      for (const CLI::Option* option : command->get_options()) {
+        for (const std::string& name : option->get_lnames()) words[command->get_name()].push_back("--" + name);
+      }
+    }
+    return words;
+  }
+
   void add_model(CLI::App& app, const char* help = "An ONNX or nGraph file") {
     app.add_option_function<std::string>(
            "MODEL", [this](const std::string& path) { options_.paths = {path}; }, help)
@@ -274,20 +307,21 @@ class Parser {
 
   CLI::App app_{"Runs ONNX models fast, and shows that the answer is right.", "twinrun"};
   Options options_;
+  std::string shell_;
   Command command_ = nullptr;
 };
 
 }  // namespace
+}  // namespace twinrun::cli
 
-int run_command_line(int argc, const char* const* argv) noexcept {
+int twinrun::run_command_line(int argc, const char* const* argv) noexcept {
+  using namespace cli;
   try {
     const int status = Parser().run(argc, argv);
     if (std::fflush(stdout) != 0) throw FileError(message("cannot write the report: {}", std::strerror(errno)));
     return status;
   } catch (const std::exception& error) {
-    print_error(error.what(), /*as_json=*/std::find(argv, argv + argc, std::string_view("--json")) != argv + argc);
+    print_error(error, /*as_json=*/std::find(argv, argv + argc, std::string_view("--json")) != argv + argc);
     return kBadUsage;
   }
 }
-
-}  // namespace twinrun::cli

@@ -2,37 +2,27 @@
 
 #include "tools/cli/options.h"
 #include "tools/cli/output.h"
-#include "tools/cli/progress_bar.h"
+#include "tools/cli/supervised_fuzz.h"
 
 namespace twinrun::cli {
 namespace {
-
-FuzzReport run_with_progress(const Options& options) {
-  FuzzOptions settings = options.fuzz;
-  settings.session = options.session;
-  settings.seed = options.session.seed;
-  settings.folder = options.output_dir.empty() ? "fuzz-mismatches" : options.output_dir;
-  ProgressBar bar;
-  // If a backend crashes, the terminal still shows the graph to repeat.
-  settings.progress = [&](int64_t graph) {
-    bar.show(static_cast<double>(graph - settings.first) / static_cast<double>(settings.count),
-             message("graph {}", graph));
-  };
-  return fuzz(settings);
-}
 
 void print_reach(const std::string& heading, const std::map<std::string, int64_t>& counts) {
   if (counts.empty()) return;
   Table table{heading, ">graphs"};
   for (const auto& [name, count] : counts) table.add({name, count > 0 ? to_text(count) : "not reached"});
-  table.print();
+  print(table);
   print_line();
 }
 
 }  // namespace
 
 ExitStatus fuzz_command(const Options& options) {
-  const FuzzReport report = run_with_progress(options);
+  Options with_folder = options;
+  if (options.output_dir.empty()) with_folder.output_dir = "fuzz-mismatches";
+  const std::optional<FuzzReport> outcome = fuzz_under_supervision(with_folder);
+  if (!outcome) return kBadUsage;
+  const FuzzReport& report = *outcome;
   if (options.json) {
     Json findings = Json::array();
     for (const auto& [graph, text, flags, folder] : report.mismatches) {
@@ -51,7 +41,7 @@ ExitStatus fuzz_command(const Options& options) {
     print_reach("kernel", report.kernels);
     for (const auto& [graph, text, flags, folder] : report.mismatches) {
       print_line(message("Graph {}{}: {}", graph, flags.empty() ? "" : ", with " + flags, text));
-      if (!folder.empty()) print_line(message("  reduced to '{}'", folder.string()));
+      if (!folder.empty()) print_line(message("  saved in '{}'", folder.string()));
     }
     print_line(message("{} graphs, {} mismatches", report.graphs, report.mismatches.size()));
   }

@@ -46,11 +46,11 @@ void print_model(const Model& model, const ModelSummary& summary, const std::opt
   Table ports{"", "name", "type"};
   for (const Port& port : model.inputs()) ports.add({"input", port.name, type_text(port)});
   for (const Port& port : model.outputs()) ports.add({"output", port.name, type_text(port)});
-  ports.print();
+  print(ports);
   print_line();
   Table operators{"operator", ">nodes"};
   for (const auto& [name, count] : summary.operators) operators.add({name, to_text(count)});
-  operators.print();
+  print(operators);
   print_line();
   print_line(message("{} parameters, in {} MB.", summary.parameters,
                      rounded(static_cast<double>(summary.parameter_bytes) / 1e6)));
@@ -65,7 +65,7 @@ void print_plan(const std::vector<PlannedStep>& plan) {
                abridged(step.nodes), note});
   }
   print_line();
-  table.print();
+  print(table);
 }
 
 }  // namespace

@@ -1,3 +1,3 @@
-#include "tools/cli/cli.h"
+#include "twinrun/command.h"
 
-int main(int argc, char** argv) { return twinrun::cli::run_command_line(argc, argv); }
+int main(int argc, char** argv) { return twinrun::run_command_line(argc, argv); }

@@ -1,19 +1,45 @@
 #include "tools/cli/option_values.h"
 
 #include <cmath>
+#include <set>
 
 #include "api/internals.h"
 #include "serializer/settings_file.h"
+#include "serializer/value_file.h"
 #include "tools/cli/given.h"
 #include "tools/cli/output.h"
 #include "twinrun/error.h"
 
 namespace twinrun::cli {
+namespace {
+
+void print_precision_notices(const Options& options) {
+  Precisions precisions{.prefers_bf16 = options.session.precision == Precision::bf16};
+  if (!options.session.config.empty()) {
+    for (int number = 0; const auto& [name, precision] : read_settings(options.session.config).layers)
+      precisions.layers[number++] = precision;
+  }
+  for (const std::string& list : options.backends) {
+    for (const std::string& notice :
+         notices_for(precisions, *first_backend({.backend = list, .backend_options = options.session.backend_options})))
+      print_notice(notice);
+  }
+}
+
+}  // namespace
 
 std::pair<std::string, std::string> parse_assignment(std::string_view option, const std::string& text) {
   const size_t at = text.find('=');
   if (at == std::string::npos || at == 0 || at + 1 == text.size()) Given{option, text, "NAME=VALUE"}.refuse();
   return {text.substr(0, at), text.substr(at + 1)};
+}
+
+std::vector<std::pair<std::string, std::string>> parse_input(const std::string& text) {
+  if (!is_archive(text) || (text.find('=') != std::string::npos && !std::filesystem::exists(text)))
+    return {parse_assignment("--input", text)};
+  std::vector<std::pair<std::string, std::string>> files;
+  for (const std::string& name : names_in_archive(text)) files.emplace_back(name, text);
+  return files;
 }
 
 std::pair<std::string, Shape> parse_shape(const std::string& text) {
@@ -65,19 +91,6 @@ std::vector<std::string> list_entries(const std::string& text) {
   return entries.empty() ? std::vector{text} : entries;
 }
 
-void print_precision_notices(const Options& options) {
-  Precisions precisions{.prefers_bf16 = options.session.precision == Precision::bf16};
-  if (!options.session.config.empty()) {
-    for (int number = 0; const auto& [name, precision] : read_settings(options.session.config).layers)
-      precisions.layers[number++] = precision;
-  }
-  for (const std::string& list : options.backends) {
-    for (const std::string& notice :
-         notices_for(precisions, *first_backend({.backend = list, .backend_options = options.session.backend_options})))
-      print_notice(notice);
-  }
-}
-
 void complete(Options& options, bool allows_several_backends) {
   std::ranges::for_each(options.plugins, load_plugin);
   if (options.backends.empty()) options.backends.push_back(options.session.backend);
@@ -91,6 +104,10 @@ void complete(Options& options, bool allows_several_backends) {
   options.session.backend = options.backends.front();
   options.inputs.seed = options.session.seed;
   for (const auto& [name, file] : options.inputs.files) options.load.overridden_initializers.push_back(name);
+  options.inputs.notice = [said = std::make_shared<std::set<std::string>>()](const std::string& text) {
+    if (said->insert(text).second) print_notice(text);
+  };
+  print_precision_notices(options);
 }
 
 }  // namespace twinrun::cli

@@ -34,6 +34,7 @@ struct Options {
   std::vector<std::filesystem::path> paths;
   bool json = false;
   LoadOptions load;
+  Limits limits;
   /// Its backend is the first of `backends`.
   SessionOptions session;
   std::vector<std::string> backends;

@@ -1,21 +1,25 @@
 #include "tools/cli/output.h"
-#include "twinrun/error.h"
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <nlohmann/json.hpp>
+
+#include "twinrun/error.h"
 
 namespace twinrun::cli {
 namespace {
 
-size_t width_of(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (static_cast<unsigned char>(byte) & 0xc0) != 0x80; });
+const char* kind_of(const std::exception& error) {
+  if (dynamic_cast<const FileError*>(&error) != nullptr) return "file";
+  if (dynamic_cast<const ModelError*>(&error) != nullptr) return "model";
+  return dynamic_cast<const StoppedError*>(&error) != nullptr ? "stopped" : "usage";
 }
 
 }  // namespace
 
 void print_line(std::string_view text) { fmt::println("{}", printable(text)); }
+
+void print(const Table& table) { fmt::print("{}", table.text()); }
 
 void print_notice(std::string_view text) {
   std::fputs(message("twinrun: {}\n", printable(std::string(text))).c_str(), stderr);
@@ -25,39 +29,12 @@ void print_json(const Json& document) {
   fmt::println("{}", document.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
 }
 
-void print_error(const char* text, bool as_json) noexcept {
+void print_error(const std::exception& error, bool as_json) noexcept {
   try {
-    fmt::println(stderr, "twinrun: {}", printable(text));
-    if (as_json) print_json({{"error", text}});
+    fmt::println(stderr, "twinrun: {}", printable(error.what()));
+    if (as_json) print_json({{"error", error.what()}, {"kind", kind_of(error)}});
   } catch (...) {  // NOLINT(bugprone-empty-catch): there is nowhere left to report to.
   }
-}
-
-void Table::add(const std::vector<std::string>& cells) {
-  std::ranges::transform(cells, std::back_inserter(rows_.emplace_back()), printable);
-}
-
-void Table::print() const {
-  std::vector<std::vector<std::string>> rows = rows_;
-  const std::vector<std::string>& headings = rows_.front();
-  for (size_t column = 0; column < headings.size(); ++column) {
-    const bool aligns_right = headings[column].starts_with('>');
-    if (aligns_right) rows.front()[column].erase(0, 1);
-    size_t width = 0;
-    for (const auto& row : rows) width = std::max(width, width_of(row.at(column)));
-    for (auto& row : rows)
-      row[column].insert(aligns_right ? 0 : row[column].size(), width - width_of(row[column]), ' ');
-  }
-  for (const auto& row : rows) {
-    std::string line = join(row, "  ");
-    line.erase(line.find_last_not_of(' ') + 1);
-    fmt::println("{}", line);
-  }
-}
-
-Json json_number(double number) {
-  if (std::isfinite(number)) return number;
-  return std::isnan(number) ? "nan" : to_text(number);
 }
 
 Json to_json(const StepInfo& step) {

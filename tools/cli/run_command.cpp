@@ -92,8 +92,8 @@ ExitStatus run_command(const Options& options) {
     return kFine;
   }
   print_generated(session.inputs(), inputs);
-  table.print();
-  if (source) dump_table.print();
+  print(table);
+  if (source) print(dump_table);
   if (!options.output_dir.empty()) print_line(message("Wrote the outputs to '{}'.", options.output_dir.string()));
   return kFine;
 }

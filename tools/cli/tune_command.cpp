@@ -96,7 +96,7 @@ void print_tuning(const Tuning& tuning, const Options& options) {
                cell("bf16", kError), cell("int8", kError), layer.reason});
     ++counts[layer.precision];
   }
-  table.print();
+  print(table);
   print_line();
   print_line(message("Layers: {} in int8, {} in bf16, {} exact in f32. {} times as fast as f32.", counts["int8"],
                      counts["bf16"], counts["f32"], rounded(tuning.speedup)));

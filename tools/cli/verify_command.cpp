@@ -16,85 +16,14 @@ namespace {
 
 using NamedRuns = std::vector<std::pair<std::string, Verification>>;
 
-Json comparison_json(const Comparison& c) {
-  return {{"max_abs_error", json_number(c.largest.error)},
-          {"at", c.largest.at},
-          {"expected", json_number(c.largest.expected)},
-          {"got", json_number(c.largest.got)},
-          {"relative_rms_error", json_number(c.relative_rms_error)},
-          {"rtol", c.rtol},
-          {"atol", c.atol},
-          {"elements", c.elements},
-          {"failures", c.failures},
-          {"non_finite_failures", c.non_finite_failures},
-          {"message", c.summary()}};
-}
-
-Json verdict_json(Verdict verdict, const std::string& evidence) {
-  return {{"ok", verdict != Verdict::wrong}, {"verdict", name_of(verdict)}, {"evidence", evidence}};
-}
-
-Json step_json(const StepReport& step) {
-  Json json{{"nodes", step.nodes}, {"op", step.op},         {"backend", step.backend}, {"kernel", step.kernel},
-            {"depth", step.depth}, {"inputs", step.inputs}, {"result", step.result}};
-  json.update(verdict_json(step.verdict, step.evidence));
-  json.update({{"local", comparison_json(step.local)},
-               {"accumulated_error", step.accumulated_error ? json_number(*step.accumulated_error) : Json()},
-               {"runs", step.runs},
-               {"ms", step.ms}});
-  return json;
-}
-
-Json fault_json(const Fault& fault) {
-  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
-  Json json = step_json(fault.step);
-  json["cause"] = or_null(!fault.rewrite.empty() ? "rewrite" : !fault.kernel.empty() ? "kernel" : "");
-  json["rewrite"] =
-      fault.rewrite.empty()
-          ? Json()
-          : Json{{"name", fault.rewrite}, {"number", fault.rewrite_number}, {"nodes", fault.rewritten_nodes}};
-  json["workaround"] = or_null(fault.workaround);
-  return json;
-}
-
 Json report_json(const Options& options, const Verification& worst, const NamedRuns& runs) {
-  Json json{{"ok", worst.ok()},
-            {"backend", options.session.backend},
-            {"reference", options.reference},
-            {"outputs", Json::array()},
-            {"first_wrong", worst.first_wrong ? fault_json(*worst.first_wrong) : Json()},
-            {"steps", Json::array()},
-            {"input_sets", Json::array()}};
-  for (const OutputReport& output : worst.outputs) {
-    Json& entry = json["outputs"].emplace_back(Json{{"name", output.name}});
-    entry.update(verdict_json(output.verdict, output.evidence));
-    entry.update(comparison_json(output.comparison));
-  }
-  for (const StepReport& step : worst.steps) json["steps"].push_back(step_json(step));
+  Json json{{"ok", worst.ok()}, {"backend", options.session.backend}, {"reference", options.reference}};
+  json.update(to_json(worst));
   for (const auto& [name, run] : runs) json["input_sets"].push_back({{"name", name}, {"ok", run.ok()}});
   return json;
 }
 
-std::string verdict_text(Verdict verdict) { return verdict == Verdict::wrong ? "WRONG" : to_text(name_of(verdict)); }
-
-void print_steps(const std::vector<StepReport>& steps) {
-  Table table{">step", "operator", "kernel", "result", ">local error", ">accumulated", "nodes"};
-  size_t number = 0;
-  for (const StepReport& step : steps) {
-    table.add({to_text(++number), std::string(2 * static_cast<size_t>(step.depth), ' ') + step.op, step.kernel,
-               verdict_text(step.verdict), scientific(step.local.relative_rms_error),
-               step.accumulated_error ? scientific(*step.accumulated_error) : "", abridged(step.nodes)});
-  }
-  table.print();
-  for (const StepReport& step : steps) {
-    if (!step.evidence.empty())
-      print_line(message("{}: {}, not a fault: {}", abridged(step.nodes), name_of(step.verdict), step.evidence));
-  }
-  print_line();
-}
-
 void print_report(const Options& options, const Verification& worst, const NamedRuns& runs) {
-  if (options.steps) print_steps(worst.steps);
   if (runs.size() > 1) {
     std::vector<std::string> failed;
     for (const auto& [name, run] : runs) {
@@ -103,18 +32,7 @@ void print_report(const Options& options, const Verification& worst, const Named
     print_line(message("The worst of {} input sets, of which {} fail{}{}", runs.size(), failed.size(),
                        failed.empty() ? "" : ": ", abridged(failed)));
   }
-  Table table{"output", "result", ">largest error", "at", ">expected", ">got", ">relative RMS error"};
-  for (const auto& [name, verdict, evidence, c] : worst.outputs) {
-    table.add({name, verdict_text(verdict), scientific(c.largest.error), to_text(c.largest.at),
-               to_text(c.largest.expected), to_text(c.largest.got), scientific(c.relative_rms_error)});
-  }
-  table.print();
-  for (const OutputReport& output : worst.outputs) {
-    if (output.verdict != Verdict::ok) print_line(describe(output));
-  }
-  print_line(
-      message("{} {} {}.", options.session.backend, worst.ok() ? "agrees with" : "DIFFERS from", options.reference));
-  if (worst.first_wrong) std::ranges::for_each(describe(*worst.first_wrong), print_line);
+  std::fputs(text_report(worst, verify_options(options)).c_str(), stdout);
 }
 
 /// A plug-in that takes nothing would agree with the interpreter too.

@@ -7,6 +7,7 @@
 #include "tools/fuzz/guards.h"
 #include "tools/fuzz/motifs.h"
 #include "tools/reduce/reduce.h"
+#include "tools/verify/test_cases.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -157,6 +158,7 @@ class Fuzzer {
   }
 
   Diagnosis check(const Trial& trial, std::optional<Examiner>& examiner, const std::string& flag) {
+    if (!options_.last_graph.empty()) write_test_case(options_.last_graph, trial.model, trial.inputs, {}, {});
     Diagnosis diagnosis = diagnose(trial, examiner);
     if (diagnosis.symptom == Symptom::not_applicable) {
       refusal_ = diagnosis.message;

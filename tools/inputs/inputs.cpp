@@ -9,6 +9,7 @@
 #include "runtime/core/elements.h"
 #include "runtime/graph/op_registry.h"
 #include "serializer/value_file.h"
+#include "tools/inputs/conversion.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -81,6 +82,7 @@ void bind_symbols(const Port& port, const Shape& shape, SymbolSizes& symbols) {
 }
 
 void check_names(const std::vector<Port>& ports, const InputSources& sources) {
+  for (const auto& entry : sources.given) find_input(ports, entry.first);
   for (const auto& entry : sources.files) find_input(ports, entry.first);
   for (const auto& entry : sources.shapes) find_input(ports, entry.first);
   for (const auto& entry : sources.ranges) find_input(ports, entry.first);
@@ -114,6 +116,14 @@ std::map<std::string, std::filesystem::path> input_files(const Model& model, con
   return files;
 }
 
+Value read_input(const std::filesystem::path& file, const Port& port, const InputSources& sources) {
+  Value value = read_value(file, port);
+  if (!sources.notice || !value.is_tensor() || !is_convertible(value.dtype(), port.dtype)) return value;
+  const Tensor converted = convert_input(value.tensor(), port);
+  sources.notice(message("the input '{}' is {} in its file; converted to {}", port.name, value.dtype(), port.dtype));
+  return converted;
+}
+
 void check_range(const Port& port, ValueRange range) {
   if (!(kIntegers | kTinyIntegers | kBool).contains(port.dtype)) return;
   const double low = std::ceil(range.low), high = std::floor(range.high);
@@ -142,12 +152,14 @@ InputSet gather_inputs(const Model& model, const InputSources& sources) {
   SymbolSizes symbols = sources.dims;
   std::vector<size_t> missing;
   for (size_t i = 0; i < ports.size(); ++i) {
-    if (!files.contains(ports[i].name)) {
+    const auto given = sources.given.find(ports[i].name);
+    if (given == sources.given.end() && !files.contains(ports[i].name)) {
       missing.push_back(i);
       if (sources.shapes.contains(ports[i].name)) bind_symbols(ports[i], sources.shapes.at(ports[i].name), symbols);
       continue;
     }
-    set.values[i] = read_value(files.at(ports[i].name), ports[i]);
+    set.values[i] =
+        given != sources.given.end() ? given->second : read_input(files.at(ports[i].name), ports[i], sources);
     if (set.values[i].is_tensor()) bind_symbols(ports[i], set.values[i].tensor().shape(), symbols);
   }
 
@@ -172,6 +184,15 @@ InputSet gather_inputs(const Model& model, const InputSources& sources) {
   }
   check_inputs(ports, set.values);
   return set;
+}
+
+Inputs generate_inputs(const Model& model, const Inputs& given, const GenerateOptions& options) {
+  const auto& [shapes, dims, ranges, seed] = options;
+  const InputSet set =
+      gather_inputs(model, {.given = given, .shapes = shapes, .dims = dims, .ranges = ranges, .seed = seed});
+  Inputs inputs;
+  for (size_t i = 0; i < set.values.size(); ++i) inputs.emplace(model.inputs()[i].name, set.values[i]);
+  return inputs;
 }
 
 }  // namespace twinrun

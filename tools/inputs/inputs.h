@@ -2,19 +2,17 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
-#include "twinrun/model.h"
+#include "twinrun/inputs.h"
 
 namespace twinrun {
 
-struct ValueRange {
-  double low, high;  ///< An integer may be either bound.
-};
-
 struct InputSources {
+  Inputs given;
   std::map<std::string, std::filesystem::path> files;
   /// Holds input_N.npy or input_N.pb. `files` come first.
   std::filesystem::path folder;
@@ -25,6 +23,8 @@ struct InputSources {
   /// For floating-point inputs that `ranges` leaves out.
   ValueRange default_range{-1, 1};
   uint64_t seed = 0;
+  /// Told of each file whose type is converted to its input's. Without it, such a file is refused.
+  std::function<void(const std::string&)> notice;
 };
 
 struct InputSet {

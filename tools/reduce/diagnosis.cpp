@@ -27,6 +27,8 @@ Diagnosis from_error(const Trial& trial, const std::string& text) {
   try {
     const Session reference(trial.model, {.backend = "interpreter", .seed = trial.options.session.seed});
     return {Symptom::error, text, {.expected = run_afresh(reference, trial.inputs)}};
+  } catch (const StoppedError&) {
+    throw;
   } catch (const Error& error) {
     return {Symptom::not_applicable, error.what()};
   }
@@ -41,6 +43,8 @@ Diagnosis diagnose(const Trial& trial, std::optional<Examiner>& examiner) {
   try {
     if (!examiner) examiner.emplace(trial.model, options, trial.hooks);
     return from_examination(examiner->run(trial.inputs));
+  } catch (const StoppedError&) {
+    throw;
   } catch (const UsageError& error) {
     return {Symptom::not_applicable, error.what()};
   } catch (const std::exception& error) {

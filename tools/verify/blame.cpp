@@ -49,6 +49,8 @@ class Inquiry {
       const Session session = checkable_session(model_, options, {.rewrite_limit = rewrite_limit});
       run_afresh(session, inputs_);
       return !check_steps(model_, session, inputs_, check).fault;
+    } catch (const StoppedError&) {
+      throw;
     } catch (const Error&) {
       return false;
     }

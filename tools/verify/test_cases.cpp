@@ -127,6 +127,8 @@ std::string run_test_case(const fs::path& folder, const SessionOptions& options,
       if (std::string wrong = check_data_set(*session, set, own); !wrong.empty()) return wrong;
     }
     return {};
+  } catch (const StoppedError&) {
+    throw;
   } catch (const UsageError& error) {
     // A misspelt option is not the case's fault.
     if (!session) throw;

@@ -4,7 +4,9 @@
 #include <array>
 
 #include "api/ports.h"
+#include "tools/verify/cutting.h"
 #include "tools/verify/examiner.h"
+#include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
@@ -28,6 +30,16 @@ Verifier::Verifier(const Model& model, const VerifyOptions& options)
 
 Verification Verifier::run(const Inputs& inputs) const {
   return impl_->run(in_order(impl_->session().inputs(), inputs)).verification;
+}
+
+Verification verify(const Model& model, const Inputs& inputs, const VerifyOptions& options) {
+  try {
+    return Verifier(model, options).run(inputs);
+  } catch (const ModelError&) {
+    const std::optional<Fault> fault = locate_failure(model, options.session, in_order(model.inputs(), inputs));
+    if (!fault) throw;
+    return {.first_wrong = fault};
+  }
 }
 
 std::string_view name_of(Verdict verdict) {

@@ -60,8 +60,8 @@ void multiply_by_fields(const BlockPanel& p, int64_t blocks, const float* x, con
       HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) row[j] = read(next, j);
       HWY_UNROLL(8) for (int k = 0; k < kFields; ++k) {
         HWY_UNROLL(4)
-        for (int j = 0; j < Vectors; ++j) parts[k % 2][j] =
-            hn::MulAdd(field_of<Bits>(row[j], k), splat(x[k]), parts[k % 2][j]);
+        for (int j = 0; j < Vectors; ++j)
+          parts[k % 2][j] = hn::MulAdd(field_of<Bits>(row[j], k), splat(x[k]), parts[k % 2][j]);
       }
     }
     HWY_UNROLL(4)
@@ -82,7 +82,7 @@ void expand_fields(const BlockPanel& given, int64_t first, int64_t count, float*
         const Vector row = part.load(words + word * p.width);
         HWY_UNROLL(8)
         for (int k = 0; k < kFields; ++k)
-            part.store(hn::Mul(hn::Sub(field_of<Bits>(row, k), zero), scale), weights + (word * kFields + k) * p.width);
+          part.store(hn::Mul(hn::Sub(field_of<Bits>(row, k), zero), scale), weights + (word * kFields + k) * p.width);
       }
     }
   }

@@ -1,5 +1,6 @@
 // A backend for Neg and Add with a device of its own, which logs its copies and fails on request.
 // The device holds each byte inverted, and fills a download only when it is waited for, so any shortcut gives garbage.
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <twinrun/plugin.hpp>
@@ -52,6 +53,7 @@ class Backend {
     require(options_["fail"] != "compile", "the compiler is down");
     return [this](const Call& call) {
       require(options_["fail"] != "run", "the fan has stopped");
+      if (options_["fail"] == "crash") std::raise(SIGFPE);
       log("run" + std::to_string(call.node_count()));
       std::map<int32_t, std::vector<float>> made;
       for (size_t i = 0; i < call.node_count(); ++i) {

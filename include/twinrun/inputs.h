@@ -1,0 +1,28 @@
+// Makes up the inputs that a caller does not have.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "twinrun/session.h"
+
+#pragma GCC visibility push(default)
+namespace twinrun {
+
+struct ValueRange {
+  double low, high;  ///< An integer may be either bound.
+};
+
+/// As the command's --shape, --dim, --range and --seed.
+struct GenerateOptions {
+  std::map<std::string, Shape> shapes;
+  std::map<std::string, int64_t> dims;
+  std::map<std::string, ValueRange> ranges;
+  uint64_t seed = 0;
+};
+
+/// `given`, and uniform random values for every input that it leaves out.
+Inputs generate_inputs(const Model& model, const Inputs& given = {}, const GenerateOptions& options = {});
+
+}  // namespace twinrun
+#pragma GCC visibility pop

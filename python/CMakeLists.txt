@@ -1,0 +1,28 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# Warnings here would be about the headers of whichever Python this is.
+add_compile_options(-Wno-error)
+# Debian keeps part of Python's headers where a compiler with a sysroot does not look.
+if(EXISTS /usr/include/x86_64-linux-gnu AND Python_INCLUDE_DIRS MATCHES "^/usr/include/")
+  add_compile_options(-idirafter/usr/include)
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/python/twinrun)
+file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
+nanobind_add_module(twinrun-python NB_SUPPRESS_WARNINGS ${sources})
+set_target_properties(twinrun-python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
+                      INSTALL_RPATH_USE_LINK_PATH ON)
+target_link_libraries(twinrun-python PRIVATE twinrun)
+target_compile_definitions(twinrun-python PRIVATE TWINRUN_VERSION="${PROJECT_VERSION}")
+
+# Links give the build folder a package that is laid out as the wheel is.
+file(MAKE_DIRECTORY ${package}/share/twinrun)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/twinrun twinrun/*.py*)
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/twinrun/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models/digits ${package}/share/twinrun/digits SYMBOLIC)

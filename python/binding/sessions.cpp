@@ -1,0 +1,134 @@
+#include <algorithm>
+
+#include "unlocked.h"
+
+namespace twinrun::python {
+namespace {
+
+using namespace nb::literals;
+using Names = std::optional<std::vector<std::string>>;
+
+/// All of the outputs if no names are given.
+std::vector<size_t> positions_of(const Names& names, const std::vector<Port>& outputs) {
+  std::vector<size_t> positions;
+  for (const std::string& name : names.value_or(std::vector<std::string>())) {
+    const auto found = std::ranges::find(outputs, name, &Port::name);
+    if (found == outputs.end()) throw UsageError("the model has no output '" + name + "'");
+    positions.push_back(found - outputs.begin());
+  }
+  if (!positions.empty()) return positions;
+  for (size_t i = 0; i < outputs.size(); ++i) positions.push_back(i);
+  return positions;
+}
+
+template <class AnySession>
+nb::list run(AnySession& session, const Names& names, nb::handle feed, const RunOptions* options) {
+  const std::vector<size_t> positions = positions_of(names, session.outputs());
+  const Inputs inputs = to_inputs(feed, session.inputs());
+  const std::vector<Value> outputs = unlocked([&] { return session.run(inputs); }, options);
+  nb::list results;
+  for (const size_t position : positions) results.append(to_python(outputs[position]));
+  return results;
+}
+
+template <class AnySession>
+nb::class_<AnySession> bind_session(nb::module_& module, const char* name) {
+  return nb::class_<AnySession>(module, name)
+      .def_prop_ro("inputs", &AnySession::inputs, nb::rv_policy::copy)
+      .def_prop_ro("outputs", &AnySession::outputs, nb::rv_policy::copy)
+      .def_prop_ro("notices", &AnySession::notices)
+      .def("run", run<AnySession>, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none());
+}
+
+Model load_file(const std::filesystem::path& file, std::vector<std::string> overridden, bool independent_dims) {
+  return unlocked([&] { return Model::load(file, {std::move(overridden), independent_dims}); });
+}
+
+Model load_bytes(const nb::bytes& bytes, std::vector<std::string> overridden, bool independent_dims) {
+  const std::span data(static_cast<const std::byte*>(bytes.data()), bytes.size());
+  return unlocked([&] { return Model::load_from_memory(data, {}, {std::move(overridden), independent_dims}); });
+}
+
+SessionOptions session_options(std::string backend, int threads, bool fallback,
+                               std::vector<std::string> disabled_rewrites, std::map<std::string, std::string> kernels,
+                               uint64_t seed, bool bf16, std::optional<std::filesystem::path> config,
+                               BackendOptions backend_options, size_t max_memory, double timeout) {
+  return {std::move(backend),
+          threads,
+          fallback,
+          std::move(disabled_rewrites),
+          std::move(kernels),
+          seed,
+          bf16 ? Precision::bf16 : Precision::f32,
+          std::move(config).value_or(""),
+          std::move(backend_options),
+          {max_memory, timeout}};
+}
+
+void bind_model(nb::module_& module) {
+  nb::class_<Metadata>(module, "Metadata")
+      .def_ro("producer_name", &Metadata::producer_name)
+      .def_ro("domain", &Metadata::domain)
+      .def_ro("description", &Metadata::description)
+      .def_ro("graph_name", &Metadata::graph_name)
+      .def_ro("graph_description", &Metadata::graph_description)
+      .def_ro("version", &Metadata::version)
+      .def_ro("custom_metadata_map", &Metadata::properties);
+
+  nb::class_<Model>(module, "Model")
+      .def_prop_ro("inputs", &Model::inputs, nb::rv_policy::copy)
+      .def_prop_ro("outputs", &Model::outputs, nb::rv_policy::copy)
+      .def_prop_ro("metadata", &Model::metadata, nb::rv_policy::copy)
+      .def("save", save, "file"_a)
+      .def("__reduce__", [](nb::handle self) { return nb::module_::import_("twinrun.loading").attr("pickled")(self); });
+  module.def("load_file", load_file);
+  module.def("load_bytes", load_bytes);
+}
+
+}  // namespace
+
+void bind_sessions(nb::module_& module) {
+  bind_model(module);
+
+  nb::class_<SessionOptions>(module, "SessionOptions");  // NOLINT(bugprone-unused-raii): it registers the type.
+  module.def("session_options", session_options, "backend"_a, "threads"_a, "fallback"_a, "disabled_rewrites"_a,
+             "kernels"_a, "seed"_a, "bf16"_a, "config"_a.none(), "backend_options"_a, "max_memory"_a, "timeout"_a);
+
+  nb::class_<RunOptions>(module, "RunOptions")
+      .def(
+          "__init__", [](RunOptions* self, double timeout) { new (self) RunOptions{.timeout = timeout}; },
+          "timeout"_a = 0.0)
+      .def_ro("timeout", &RunOptions::timeout)
+      .def_prop_rw(
+          "terminate", [](const RunOptions& options) { return options.terminate.load(); },
+          [](RunOptions& options, bool terminate) { options.terminate = terminate; });
+
+  bind_session<Session>(module, "Session").def("release_memory", &Session::release_memory);
+  // The Python object gives up its model, so that the weights are freed as they are packed.
+  module.def("compile", [](Model& model, const SessionOptions& options, bool takes_model) {
+    Model own = takes_model ? std::move(model) : model;
+    return unlocked([&] { return Session(std::move(own), options); });
+  });
+
+  bind_session<StatefulSession>(module, "StatefulSession")
+      .def("copy", [](const StatefulSession& session) { return session; })
+      .def("reset", &StatefulSession::reset)
+      .def("state",
+           [](const StatefulSession& session, std::string_view input) { return to_python(session.state(input)); })
+      .def("set_state", [](StatefulSession& session, const std::string& input, nb::handle value) {
+        session.set_state(input, to_value(value, {.name = input}).tensor());
+      });
+  module.def("compile_stateful", [](const Model& model, const Bindings& bindings, const SessionOptions& options) {
+    return unlocked([&] { return StatefulSession(model, bindings, options); });
+  });
+
+  module.def("load_plugin", load_plugin);
+  module.def("backends", [](const BackendOptions& options) {
+    nb::list found;
+    for (const auto& [name, available, description, details] : backends(options))
+      found.append(nb::make_tuple(name, available, description, details));
+    return found;
+  });
+}
+
+}  // namespace twinrun::python

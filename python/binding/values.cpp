@@ -1,0 +1,161 @@
+// Arrays in and out. What DLPack cannot describe goes through twinrun._values.
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+#include <array>
+
+#include "binding.h"
+
+namespace twinrun::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+using DenseArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+struct Element {
+  DType dtype;
+  Code code;
+  uint8_t bits;
+
+  nb::dlpack::dtype described() const { return {static_cast<uint8_t>(code), bits, 1}; }
+};
+
+constexpr std::array<Element, 15> kElements{{{DType::f32, Code::Float, 32},
+                                             {DType::i64, Code::Int, 64},
+                                             {DType::i32, Code::Int, 32},
+                                             {DType::i16, Code::Int, 16},
+                                             {DType::i8, Code::Int, 8},
+                                             {DType::u64, Code::UInt, 64},
+                                             {DType::u32, Code::UInt, 32},
+                                             {DType::u16, Code::UInt, 16},
+                                             {DType::u8, Code::UInt, 8},
+                                             {DType::f64, Code::Float, 64},
+                                             {DType::f16, Code::Float, 16},
+                                             {DType::bf16, Code::Bfloat, 16},
+                                             {DType::boolean, Code::Bool, 8},
+                                             {DType::c64, Code::Complex, 64},
+                                             {DType::c128, Code::Complex, 128}}};
+
+nb::object helper(const char* name) { return nb::module_::import_("twinrun._values").attr(name); }
+
+Tensor borrowed(DType dtype, Shape shape, const DenseArray& array) {
+  return Tensor::borrow(dtype, std::move(shape), array.data(), std::make_shared<DenseArray>(array));
+}
+
+std::optional<Tensor> as_tensor(nb::handle object) {
+  DenseArray array;
+  if (!nb::try_cast(object, array, /*convert=*/false)) return std::nullopt;
+  const auto* element = std::ranges::find(kElements, array.dtype(), &Element::described);
+  if (element == kElements.end()) return std::nullopt;
+  Tensor tensor = borrowed(element->dtype, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()), array);
+  return reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() == 0 ? tensor : tensor.clone();
+}
+
+nb::object as_array(const Tensor& tensor, const Shape& shape, nb::dlpack::dtype dtype) {
+  static_assert(sizeof(size_t) == sizeof(int64_t));
+  // An empty tensor may have no address, which NumPy would not take.
+  Tensor* const kept = tensor.size() > 0 ? new Tensor(tensor) : new Tensor(tensor.dtype(), {1});
+  const nb::capsule owner(kept, [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
+  const auto* sizes = reinterpret_cast<const size_t*>(shape.data());
+  return nb::ndarray<nb::numpy>(kept->data(), shape.size(), sizes, owner, nullptr, dtype).cast();
+}
+
+nb::object tensor_to_python(const Tensor& tensor) {
+  const auto* element = std::ranges::find(kElements, tensor.dtype(), &Element::dtype);
+  if (element != kElements.end() && tensor.dtype() != DType::bf16)
+    return as_array(tensor, tensor.shape(), element->described());
+  if (tensor.dtype() == DType::string) {
+    nb::list strings;
+    for (const std::string& text : tensor.values<std::string>()) strings.append(nb::bytes(text.data(), text.size()));
+    return helper("from_strings")(tensor.shape(), strings);
+  }
+  const nb::object bytes = as_array(tensor, {static_cast<int64_t>(tensor.byte_size())}, nb::dtype<uint8_t>());
+  return helper("from_bytes")(static_cast<int>(tensor.dtype()), tensor.shape(), bytes);
+}
+
+Value from_bytes(int dtype, Shape shape, const DenseArray& bytes) {
+  Tensor tensor = borrowed(static_cast<DType>(dtype), std::move(shape), bytes);
+  if (tensor.byte_size() != bytes.nbytes()) throw UsageError("the bytes do not fit the shape");
+  return tensor;
+}
+
+Value from_strings(Shape shape, const std::vector<nb::bytes>& items) {
+  std::vector<std::string> strings;
+  strings.reserve(items.size());
+  for (const nb::bytes& item : items) strings.emplace_back(item.c_str(), item.size());
+  return Tensor::of(std::move(shape), strings);
+}
+
+const char* kind_name(const Port& port) {
+  constexpr std::array kNames{"none", "tensor", "sequence", "map"};
+  return kNames.at(static_cast<size_t>(port.kind));
+}
+
+nb::object shape_of(const Port& port) {
+  if (!port.shape) return nb::none();
+  nb::list sizes;
+  for (const auto& [size, symbol] : *port.shape)
+    sizes.append(size >= 0 ? nb::cast(size) : symbol.empty() ? nb::none() : nb::cast(symbol));
+  return sizes;
+}
+
+}  // namespace
+
+Value to_value(nb::handle object, const Port& port) {
+  if (object.is_none()) return {};
+  if (std::optional<Tensor> tensor = as_tensor(object)) return std::move(*tensor);
+  return nb::cast<Value>(helper("to_value")(object, port.name, kind_name(port), static_cast<int>(port.dtype)));
+}
+
+nb::object to_python(const Value& value) {
+  switch (value.kind()) {
+    case Value::Kind::none: break;
+    case Value::Kind::tensor: return tensor_to_python(value.tensor());
+    case Value::Kind::map: return helper("from_map")(to_python(value.map_keys()), to_python(value.map_values()));
+    case Value::Kind::sequence: {
+      nb::list items;
+      for (const Value& item : value.items()) items.append(to_python(item));
+      return items;
+    }
+  }
+  return nb::none();
+}
+
+Inputs to_inputs(nb::handle feed, const std::vector<Port>& ports) {
+  Inputs inputs;
+  for (const auto [key, object] :
+       nb::isinstance<nb::dict>(feed) ? nb::borrow<nb::dict>(feed) : nb::borrow<nb::dict>(helper("as_dict")(feed))) {
+    std::string name;
+    if (!nb::try_cast(key, name)) throw UsageError("the name of an input must be a str");
+    const auto port = std::ranges::find(ports, name, &Port::name);
+    inputs.emplace(std::move(name), port != ports.end() ? to_value(object, *port) : Value());
+  }
+  return inputs;
+}
+
+void bind_values(nb::module_& module) {
+  nb::class_<Value>(module, "Value")
+      .def_static("of_bytes", from_bytes)
+      .def_static("of_strings", from_strings)
+      .def_static("of_items",
+                  [](std::vector<Value> items, int dtype) {
+                    const DType hint = items.empty() ? static_cast<DType>(dtype) : DType::undefined;
+                    return Value::sequence(std::move(items), hint);
+                  })
+      .def_static("of_map",
+                  [](const Value& keys, const Value& values) { return Value::map(keys.tensor(), values.tensor()); });
+
+  nb::class_<Port>(module, "Port")
+      .def_ro("name", &Port::name)
+      .def_prop_ro("kind", kind_name)
+      .def_ro("optional", &Port::optional)
+      .def_prop_ro("dtype", [](const Port& port) { return name_of(port.dtype); })
+      .def_prop_ro("onnx_type", [](const Port& port) { return static_cast<int>(port.dtype); })
+      .def_prop_ro("shape", shape_of)
+      .def("__repr__", [](const Port& port) {
+        return nb::str("Port({!r}, {} of {}, {})")
+            .format(port.name, kind_name(port), name_of(port.dtype), shape_of(port));
+      });
+}
+
+}  // namespace twinrun::python

@@ -1,0 +1,106 @@
+"""Compiled models."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _core
+from ._values import Array, Feed
+from .loading import Source, anchored, load
+from .options import Options, for_core
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def warn(notices: Sequence[str]) -> None:
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)
+
+
+class Session:
+    """A model compiled for a backend, for inputs of any shape that the model allows. Threads may share it.
+
+    Pickled, it is its source and its options, so the other process must find a model's file in the same place.
+    """
+
+    def __init__(
+        self,
+        model: Source,
+        *,
+        overridden_initializers: Sequence[str] = (),
+        independent_dims: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        compiling = for_core(options)
+        loaded = load(model, overridden_initializers=overridden_initializers, independent_dims=independent_dims)
+        self.metadata = loaded.metadata
+        self._session = _core.compile(loaded, compiling, loaded is not model)
+        self.inputs = self._session.inputs
+        self.outputs = self._session.outputs
+        self._remake = functools.partial(
+            Session,
+            anchored(model),
+            overridden_initializers=overridden_initializers,
+            independent_dims=independent_dims,
+            **options,
+        )
+        warn(self._session.notices)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: _core.RunOptions | None = None
+    ) -> list[Any]:
+        """The named outputs, or all for None. Dense arrays of NumPy or DLPack are read in place, and never written."""
+        return self._session.run(output_names, input_feed, run_options)
+
+    def release_memory(self) -> None:
+        """Gives back what was kept to make later runs quick."""
+        self._session.release_memory()
+
+    def __reduce__(self) -> tuple[Callable[[], Session], tuple[()]]:
+        return self._remake, ()
+
+    def __repr__(self) -> str:
+        return f"Session({[port.name for port in self.inputs]} -> {[port.name for port in self.outputs]})"
+
+
+class StatefulSession:
+    """Carries values from run to run, such as a key-value cache. `bindings` maps outputs to the inputs they feed."""
+
+    def __init__(self, model: Source, bindings: Mapping[str, str], **options: Unpack[Options]) -> None:
+        self._session = _core.compile_stateful(load(model), dict(bindings), for_core(options))
+        self._turn = threading.Lock()
+        self.inputs = self._session.inputs
+        self.outputs = self._session.outputs
+        warn(self._session.notices)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: _core.RunOptions | None = None
+    ) -> list[Any]:
+        """Takes and returns only what is not bound. A bound input starts empty, or as zeros."""
+        with self._turn:
+            return self._session.run(output_names, input_feed, run_options)
+
+    def state(self, name: str) -> Array:
+        with self._turn:
+            return self._session.state(name)
+
+    def set_state(self, name: str, value: Any) -> None:
+        with self._turn:
+            self._session.set_state(name, value)
+
+    def reset(self) -> None:
+        with self._turn:
+            self._session.reset()
+
+    def branch(self) -> StatefulSession:
+        """Shares the compiled model, and goes its own way from the present state."""
+        other = copy.copy(self)
+        with self._turn:
+            other._session, other._turn = self._session.copy(), threading.Lock()
+        return other

@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# check_packages.sh PYTHON: installs Twinrun in each way that users do, and uses it with the build folder and the
+# conda environment moved away. PYTHON, cmake and c++ are the system's. The git URL gives the last commit.
+set -euo pipefail
+python=$1
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+source "$root/scripts/environment.sh"
+prefix=$("$root/dev" environment)
+work=$(mktemp -d)
+
+put_back() {
+  [[ ! -e $prefix.away ]] || mv -T "$prefix.away" "$prefix"
+  [[ ! -e $root/build.away ]] || mv -T "$root/build.away" "$root/build"
+  rm -rf "$work"
+}
+trap put_back EXIT
+
+install_neighbours() {
+  "$python" -m venv "$neighbours"
+  "$neighbours/bin/pip" install --quiet --requirement "$root/tests/installed/requirements.txt"
+}
+
+# use_package VENV
+use_package() {
+  local model
+  model=$("$1/bin/python" -c "import twinrun; print(twinrun.EXAMPLE_MODEL)")
+  "$1/bin/python" examples/classify.py
+  "$1/bin/twinrun" run "$model"
+  "$1/bin/twinrun" verify "$model" --steps
+}
+
+version_of() { "$1" -c "import sys; print(*sys.version_info[:2], sep='')"; }
+newest() { ls -t "$@" | head -n 1; }
+
+version=$(version_of "$python")
+if [[ $version == "$(version_of "$prefix/bin/python")" ]]; then "$root/dev" wheel; else "$root/dev" wheel "$python"; fi
+"$root/dev" archive
+wheel=$(newest "$root"/dist/twinrun-*-cp"$version"-*.whl)
+
+cd "$work"
+cp -r "$root/examples" "$root/tests/installed" .
+for source in wheel git; do "$python" -m venv "from-$source"; done
+from-wheel/bin/pip install --quiet "$wheel"
+from-git/bin/pip install --quiet "git+file://$root"
+mkdir unpacked
+tar -xf "$(newest "$root"/dist/twinrun-*.tar.gz)" -C unpacked --strip-components 1
+
+neighbours=$cache/neighbours-$version-$(digest "$root/tests/installed/requirements.txt")
+create_once "$neighbours" install_neighbours
+"$neighbours/bin/pip" install --quiet --force-reinstall --no-deps "$wheel"
+"$neighbours/bin/pip" install --quiet "$wheel[ray,onnx]"
+
+say "moving $prefix and $root/build away"
+mv -T "$prefix" "$prefix.away"
+mv -T "$root/build" "$root/build.away"
+
+say "the wheel"
+use_package from-wheel
+say "the git URL"
+use_package from-git
+say "the archive"
+cmake -S examples -B consumer -DCMAKE_PREFIX_PATH="$work/unpacked" --log-level=WARNING
+cmake --build consumer --parallel "$(nproc)"
+consumer/classify unpacked/share/twinrun/digits/model.onnx
+unpacked/bin/twinrun verify unpacked/share/twinrun/digits/model.onnx
+say "the wheel among other packages"
+"$neighbours/bin/python" -m pytest -q installed

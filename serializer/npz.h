@@ -1,0 +1,16 @@
+// NumPy's .npz: a zip archive of .npy files, stored or deflated.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "twinrun/tensor.h"
+
+namespace twinrun {
+
+std::vector<std::string> names_in_npz(std::string_view bytes);
+/// The array of that name, or else the only one.
+Tensor parse_npz(std::string_view bytes, std::string_view name);
+
+}  // namespace twinrun
