@@ -13,7 +13,7 @@ namespace {
 /// Gives the readers of `old` the Transpose of `stored`, which a backend can fold into their strides. Those that want
 /// only its sizes must not keep that Transpose alive.
 void read_through(Expansion& e, Wire* old, Wire* stored, const Shape& back) {
-  for (Node* reader : std::vector(old->consumers)) {
+  for (Node* reader : std::list(old->consumers)) {
     if (!reader->is("Shape")) continue;
     const NodeView view(*reader);
     Wire* sizes = e.add("Gather", {e.add("Shape", {stored}), e.ints(back)});

@@ -34,7 +34,9 @@ print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_m
 
 
 def seconds_and_bytes(*arguments: str | Path, status: int = 0) -> tuple[float, float]:
-    ended, seconds, peak = map(float, subprocess.check_output([sys.executable, "-Sc", METER, COMMAND, *arguments]).split())
+    ended, seconds, peak = map(
+        float, subprocess.check_output([sys.executable, "-Sc", METER, COMMAND, *arguments]).split()
+    )
     if ended != status:
         sys.exit(f"twinrun {arguments} ended with {ended:g}")
     return seconds, peak
@@ -64,7 +66,11 @@ def refusals(_: Path) -> Iterator[Figure]:
 def long_chains(folder: Path) -> Iterator[Figure]:
     x, w = np.random.default_rng(0).random((2, 4, 4), np.float32)
     steps: dict[str, Any] = {
-        "Add": lambda v: v + w, "Tanh": np.tanh, "MatMul": lambda v: v @ w, "Transpose": np.transpose, "Neg": np.negative,
+        "Add": lambda v: v + w,
+        "Tanh": np.tanh,
+        "MatMul": lambda v: v @ w,
+        "Transpose": np.transpose,
+        "Neg": np.negative,
         "Identity": lambda v: v,
     }
     for kinds in (["Neg"], ["Identity"], ["Add", "Tanh"], ["MatMul", "Add", "Tanh", "Transpose"]):
@@ -89,7 +95,9 @@ def large_weights(folder: Path) -> Iterator[Figure]:
     with (folder / "weights.bin").open("wb") as file:
         for i in range(count):
             w = (random.random((size, size), np.float32) - 0.5) * (12 / size) ** 0.5
-            proto = onnx.TensorProto(name=f"w{i}", dims=w.shape, data_type=onnx.TensorProto.FLOAT, data_location="EXTERNAL")
+            proto = onnx.TensorProto(
+                name=f"w{i}", dims=w.shape, data_type=onnx.TensorProto.FLOAT, data_location="EXTERNAL"
+            )
             for key, value in {"location": "weights.bin", "offset": file.tell(), "length": w.nbytes}.items():
                 proto.external_data.add(key=key, value=str(value))
             w.tofile(file)

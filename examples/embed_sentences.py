@@ -1,6 +1,6 @@
 """Sentence embeddings with all-MiniLM-L6-v2. With `import onnxruntime as ort`, this is a script for ONNX Runtime.
 
-pip install huggingface_hub tokenizers
+pip install huggingface_hub "tokenizers>=1"
 python embed_sentences.py embeddings.npy "A first sentence." "And a second."
 """
 
@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 import twinrun.onnxruntime as ort
 
@@ -16,8 +16,8 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 output, *sentences = sys.argv[1:]
 
 tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-tokenizer.enable_padding()
-encodings = tokenizer.encode_batch(sentences)
+tokenizer.padding = Padding()
+encodings = tokenizer.compile().encode_batch(sentences)
 mask = np.array([encoding.attention_mask for encoding in encodings])
 feed = {
     "input_ids": np.array([encoding.ids for encoding in encodings]),

@@ -70,3 +70,13 @@ use_peer_environment() {
   peers=$cache/peers-$(digest "$root/models/requirements.txt")
   create_once "$peers" install_peer_environment
 }
+
+install_libfuzzer() {
+  "$(find_installer)" create --yes --quiet --no-deps --prefix "$1" --override-channels --channel conda-forge \
+    compiler-rt22_linux-64=22.1.5
+}
+
+use_libfuzzer() {
+  create_once "$cache/compiler-rt-22.1.5" install_libfuzzer "$cache/compiler-rt-22.1.5"
+  libfuzzer=$cache/compiler-rt-22.1.5/lib/clang/22/lib/linux/libclang_rt.fuzzer_no_main-x86_64.a
+}

@@ -81,6 +81,8 @@ Header take_header(std::string_view& bytes) {
       !RE2::PartialMatch(text, R"(['"]shape['"]\s*:\s*\(([\d\s,L]*)\))", &sizes)) {
     throw FileError("its header is damaged");
   }
+  // Otherwise a few bytes could stand for any number of strings.
+  if (header.width == 0) throw FileError("its elements have a width of 0; save them with a width of 1");
   header.big_endian = order == ">";
   header.fortran_order = fortran == "True";
   std::erase_if(sizes, [](char letter) { return letter != ',' && std::isdigit(letter) == 0; });

@@ -63,13 +63,20 @@ Settings read_document(std::string_view text) {
 
 }  // namespace
 
+Settings parse_settings(std::string_view text) {
+  try {
+    return read_document(text);
+  } catch (const std::exception& error) {
+    throw FileError(diagnosis(text, error.what()));
+  }
+}
+
 Settings read_settings(const std::filesystem::path& file) {
   const MappedBytes bytes = map_file(file);
   try {
-    return read_document(bytes.text());
-  } catch (const std::exception& error) {
-    throw FileError(
-        message("cannot use the settings in '{}': {}", file.string(), diagnosis(bytes.text(), error.what())));
+    return parse_settings(bytes.text());
+  } catch (const FileError& error) {
+    throw FileError(message("cannot use the settings in '{}': {}", file.string(), error.what()));
   }
 }
 

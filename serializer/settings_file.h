@@ -18,7 +18,8 @@ struct Settings {
   double max_error = 0;
 };
 
-/// Both throw FileError.
+/// All throw FileError.
+Settings parse_settings(std::string_view text);
 Settings read_settings(const std::filesystem::path& file);
 void write_settings(const std::filesystem::path& file, const Settings& settings);
 

@@ -30,5 +30,7 @@ target_link_libraries(twinrun-tests PRIVATE twinrun_test_support twinrun_bench G
 add_executable(twinrun-faulty support/faulty_main.cpp)
 target_link_libraries(twinrun-faulty PRIVATE twinrun_cli)
 
+add_subdirectory(fuzzers)
+
 twinrun_add_plugin(example examples/plugin test_plugins)
 twinrun_add_plugin(mock tests/plugins/mock test_plugins)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <ranges>
 
 #include "ops/tensor/strided.h"
 #include "runtime/core/shape.h"
@@ -182,8 +183,7 @@ Outcome merge_duplicates(Patch& p) {
   // Source ids follow the running order, so a twin with a lower one has run already. The search is cut short, so that
   // a value with thousands of readers does not make it quadratic.
   constexpr size_t kMostSearched = 64;
-  const std::vector<Node*>& readers = (*shared)->consumers;
-  for (const Node* other : std::span(readers).first(std::min(readers.size(), kMostSearched))) {
+  for (const Node* other : (*shared)->consumers | std::views::take(kMostSearched)) {
     if (other->sources.back().id < node.sources.back().id && is_twin(other)) return other->output();
   }
   return {};

@@ -1,5 +1,6 @@
 #include "runtime/core/storage.h"
 
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -48,7 +49,9 @@ std::shared_ptr<std::byte> allocate_small(size_t count) {
   size_t space = count + kAlignment;
   void* start = nullptr;
   auto charge = std::allocate_shared<MemoryCharge>(WithTail<MemoryCharge>(space, &start), count);
-  return {std::move(charge), static_cast<std::byte*>(std::align(kAlignment, count, start, space))};
+  auto* const elements = static_cast<std::byte*>(std::align(kAlignment, count, start, space));
+  ASAN_POISON_MEMORY_REGION(elements + count, space - count);
+  return {std::move(charge), elements};
 }
 
 std::shared_ptr<std::byte> allocate_uncharged(size_t count) {

@@ -130,11 +130,12 @@ void Graph::infer_outputs(Node& node) const {
 }
 
 Node& Graph::link(Node node, const Node* before) {
-  const auto position = nodes_.insert(before != nullptr ? positions_.at(before) : nodes_.end(), std::move(node));
+  const auto position = nodes_.insert(before != nullptr ? positions_.at(before).node : nodes_.end(), std::move(node));
   Node& linked = *position;
-  positions_[&linked] = position;
+  Position& recorded = positions_[&linked] = {position};
+  recorded.uses.reserve(linked.inputs.size());
   for (Wire* input : linked.inputs) {
-    if (input != nullptr) input->consumers.push_back(&linked);
+    if (input != nullptr) recorded.uses.push_back(input->consumers.insert(input->consumers.end(), &linked));
   }
   for (Wire* output : linked.outputs) {
     if (output != nullptr) output->producer = &linked;
@@ -149,10 +150,9 @@ void Graph::replace_output(size_t index, Wire* wire) {
 }
 
 void Graph::replace_uses(Wire* old, Wire* replacement) {
-  for (Node* consumer : std::exchange(old->consumers, {})) {
-    *std::ranges::find(consumer->inputs, old) = replacement;
-    replacement->consumers.push_back(consumer);
-  }
+  if (old == replacement) return;
+  for (Node* consumer : old->consumers) *std::ranges::find(consumer->inputs, old) = replacement;
+  replacement->consumers.splice(replacement->consumers.end(), old->consumers);
   if (old->uses_as_output == 0) return;
   replacement->uses_as_output += std::exchange(old->uses_as_output, 0);
   for (GraphOutput& output : outputs_) {
@@ -165,9 +165,11 @@ void Graph::remove_if_unused(Node& node) {
   for (std::vector<Node*> unused{&node}; !unused.empty();) {
     Node* removed = unused.back();
     unused.pop_back();
+    const Position position = std::move(positions_.extract(removed).mapped());
+    auto use = position.uses.begin();
     for (Wire* input : removed->inputs) {
       if (input == nullptr) continue;
-      input->consumers.erase(std::ranges::find(input->consumers, removed));
+      input->consumers.erase(*use++);
       if (input->use_count() > 0) continue;
       if (input->producer == nullptr) {
         input->type.value = {};
@@ -178,7 +180,7 @@ void Graph::remove_if_unused(Node& node) {
     for (Wire* output : removed->outputs) {
       if (output != nullptr) *output = {};
     }
-    nodes_.erase(positions_.extract(removed).mapped());
+    nodes_.erase(position.node);
   }
 }
 

@@ -1,6 +1,7 @@
 // The parts of a graph.
 #pragma once
 
+#include <list>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,7 +24,8 @@ struct Wire {
   std::string name;  ///< The model's name for it. A rewrite keeps the name of a value that it computes another way.
   Type type;
   Node* producer = nullptr;
-  std::vector<Node*> consumers;  ///< One entry for each use.
+  /// One entry for each use. A list, since a constant may lose a hundred thousand readers one by one.
+  std::list<Node*> consumers;
   int uses_as_output = 0;
   /// In a copy of a graph: the wire of the original whose value this one has. Null for one that a rewrite made up.
   const Wire* origin = nullptr;

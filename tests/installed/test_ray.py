@@ -15,8 +15,6 @@ import twinrun.ray
 
 MODEL = twinrun.EXAMPLE_MODEL
 IMAGES = np.random.default_rng(0).random((2000, 1, 8, 8), np.float32)
-# One machine, and no reports to Ray's makers.
-os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 
 
 @pytest.fixture(scope="module")

@@ -118,6 +118,7 @@ def test_a_file_cut_anywhere_is_refused(arguments):
         ("x.npy", npy(np.arange(4))[:-1], "truncated"),
         ("x.npy", npy(np.arange(4)).replace(b"(4,), }" + b" " * 12, b"(4000000000000,), }"), "truncated"),
         ("x.npy", npy(np.arange(4)).replace(b"shape", b"shope"), "damaged"),
+        ("x.npy", npy(np.array(["a"])).replace(b"<U1", b"<U0"), "width of 0"),
         ("x.npy", npy(np.array([{}])), "Python objects"),
         ("x.npy", npy(np.zeros(1, "f4,i4")), "records"),
         ("x.npy", npy(np.zeros(1, "datetime64[s]")), "'M8'"),

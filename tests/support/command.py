@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.seeds import keep_seeds
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("TWINRUN_BUILD", ROOT / "build/release")) / "bin"
@@ -20,6 +21,7 @@ def twinrun(*args, status=0, program="twinrun", env=None):
     environment = {**os.environ, "OMP_WAIT_POLICY": "passive", **(env or {})}
     command = [BIN / program, *map(str, args)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, timeout=1200)
+    keep_seeds(args)
     assert done.returncode in ((0, 1) if status is None else (status,)), done.stdout + done.stderr
     return done
 

@@ -20,7 +20,9 @@ def started_with(prepare, *args):
 
 
 def test_one_core_in_the_mask_means_one_thread():
-    done = started_with(lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]), "bench", MODEL, "--runs=1", "--json")
+    done = started_with(
+        lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]), "bench", MODEL, "--runs=1", "--json"
+    )
     assert json.loads(done.stdout)["results"][0]["threads"] == 1
 
 
@@ -46,7 +48,9 @@ def test_a_write_that_ends_early_leaves_the_old_file(name, arguments, is_killed,
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL if is_killed else signal.SIG_IGN)
 
     (file := tmp_path / name).write_text("old")
-    done = started_with(limit_files, *(word.format(model=MODEL, folder=tmp_path, file=file) for word in arguments.split()))
+    done = started_with(
+        limit_files, *(word.format(model=MODEL, folder=tmp_path, file=file) for word in arguments.split())
+    )
     assert file.read_text() == "old"
     if is_killed:
         assert done.returncode == -signal.SIGXFSZ

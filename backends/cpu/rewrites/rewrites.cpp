@@ -24,7 +24,7 @@ bool transposes_large_weights(const Node& node) {
   };
   return node.is("Transpose") && node.input(0)->is_constant() && is_float32(result) && result->type.rank() == 2 &&
          node.input(0)->type.constant()->size() >= kLeastElements && result->use_count() == 1 &&
-         result->uses_as_output == 0 && is_product(result->consumers[0]);
+         result->uses_as_output == 0 && is_product(result->consumers.front());
 }
 
 bool is_read_as_stored(const Node& node) { return dequantizes_weights(node) || transposes_large_weights(node); }
