@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <fstream>
+#include <future>
 #include <thread>
 
 #include "support/text_models.h"
@@ -232,6 +233,33 @@ TEST_P(Running, ServesEightThreadsWithChangingShapes) {
       }
     });
   }
+}
+
+TEST_P(Running, ThreadsMayFailAndReleaseMemoryWhileOthersRun) {
+  const Session session = compile(R"((float[N] x, int64[1] i) => (y) {
+    negated = Neg(x)  sum = ReduceSum(negated)  picked = Gather(x, i)  y = Add(sum, picked) })");
+  const auto serve = [&] {
+    // More shapes than the session keeps schedules for.
+    for (int count = 1; count < 100; ++count) {
+      const auto run = [&](int index) { return session.run({{"x", floats(Floats(count, 1))}, {"i", ints({index})}}); };
+      EXPECT_EQ(floats_of(run(0)[0]), Floats{static_cast<float>(1 - count)});
+      if (count % 7 != 0) continue;
+      EXPECT_THROW(run(count), ModelError);
+      if (count > 70) session.release_memory();
+    }
+  };
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) thread = std::jthread(serve);
+}
+
+TEST_P(Running, ThreadsMayCompileOneModelAtOnce) {
+  const Model model = Model::load(TWINRUN_DIGITS);
+  const auto probabilities = [&] {
+    return floats_of(Session(model, {.backend = GetParam(), .threads = 1}).run({{"image", images(2)}})[1]);
+  };
+  std::vector<std::future<Floats>> results(4);
+  for (auto& result : results) result = std::async(std::launch::async, probabilities);
+  for (auto& result : results) EXPECT_EQ(result.get(), probabilities());
 }
 
 TEST_P(Running, StaysRightWithMoreShapesThanItsCachesHold) {

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import onnx
 import pytest
@@ -24,6 +26,29 @@ def test_one_core_in_the_mask_means_one_thread():
         lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]), "bench", MODEL, "--runs=1", "--json"
     )
     assert json.loads(done.stdout)["results"][0]["threads"] == 1
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::", {"cpu.max": "{quota} 100000"}),
+        (":cpu[:,]", {"cpu/cpu.cfs_quota_us": "{quota}", "cpu/cpu.cfs_period_us": "100000"}),
+    ],
+    ids=["version-2", "version-1"],
+)
+@pytest.mark.parametrize(("quota", "cores"), [(50_000, 1), (100_000, 1), (150_000, 2)])
+def test_a_cgroup_quota_sets_the_threads(membership, files, quota, cores, tmp_path):
+    """The command sees a folder of ours in place of the system's cgroups."""
+    if not re.search(membership, Path("/proc/self/cgroup").read_text()):
+        pytest.skip("the system lacks this version of cgroups")
+    if subprocess.run("unshare --map-root-user --mount true", shell=True).returncode != 0:
+        pytest.skip("the system allows no private mounts")
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text.format(quota=quota) + "\n")
+    inside = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"']
+    printed = subprocess.check_output([*inside, tmp_path, BIN / "twinrun", "bench", MODEL, "--runs=1", "--json"])
+    assert json.loads(printed)["results"][0]["threads"] == min(cores, len(os.sched_getaffinity(0)))
 
 
 def test_the_same_inputs_and_threads_give_the_same_bits():
