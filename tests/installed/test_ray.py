@@ -17,8 +17,18 @@ MODEL = twinrun.EXAMPLE_MODEL
 IMAGES = np.random.default_rng(0).random((2000, 1, 8, 8), np.float32)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def home_with_a_cluster_file(tmp_path_factory):
+    """Without this file, Ray asks the clouds' metadata services where it runs, even with its reports turned off."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        yield
+
+
 @pytest.fixture(scope="module")
-def address():
+def address(home_with_a_cluster_file):
     node = {"num_cpus": 3, "node_ip_address": "127.0.0.1", "object_store_memory": 200_000_000}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     try:
