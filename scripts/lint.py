@@ -25,6 +25,7 @@ TIDY_FLAGS = [
     "-w",  # Compiler warnings are the build's job.
     # Clang cannot read GCC's intrinsics, so the libraries must take their portable paths.
     # That also has Highway's kernels parsed once, not once for each instruction set.
+    "-U__MMX__",
     "-U__SSE__",
     "-U__SSE2__",
     "-DHWY_COMPILE_ONLY_EMU128",

@@ -89,6 +89,13 @@ def test_slices_see_through_concats():
     )
 
 
+def test_run_time_weights_may_have_more_readers_than_are_searched():
+    body = " ".join(f"v{i + 1} = MatMul(v{i}, w)" for i in range(1202))
+    shift = np.roll(np.eye(8, dtype=np.float32), 1, axis=1)
+    inputs = "float[5,8] v0, float[8,8] w"
+    check_pieces(piece(None, inputs, body, "v1202", w=shift, expected=lambda v0, **_: np.roll(v0, 1202, axis=1)))
+
+
 def test_run_time_weights_are_packed_once():
     twice = "t = Transpose(w) h = MatMul(x, t) g = Tanh(h) y = MatMul(g, t)"
     w = random(70, 70) / 8

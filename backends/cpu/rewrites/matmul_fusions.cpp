@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "backends/cpu/packed_matrix.h"
 #include "backends/cpu/rewrites/rewrites.h"
@@ -157,14 +158,17 @@ Outcome share_packing(Patch& p) {
   const auto packs = [&](const Node* node) {
     return node->is("Panels") && NodeView(*node).flag_attr("transposed") == transposed;
   };
-  const auto found = std::ranges::find_if(weights->consumers, packs);
+  // Looking at all readers would take quadratic time; packing again for each thousand costs next to nothing.
+  auto latest = weights->consumers | std::views::reverse | std::views::take(1000);
+  const auto found = std::ranges::find_if(latest, packs);
   FusedNode fused(p.node());
-  if (found != weights->consumers.end()) {
+  if (found != latest.end()) {
     fused.inputs.push_back((*found)->output());
     return fused.add_to(p);
   }
-  if (std::ranges::count_if(weights->consumers,
-                            [&](const Node* node) { return could_read_panels(*node, weights, transposed); }) < 2)
+  if (std::ranges::none_of(latest, [&](const Node* node) {
+        return node != &p.node() && could_read_panels(*node, weights, transposed);
+      }))
     return {};
   Shape widths;
   for (const Panel& panel : PanelLayout(1, (*shape)[transposed ? 0 : 1]).panels) widths.push_back(panel.stride);
