@@ -180,7 +180,6 @@ def verify(
         batch_size=batch_size,
         compute=ray.data.ActorPoolStrategy(size=workers),
         num_cpus=cpus_per_worker,
-        scheduling_strategy="SPREAD",
     )
     processors: dict[str, ProcessorResults] = {}
     for row in checked.iter_rows():
