@@ -14,3 +14,7 @@ extern "C" void __wrap___sanitizer_cov_trace_pc() {
   uint8_t& counter = counters[(place * 0x9E3779B97F4A7C15) >> (64 - kCounterBits)];
   if (counter != UINT8_MAX) ++counter;
 }
+
+// GCC also reports comparisons of floats, for which neither libFuzzer nor the sanitizers have a function.
+extern "C" void __sanitizer_cov_trace_cmpf(float /*a*/, float /*b*/) {}
+extern "C" void __sanitizer_cov_trace_cmpd(double /*a*/, double /*b*/) {}

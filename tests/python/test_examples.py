@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ def test_classify_reads_the_samples():
     done = subprocess.run(
         [sys.executable, ROOT / "examples/classify.py"],
         cwd=DIGITS,
-        env={"PYTHONPATH": BIN.parent / "python"},
+        env=os.environ | {"PYTHONPATH": str(BIN.parent / "python")},
         capture_output=True,
         text=True,
         check=True,
