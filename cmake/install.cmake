@@ -1,7 +1,8 @@
 # One tree serves `cmake --install`, the CPack archive and, without the parts for C++, the wheel.
 include(CMakePackageConfigHelpers)
 
-# bundle.py sets every file's search path.
+# These search paths hold unless bundle.py sets its own.
+set_target_properties(twinrun-command PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 set_target_properties(twinrun twinrun-command ${TWINRUN_PLUGINS} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS twinrun-command DESTINATION bin)
 install(TARGETS ${TWINRUN_PLUGINS} DESTINATION ${TWINRUN_PLUGIN_FOLDER})
@@ -21,9 +22,9 @@ else()
   install(FILES ${PROJECT_BINARY_DIR}/twinrunConfigVersion.cmake DESTINATION lib/cmake/twinrun)
 endif()
 
-# Libraries that the system's packages provide stay the system's.
+# Libraries that the system's packages provide stay the system's. A sanitizer's run-time cannot be made private.
 file(REAL_PATH ${dnnl_DIR}/../../.. environment)
-if(EXISTS ${environment}/conda-meta)
+if(EXISTS ${environment}/conda-meta AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
   install(CODE "
     list(TRANSFORM CMAKE_INSTALL_MANIFEST_FILES PREPEND \"\$ENV{DESTDIR}\" OUTPUT_VARIABLE files)
     execute_process(COMMAND \"${environment}/bin/python\" -I \"${PROJECT_SOURCE_DIR}/scripts/bundle.py\"

@@ -14,7 +14,7 @@ set(package ${PROJECT_BINARY_DIR}/python/twinrun)
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
 nanobind_add_module(twinrun-python NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(twinrun-python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
-                      INSTALL_RPATH_USE_LINK_PATH ON)
+                      INSTALL_RPATH $ORIGIN/lib INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(twinrun-python PRIVATE twinrun)
 target_compile_definitions(twinrun-python PRIVATE TWINRUN_VERSION="${PROJECT_VERSION}")
 
