@@ -23,6 +23,7 @@ execute_process(COMMAND ${PROJECT_SOURCE_DIR}/dev environment OUTPUT_VARIABLE pr
 cmake_path(GET prefix PARENT_PATH cache)
 list(PREPEND CMAKE_PREFIX_PATH ${prefix})
 set(CMAKE_CXX_COMPILER ${prefix}/bin/g++)
+set(ENV{PATH} "$ENV{PATH}:${prefix}/x86_64-conda-linux-gnu/bin")  # For ar, nm and strip.
 set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_DIR=${cache}/ccache CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
     CCACHE_NOHASHDIR=1 ${prefix}/bin/ccache)
 # The flags of ./dev, so that the two share compiled files.

@@ -28,7 +28,8 @@ if(EXISTS ${environment}/conda-meta AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
   install(CODE "
     list(TRANSFORM CMAKE_INSTALL_MANIFEST_FILES PREPEND \"\$ENV{DESTDIR}\" OUTPUT_VARIABLE files)
     execute_process(COMMAND \"${environment}/bin/python\" -I \"${PROJECT_SOURCE_DIR}/scripts/bundle.py\"
-                    --environment \"${environment}\" --nm \"${CMAKE_NM}\" \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" \${files}
+                    --environment \"${environment}\" --nm \"${CMAKE_NM}\" --strip \"${CMAKE_STRIP}\"
+                    \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" \${files}
                     COMMAND_ERROR_IS_FATAL ANY)")
 endif()
 

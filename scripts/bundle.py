@@ -56,6 +56,7 @@ def without_unique_symbols(library: bytes) -> bytearray:
 class Bundler:
     environment: Path
     nm: Path
+    strip: Path
     root: Path
 
     def patchelf(self, *arguments: str | Path) -> str:
@@ -89,6 +90,9 @@ class Bundler:
         # A running program may have the old file mapped.
         copy.unlink(missing_ok=True)
         copy.write_bytes(contents)
+        # GCC's libraries come with debugging data, which is most of their size.
+        if library.name.startswith((*RUNTIMES, "libgfortran.", "libquadmath.")):
+            output_of(self.strip, "--strip-debug", copy)
         self.patchelf("--set-soname", copy.name, copy)
         return copy
 
@@ -137,10 +141,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--environment", type=Path, required=True)
     parser.add_argument("--nm", type=Path, required=True)
+    parser.add_argument("--strip", type=Path, required=True)
     parser.add_argument("root", type=Path, help="the installation's prefix")
     parser.add_argument("installed", type=Path, nargs="+", help="its files")
     arguments = parser.parse_args()
-    Bundler(arguments.environment, arguments.nm, arguments.root).bundle(arguments.installed)
+    Bundler(arguments.environment, arguments.nm, arguments.strip, arguments.root).bundle(arguments.installed)
 
 
 if __name__ == "__main__":

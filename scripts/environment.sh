@@ -56,7 +56,9 @@ use_main_environment() {
   create_once "$prefix" install_main_environment
   # The cache may lie behind a link, and the compiler reports resolved paths.
   prefix=$(realpath "$prefix")
-  export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix CXX=$prefix/bin/g++ TWINRUN_CACHE=$cache
+  # The last folder has ar, nm and strip, for a machine without its own.
+  export PATH=$prefix/bin:$PATH:$prefix/x86_64-conda-linux-gnu/bin
+  export CMAKE_PREFIX_PATH=$prefix CXX=$prefix/bin/g++ TWINRUN_CACHE=$cache
   export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 PYTHONNOUSERSITE=1
 }
 

@@ -11,7 +11,8 @@ trap 'rm -rf "$work"' EXIT
 bundle=$work/twinrun-gpu
 # This comes first, since the installation's list of licences must be the one that stays.
 install -D "$build/bin/twinrun-clblast-sgemm" "$bundle/bin/twinrun-clblast-sgemm"
-python "$root/scripts/bundle.py" --environment "$prefix" --nm "$(g++ -print-prog-name=nm)" "$bundle" "$bundle"/bin/*
+python "$root/scripts/bundle.py" --environment "$prefix" --nm "$(g++ -print-prog-name=nm)" \
+  --strip "$(g++ -print-prog-name=strip)" "$bundle" "$bundle"/bin/*
 cmake --install "$build" --prefix "$bundle" --strip >&2
 rm -r "$bundle"/{include,lib/cmake,lib/twinrun/plugins/twinrun-onnxruntime.so}
 
