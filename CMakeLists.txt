@@ -88,7 +88,7 @@ add_library(twinrun_abseil_settings INTERFACE)
 target_compile_options(twinrun_abseil_settings INTERFACE
     "$<$<CONFIG:Sanitizers>:-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute;-DNDEBUG_SANITIZER>"
     # Protobuf's messages would gain a member that the compiled libraries lack.
-    $<$<CONFIG:Races>:-U__SANITIZE_THREAD__>)
+    "$<$<CONFIG:Races>:-U__SANITIZE_THREAD__;-U__has_feature>")
 target_link_libraries(twinrun_serializer PRIVATE twinrun_abseil_settings)
 target_compile_definitions(twinrun_cli PRIVATE TWINRUN_VERSION="${PROJECT_VERSION}")
 twinrun_embed(twinrun_bench models/zoo.json)
