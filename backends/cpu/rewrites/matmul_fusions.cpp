@@ -166,9 +166,8 @@ Outcome share_packing(Patch& p) {
     fused.inputs.push_back((*found)->output());
     return fused.add_to(p);
   }
-  if (std::ranges::none_of(latest, [&](const Node* node) {
-        return node != &p.node() && could_read_panels(*node, weights, transposed);
-      }))
+  if (std::ranges::none_of(
+          latest, [&](const Node* node) { return node != &p.node() && could_read_panels(*node, weights, transposed); }))
     return {};
   Shape widths;
   for (const Panel& panel : PanelLayout(1, (*shape)[transposed ? 0 : 1]).panels) widths.push_back(panel.stride);
