@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import statistics
 import sys
 import time
 from collections import defaultdict
@@ -16,6 +17,7 @@ from models.tables import print_table
 HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedConv", "FusedMatMul", "FusedAttention"}
 MAX_INTERPRETER_SHARE = 0.02
 MAX_STEPS_COST = 3
+LEAST_TIMED_SECONDS = 2
 WHOLLY_ON_OPENCL = {"mnist_mlp_forward", "LSTM_forward", "resnet18", "mobilenetv2", "minilm"}
 
 
@@ -32,7 +34,11 @@ def seconds_to_verify(job: Job, *options: str) -> float:
 
 
 def check_verify(job: Job) -> Finding:
-    plain, steps = seconds_to_verify(job), seconds_to_verify(job, "--steps")
+    # A short job is timed again, since one pause of a shared machine is as long as it is.
+    turns: list[tuple[float, float]] = []
+    while sum(map(sum, turns)) < LEAST_TIMED_SECONDS:
+        turns.append((seconds_to_verify(job), seconds_to_verify(job, "--steps")))
+    plain, steps = map(statistics.median, zip(*turns, strict=True))
     problem = f"verify --steps costs {steps / plain:.1f} times a plain verify"
     return Finding(f"{plain:.1f} s, {steps / plain:.1f}x", problem if steps > MAX_STEPS_COST * plain else None)
 
