@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <unordered_map>
 
 #include "runtime/execution/requests.h"
 #include "runtime/graph/partition.h"

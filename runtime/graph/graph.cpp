@@ -1,6 +1,7 @@
 #include "runtime/graph/graph.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "runtime/core/log.h"
 #include "runtime/core/shape.h"
@@ -72,6 +73,7 @@ bool is_pure(const Node& node) { return !node.def->is_random && !node.has_subgra
 Graph Graph::clone() const {
   Graph copy(*ops_, is_subgraph_);
   std::unordered_map<const Wire*, Wire*> twins{{nullptr, nullptr}};
+  twins.reserve(wires_.size());
   const auto twin = [&](const Wire* wire) {
     const auto [entry, is_new] = twins.try_emplace(wire);
     if (is_new) entry->second = &copy.wires_.emplace_back(Wire{.name = wire->name, .type = wire->type, .origin = wire});
@@ -130,12 +132,14 @@ void Graph::infer_outputs(Node& node) const {
 }
 
 Node& Graph::link(Node node, const Node* before) {
-  const auto position = nodes_.insert(before != nullptr ? positions_.at(before).node : nodes_.end(), std::move(node));
+  const auto position = nodes_.insert(before != nullptr ? before->position.node : nodes_.end(), std::move(node));
   Node& linked = *position;
-  Position& recorded = positions_[&linked] = {position};
-  recorded.uses.reserve(linked.inputs.size());
+  linked.position.node = position;
+  auto& uses = linked.position.uses;
+  uses.clear();
+  uses.reserve(linked.inputs.size());
   for (Wire* input : linked.inputs) {
-    if (input != nullptr) recorded.uses.push_back(input->consumers.insert(input->consumers.end(), &linked));
+    if (input != nullptr) uses.push_back(input->consumers.insert(input->consumers.end(), &linked));
   }
   for (Wire* output : linked.outputs) {
     if (output != nullptr) output->producer = &linked;
@@ -165,8 +169,7 @@ void Graph::remove_if_unused(Node& node) {
   for (std::vector<Node*> unused{&node}; !unused.empty();) {
     Node* removed = unused.back();
     unused.pop_back();
-    const Position position = std::move(positions_.extract(removed).mapped());
-    auto use = position.uses.begin();
+    auto use = removed->position.uses.begin();
     for (Wire* input : removed->inputs) {
       if (input == nullptr) continue;
       input->consumers.erase(*use++);
@@ -180,7 +183,7 @@ void Graph::remove_if_unused(Node& node) {
     for (Wire* output : removed->outputs) {
       if (output != nullptr) *output = {};
     }
-    nodes_.erase(position.node);
+    nodes_.erase(removed->position.node);
   }
 }
 

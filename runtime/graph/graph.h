@@ -3,7 +3,6 @@
 #include <deque>
 #include <list>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "runtime/graph/node.h"
@@ -56,11 +55,6 @@ class Graph {
   void remove_unused_nodes();
 
  private:
-  struct Position {
-    std::list<Node>::iterator node;
-    std::vector<std::list<Node*>::iterator> uses;  ///< Among the consumers of each of its inputs.
-  };
-
   Node& link(Node node, const Node* before);
   void infer_outputs(Node& node) const;
 
@@ -68,7 +62,6 @@ class Graph {
   bool is_subgraph_;
   std::deque<Wire> wires_;
   std::list<Node> nodes_;
-  std::unordered_map<const Node*, Position> positions_;
   std::vector<Wire*> inputs_;
   std::vector<GraphOutput> outputs_;
 };

@@ -64,6 +64,12 @@ struct Node {
   /// Other than f32 where a rewrite has lowered the precision, at the user's wish.
   Arithmetic arithmetic = Arithmetic::f32;
 
+  /// For its graph alone, which sets it when the node is added.
+  struct Position {
+    std::list<Node>::iterator node;
+    std::vector<std::list<Node*>::iterator> uses;  ///< Among the consumers of each of its inputs.
+  } position;
+
   std::string_view op() const;
   /// Whether this is the named operator of the standard or of Twinrun's own domain.
   bool is(std::string_view op_name) const;

@@ -1,6 +1,7 @@
 #include "runtime/graph/partition.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "runtime/graph/op_registry.h"
