@@ -1,8 +1,10 @@
-// Products with weights of 4 or 8 bits, which stay that small in memory. The arithmetic is in float32.
+// Products with weights of 4 or 8 bits, which stay that small in memory. The arithmetic is as exact as float32.
 #include "backends/cpu/finishing.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/machine.h"
 #include "backends/cpu/narrow/packed_blocks.h"
 #include "backends/cpu/product_parts.h"
+#include "backends/cpu/simd/block_digits.h"
 #include "backends/cpu/simd/rows.h"
 #include "ops/fused/narrow.h"
 #include "runtime/core/storage.h"
@@ -33,7 +35,7 @@ class BlockProduct {
     // Zero points come off after the sums, which would turn an infinity into NaN.
     const bool by_rows = rows_ <= kFewRows && !simd::has_non_finite(r.in(0), rows_ * weights_->depth);
     for (int64_t row = 0; by_rows && row < rows_; ++row)
-      copy_with_totals(r.in(0) + row * weights_->depth, r.scratch<float>() + row * row_floats());
+      stage_row(r.in(0) + row * weights_->depth, r.scratch<float>() + row * row_floats());
     const simd::Finish finish = finishing_.in_kernel(r);
     for_each_part(rows_, weights_->panels(), weights_->depth, [&](const ProductPart& part) {
       for_each_row_block(part.top, part.bottom, kBlockRows, [&](int64_t top, int64_t rows) {
@@ -62,14 +64,28 @@ class BlockProduct {
   }
 
  private:
-  /// A row in whole blocks, and then the sum of each.
-  int64_t row_floats() const { return weights_->blocks * (weights_->block_size + 1); }
+  /// A staged row is in whole blocks. The sum of each follows, and then what goes with its digits.
+  int64_t row_floats() const {
+    return weights_->blocks * (weights_->block_size + 1 + sizeof(simd::DigitBlock) / sizeof(float));
+  }
 
-  void copy_with_totals(const float* x, float* row) const {
-    float* totals = row + weights_->blocks * weights_->block_size;
+  void stage_row(const float* x, float* row) const {
+    const simd::BlockPanel panel = (*weights_)[weights_->panels()[0]];
+    const int64_t blocks = weights_->blocks, size = panel.block_size;
+    float* totals = row + blocks * size;
     std::fill(std::copy_n(x, weights_->depth, row), totals, 0.0F);
-    for (int64_t block = 0; block < weights_->blocks; ++block, row += weights_->block_size)
-      totals[block] = std::reduce(row, row + weights_->block_size);
+    for (int64_t block = 0; panel.has_zero_points && block < blocks; ++block)
+      totals[block] = std::reduce(row + block * size, row + (block + 1) * size);
+    if (in_digits_)
+      simd::split_into_digits(row, blocks, size, panel.bits, reinterpret_cast<simd::DigitBlock*>(totals + blocks));
+  }
+
+  void multiply_staged_row(const simd::BlockPanel& panel, const float* row, float* sums) const {
+    const int64_t blocks = weights_->blocks;
+    const float* totals = row + blocks * panel.block_size;
+    if (!in_digits_) return simd::multiply_row(panel, blocks, row, totals, sums);
+    simd::multiply_digits(panel, blocks, {row, reinterpret_cast<const simd::DigitBlock*>(totals + blocks), totals},
+                          sums);
   }
 
   void multiply_rows(const simd::BlockPanel& panel, const float* x, simd::PanelProduct product) const {
@@ -77,7 +93,7 @@ class BlockProduct {
     static constexpr float kOne = 1;
     alignas(kAlignment) std::array<float, simd::kMostPanelWidth> sums;
     for (int64_t row = 0; row < product.rows; ++row, x += row_floats()) {
-      simd::multiply_row(panel, weights_->blocks, x, x + weights_->blocks * weights_->block_size, sums.data());
+      multiply_staged_row(panel, x, sums.data());
       simd::multiply_panel({1,
                             product.columns,
                             1,
@@ -113,6 +129,7 @@ class BlockProduct {
 
   std::shared_ptr<const PackedBlocks> weights_;
   int64_t rows_;
+  bool in_digits_ = has_vnni();
   Finishing finishing_;
 };
 

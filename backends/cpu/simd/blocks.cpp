@@ -14,8 +14,6 @@ namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 constexpr hn::RebindToSigned<Floats> kInts;
-/// In floats. The hardware's own fetching stops at the end of each page.
-constexpr int64_t kFetchDistance = 1024;
 
 /// Field number `index` of each word.
 template <int Bits>
@@ -39,7 +37,7 @@ void multiply_by_fields(const BlockPanel& p, int64_t blocks, const float* x, con
   constexpr int kFields = 32 / Bits;
   constexpr int64_t kWidth = Vectors * kLanes;
   const auto read = [](const float* row, int j) HWY_ATTR {
-    __builtin_prefetch(row + j * kLanes + kFetchDistance);
+    __builtin_prefetch(row + j * kLanes + kBlockFetchDistance);
     return hn::LoadU(kFloats, row + j * kLanes);
   };
   Vector sums[Vectors];

@@ -5,6 +5,9 @@
 
 namespace twinrun::cpu::simd {
 
+/// In floats. The hardware's own fetching stops at the end of each page.
+inline constexpr int64_t kBlockFetchDistance = 1024;
+
 /// One panel. Each block is a row of scales, a row of zero points if it has those, and then rows of words. A word holds
 /// signed fields of one column, the first in the lowest bits. Words are typed as floats.
 struct BlockPanel {
@@ -18,7 +21,7 @@ struct BlockPanel {
   int64_t block_floats() const { return (words() + (has_zero_points ? 2 : 1)) * width; }
 };
 
-/// y[width] = x[blocks × block_size] × weights. `totals` holds the sum of each block of x.
+/// y[width] = x[blocks × block_size] × weights. With zero points, `totals` holds the sum of each block of x.
 void multiply_row(const BlockPanel& panel, int64_t blocks, const float* x, const float* totals, float* y);
 
 /// Writes some blocks as a float32 panel.
