@@ -75,6 +75,11 @@ def test_functions_over_their_whole_range(functions, rtol):
     check_pieces(*function_pieces(functions, f"[{x.size}]", x=x), opset=24, rtol=rtol, atol=1e-36)
 
 
+def test_gelu_is_closest_where_most_values_lie():
+    x = np.linspace(-2, 2, 4001, dtype=np.float32)
+    check_pieces(*function_pieces({"Gelu(x)": GELUS["Gelu(x)"]}, f"[{x.size}]", x=x), rtol=3e-7, atol=5e-8)
+
+
 def test_functions_at_every_length():
     cheap = {node: FUNCTIONS[node] for node in ("Exp(x)", "Log(x)", "Relu(x)", "Sin(x)")}
     pieces = function_pieces(cheap, "[N]") + function_pieces(FUNCTIONS | GELUS, "")
@@ -200,6 +205,13 @@ def test_the_tail_of_gelu_by_tanh_does_not_cancel():
     x = np.array([-6, -7, -8], np.float64)
     expected = x / (1 + np.exp(-2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
     check_node("Gelu", [x.astype(np.float32)], expected.astype(np.float32), approximate="tanh", rtol=1e-4, atol=0)
+
+
+def test_a_layer_normalization_rounds_once():
+    x, scale, bias = random(5, 101) + np.float32(300), random(101, seed=1), random(101, seed=2)
+    wide = x.astype(np.float64)
+    expected = (wide - wide.mean(1)[:, None]) / np.sqrt(wide.var(1)[:, None] + 0.25) * scale + bias
+    check_node("LayerNormalization", [x, scale, bias], expected.astype(np.float32), epsilon=0.25, rtol=0, atol=0)
 
 
 def test_squares_may_leave_the_range_of_float32():

@@ -1,6 +1,7 @@
 // Softmax and the normalizations that take their statistics from the data.
 #include "backends/cpu/broadcast.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/simd/normalize.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/strided_copy.h"
 #include "ops/nn/softmax.h"
@@ -40,7 +41,7 @@ struct Normalization {
 };
 
 Prepared prepare_normalization(const PrepareContext& c, const Normalization& n) {
-  const auto epsilon = static_cast<float>(c.float_attr("epsilon", 1e-5));
+  const double epsilon = c.float_attr("epsilon", 1e-5);
   const int64_t rows = element_count(c.shape(0)) / n.length, piece_length = n.length / n.pieces;
   const auto run = [=, has_bias = c.has_input(2)](const RunContext& r) {
     parallel_for(rows, n.length * kWorkPerElement, [&](int64_t begin, int64_t end) {

@@ -158,15 +158,15 @@ HWY_INLINE Vector gelu_of_any(Vector x) {
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
 }
 
-/// The polynomial is a fit of the normal distribution's tail, as a power of 2. It is good to 1e-6, and to 8e-6 at its
-/// far end.
+/// The polynomial is a fit of the normal distribution's tail, as a power of 2. It is good to 5e-7 up to 2, where
+/// most values lie, and to 7e-6 at its far end.
 HWY_INLINE Vector gelu(Vector x) {
   constexpr float kFitted = 7;
   const Vector size = at_most(hn::Abs(x), splat(kFitted));
-  const Vector tail = power_of_two(
-      polynomial(size, -8.57095106e-09F, 3.10900475e-07F, -4.74004082e-06F, 3.7799753e-05F, -0.000137019088F,
-                 -0.000319171057F, 0.00737053063F, -0.0527532361F, -0.459110409F, -1.15111744F, -1.0F),
-      splat(1));
+  const Vector tail = power_of_two(polynomial(size, 1.62036817e-09F, -6.68619933e-08F, 1.20875495e-06F,
+                                              -1.24756953e-05F, 7.86703313e-05F, -0.000273602287F, -3.17242338e-05F,
+                                              0.00700293342F, -0.0524886772F, -0.459202379F, -1.15110672F, -1.0F),
+                                   splat(1));
   const Vector near = hn::NegMulAdd(size, tail, at_least(x, splat(0)));
   const auto is_far = hn::Lt(x, splat(-kFitted));
   return HWY_LIKELY(hn::AllFalse(kFloats, is_far)) ? near : hn::IfThenElse(is_far, gelu_of_any(x), near);

@@ -29,12 +29,20 @@ void weigh(const OnlineSoftmax& given, float* scores, int64_t keys, const float*
     Vector peak = hn::Max(before, score(keys - 1));
     HWY_UNROLL(2)
     for (int64_t key = 0; key + 1 < keys; key += 2) peak = hn::Max(peak, hn::Max(score(key), score(key + 1)));
-    Vector total = splat(0);
-    HWY_UNROLL(4) for (int64_t key = 0; key < keys; ++key) {
+    const auto weigh_key = [&](int64_t key) HWY_ATTR __attribute__((always_inline)) {
       const Vector weight = weight_of(hn::Sub(score(key), peak));
       part.store(weight, scores + key * s.width);
-      total = hn::Add(total, weight);
+      return weight;
+    };
+    // Small weights lose less when they meet the large total four at a time.
+    Vector total = splat(0);
+    int64_t key = 0;
+    for (; key + 4 <= keys; key += 4) {
+      Vector four = weigh_key(key);
+      HWY_UNROLL(4) for (int i = 1; i < 4; ++i) four = hn::Add(four, weigh_key(key + i));
+      total = hn::Add(total, four);
     }
+    for (; key < keys; ++key) total = hn::Add(total, weigh_key(key));
     const Vector shrink = weight_of(hn::Sub(before, peak));
     part.store(peak, s.peaks);
     part.store(hn::MulAdd(part.load(s.totals), shrink, total), s.totals);

@@ -37,19 +37,14 @@ HWY_INLINE double sum_of(int64_t count, const Term& term) {
 }
 
 /// Squares leave the range of float32 long before their root does; such rare rows are summed again in float64.
-HWY_INLINE double sum_of_squares(const float* x, int64_t count, float mean, float correction) {
+HWY_INLINE double sum_of_squares(const float* x, int64_t count) {
   const double total = sum_of(count, [&](auto part, int64_t offset) HWY_ATTR {
-    const Vector centred = hn::Sub(hn::Sub(part.load(x + offset), splat(mean)), splat(correction));
-    return hn::Mul(centred, centred);
+    const Vector value = part.load(x + offset);
+    return hn::Mul(value, value);
   });
   constexpr double kLeastSafeTotal = 1e-25;
   if (std::isfinite(total) && total >= kLeastSafeTotal) return total;
-  double exact = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const double centred = double{x[i]} - mean - correction;
-    exact += centred * centred;
-  }
-  return exact;
+  return std::accumulate(x, x + count, 0.0, [](double sum, double value) { return sum + value * value; });
 }
 
 /// The largest of sign × x. It may or may not notice a NaN.
@@ -80,7 +75,7 @@ double reduce_row(Reduction kind, const float* x, int64_t count) {
     // Partial sums can overflow where the whole sum, or the mean, does not.
     return std::isfinite(total) ? total : std::accumulate(x, x + count, 0.0);
   }
-  if (kind == Reduction::sum_of_squares) return sum_of_squares(x, count, 0, 0);
+  if (kind == Reduction::sum_of_squares) return sum_of_squares(x, count);
   if (any_of(x, count, [](Vector v) HWY_ATTR { return hn::IsNaN(v); })) return NAN;
   const float sign = kind == Reduction::max ? 1 : -1;
   return sign * peak_of(x, count, sign);
@@ -124,33 +119,6 @@ void log_softmax_rows(const float* x, float* y, int64_t count, int64_t rows, int
     for_each_vector(count,
                     [&](auto part) HWY_ATTR { part.store(hn::Sub(hn::Sub(part.load(x), splat(peak)), log_total), y); });
   }
-}
-
-RowStatistics statistics_of(const float* x, int64_t count, float epsilon, bool subtracts_mean) {
-  const auto length = static_cast<double>(count);
-  RowStatistics s;
-  const auto centred = [&](auto part, int64_t offset)
-                           HWY_ATTR { return hn::Sub(part.load(x + offset), splat(s.rough_mean)); };
-  if (subtracts_mean) {
-    s.rough_mean = static_cast<float>(reduce_row(Reduction::sum, x, count) / length);
-    const double rest = sum_of(count, centred);
-    s.correction = std::isfinite(rest) ? static_cast<float>(rest / length) : 0;
-  }
-  const double squares = sum_of_squares(x, count, s.rough_mean, s.correction);
-  s.inverse_deviation = static_cast<float>(1 / std::sqrt(squares / length + epsilon));
-  return s;
-}
-
-void normalize_row(const float* x, float* y, int64_t count, const RowStatistics& s, const float* scale,
-                   const float* bias, int64_t step) {
-  const Vector mean = splat(s.rough_mean), correction = splat(s.correction), inverse = splat(s.inverse_deviation);
-  const Vector first_scale = splat(*scale), first_bias = splat(bias != nullptr ? *bias : 0);
-  for_each_vector(count, [&](auto part) HWY_ATTR {
-    const Vector standard = hn::Mul(hn::Sub(hn::Sub(part.load(x), mean), correction), inverse);
-    part.store(hn::MulAdd(standard, step == 0 ? first_scale : part.load(scale),
-                          step == 0 || bias == nullptr ? first_bias : part.load(bias)),
-               y);
-  });
 }
 
 /// A square of as many rows as a vector has lanes, or its top left part.
@@ -210,8 +178,6 @@ HWY_EXPORT(reduce_row);
 HWY_EXPORT(find_non_finite);
 HWY_EXPORT(softmax_rows);
 HWY_EXPORT(log_softmax_rows);
-HWY_EXPORT(statistics_of);
-HWY_EXPORT(normalize_row);
 HWY_EXPORT(transpose_tiles);
 HWY_EXPORT(target_name);
 
@@ -227,15 +193,6 @@ void softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stri
 
 void log_softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
   HWY_DYNAMIC_DISPATCH(log_softmax_rows)(x, y, count, rows, stride);
-}
-
-RowStatistics row_statistics(const float* x, int64_t count, float epsilon, bool subtracts_mean) {
-  return HWY_DYNAMIC_DISPATCH(statistics_of)(x, count, epsilon, subtracts_mean);
-}
-
-void normalize(const float* x, float* y, int64_t count, const RowStatistics& statistics, const float* scale,
-               const float* bias, int64_t step) {
-  HWY_DYNAMIC_DISPATCH(normalize_row)(x, y, count, statistics, scale, bias, step);
 }
 
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {

@@ -16,18 +16,6 @@ bool has_non_finite(const float* x, int64_t count);
 void softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride);
 void log_softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride);
 
-/// x - mean is (x - rough_mean) - correction: one float32 cannot hold a large mean closely enough.
-struct RowStatistics {
-  float rough_mean = 0;
-  float correction = 0;
-  float inverse_deviation = 1;
-};
-/// Without `subtracts_mean` the deviation is the root of the mean square.
-RowStatistics row_statistics(const float* x, int64_t count, float epsilon, bool subtracts_mean);
-/// `scale` and `bias` are rows if `step` is 1, and single numbers if it is 0. `bias` may be null.
-void normalize(const float* x, float* y, int64_t count, const RowStatistics& statistics, const float* scale,
-               const float* bias, int64_t step);
-
 /// to[column × to_stride + row] = from[row × from_stride + column], for any elements of four bytes.
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns);
 
