@@ -29,6 +29,9 @@ int64_t even_piece(int64_t total, int64_t most) {
 /// Several columns go at once, to hide the latency of their sums. Returns the first that is left.
 template <int Columns>
 int64_t multiply_by_dots(const GemmCall& g, int64_t column) {
+  // The processor does not foresee short columns that lie far apart, as one head's keys do.
+  constexpr int64_t kFetchedFloats = 1024;
+  const int64_t ahead = g.k < kFetchedFloats ? kFetchedFloats / g.k * g.b.column_stride : kFetchedFloats;
   for (; column + Columns <= g.n; column += Columns) {
     for (int64_t row = 0; row < g.m; ++row) {
       const float *a = g.a.from(row, 0).data, *b = g.b.from(0, column).data;
@@ -36,7 +39,10 @@ int64_t multiply_by_dots(const GemmCall& g, int64_t column) {
       HWY_UNROLL(4) for (Vector& sum : sums) sum = splat(0);
       for_each_vector(g.k, [&, stride = g.b.column_stride](auto part) HWY_ATTR __attribute__((always_inline)) {
         HWY_UNROLL(4)
-        for (int j = 0; j < Columns; ++j) sums[j] = hn::MulAdd(part.load(a, 0), part.load(b + j * stride, 0), sums[j]);
+        for (int j = 0; j < Columns; ++j) {
+          __builtin_prefetch(b + j * stride + part.at + ahead);
+          sums[j] = hn::MulAdd(part.load(a, 0), part.load(b + j * stride, 0), sums[j]);
+        }
       });
       float* c = g.c + row * g.c_stride + column;
       HWY_UNROLL(4)
