@@ -78,6 +78,9 @@ twinrun_register(TARGET twinrun_cpu PATTERN backends/cpu/kernels/*_kernels.cpp H
 target_compile_options(twinrun_cpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
 # The interpreter's sums are vectorized across results, never within one, and round as they are written.
 target_compile_options(twinrun_ops PRIVATE -ffp-contract=off)
+# So do the products that a quantizer reads, which would turn another last bit into a whole step.
+set_source_files_properties(backends/cpu/simd/narrowing.cpp backends/cpu/simd/words.cpp
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set_source_files_properties(ops/common/matrix.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 # Nothing in these is hot, and they take twice as long to optimize as to parse.
 foreach(layer cli fuzz reduce report)

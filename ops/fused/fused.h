@@ -6,8 +6,8 @@
 //
 // A fifth input of FusedMatMul, if given, is Panels(b), which a kernel may read in place of b.
 //
-// FusedConvPair(x, w, bias?, second_w, second_bias?) is one FusedConv after another. The attributes of the second have
-// "second_" in front.
+// FusedConvPair(x, w, bias?, second_w, second_bias?) is a FusedConv, or a NarrowConv of bfloat16, and then a
+// FusedConv, whose attributes have "second_" in front. The result is converted to the type `to`, if that is given.
 //
 // FusedAttention(q, k, v, mask?) is FusedMatMul(Softmax(FusedMatMul(q, k) + mask), v). The first product has `alpha`,
 // `perm_q` and `perm_k`, and the second `perm_v` and `perm_result`. Weights below the normal range become 0, and with

@@ -59,12 +59,13 @@ Wire* expand_fused_conv(Expansion& e) {
 
 /// The second filters are depthwise, and their shape is known.
 void conv_pair_shape(ShapeContext& c) {
-  conv_shape(c);
+  describe_convolution(c, 1);
   Dims dims = *c.output_type(0).dims;
   const Node second = second_of_pair(c.node());
   std::ranges::copy(window_output(NodeView(second), spatial_part(dims), spatial_part(c.shape(kSecondFilters))),
                     dims.begin() + 2);
   c.set_dims(0, dims);
+  c.set_dtype(0, c.dtype_attr("to", DType::f32));
 }
 
 double conv_pair_flops(const ShapeContext& c) {
@@ -77,10 +78,12 @@ double conv_pair_flops(const ShapeContext& c) {
 
 Wire* expand_conv_pair(Expansion& e) {
   Attributes first = e.node().attributes;
-  std::erase_if(first, [](const auto& entry) { return entry.first.starts_with(kSecondPrefix); });
-  Wire* middle = e.add("twinrun::FusedConv", {e.input(0), e.input(1), e.node().input(kFusedBias)}, std::move(first));
-  return e.add("twinrun::FusedConv", {middle, e.input(kSecondFilters), e.node().input(kSecondBias)},
-               second_of_pair(e.node()).attributes);
+  std::erase_if(first, [](const auto& entry) { return entry.first.starts_with(kSecondPrefix) || entry.first == "to"; });
+  Wire* middle = e.add(e.input(0)->type.dtype == DType::bf16 ? "twinrun::NarrowConv" : "twinrun::FusedConv",
+                       {e.input(0), e.input(1), e.node().input(kFusedBias)}, std::move(first));
+  Wire* y = e.add("twinrun::FusedConv", {middle, e.input(kSecondFilters), e.node().input(kSecondBias)},
+                  second_of_pair(e.node()).attributes);
+  return cast(e, y, e.dtype_attr("to", DType::f32));
 }
 
 Dims permuted(const ShapeContext& c, Dims dims, std::string_view attribute) {
@@ -178,7 +181,7 @@ void add_fused_ops(OpRegistry& ops) {
   static const std::string conv = std::string(kConvAttributes) + activation,
                            matmul = "alpha perm_a perm_b perm_result" + activation;
   static const std::string pair =
-      message("{} {}{}", conv, kSecondPrefix, join(split(conv, ' '), message(" {}", kSecondPrefix)));
+      message("to {} {}{}", conv, kSecondPrefix, join(split(conv, ' '), message(" {}", kSecondPrefix)));
   add_decomposed(ops,
                  {.name = "FusedConv",
                   .inputs = {2, 4},

@@ -44,6 +44,27 @@ def test_a_layer_sums_rounded_operands_in_float32(kernel, nodes, data, weights):
     np.testing.assert_allclose(outputs_of(model, {"x": x}, *BF16)[0], expected[0], rtol=1e-5, atol=5e-5)
 
 
+@pytest.mark.parametrize(("channels", "activation"), [(3, "Relu"), (16, "Relu"), (9, "HardSwish")])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_pair_of_convolutions_reads_and_writes_bfloat16(channels, activation, threads):
+    text = f"""(float[2, {channels}, 41, 37] x) => (y) {{
+        c = Conv(x, w, b)  a = {activation}(c)  d = Conv<group = 72, pads = [1, 1, 1, 1]>(a, f, b)  r = Relu(d)
+        y = Conv(r, same) }}"""
+    x, w = rounded(random(2, channels, 41, 37)), rounded(random(72, channels, 1, 1))
+    model = parse(text, w=w, b=random(72), f=random(72, 1, 3, 3), same=np.eye(72, dtype="f")[..., None, None])
+    kernels = [kernel for kernel in kernels_of(model, *BF16) if not kernel.startswith("reorder")]
+    assert kernels == ["elementwise.halves"] * (channels > 3) + ["convpair.banded", "conv.bf16"]
+    (y,) = outputs_of(model, {"x": x}, *BF16, "--threads", threads)
+    np.testing.assert_array_equal(y, rounded(y))
+    np.testing.assert_allclose(y, onnxruntime_outputs(model, {"x": x})[0], rtol=2**-8, atol=1e-5)
+
+
+def test_a_cast_to_bfloat16_keeps_denormal_numbers():
+    model = parse("(float[N] x) => (y) { h = Cast<to = 16>(x)  y = Cast<to = 1>(h) }")
+    x = np.concatenate([random(40), [0, 1 + 2**-8, 1 + 3 * 2**-8, 3.4e38], -np.geomspace(1e-45, 1e-37, 50)]).astype("f")
+    check(model, {"x": x}, rounded(x), rtol=0, atol=0)
+
+
 def test_masks_softmax_and_normalization_stay_in_float32():
     text = """(float[4, 32] x, float[4, 32] mask) => (y, n) {
         a = MatMul(x, w)  masked = Add(a, mask)  y = Softmax(masked)

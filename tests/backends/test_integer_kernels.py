@@ -112,6 +112,14 @@ def test_a_static_block_stays_in_bytes(dtype):
     check(model, {"x": random(2, 12, 9, 9)}, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dtype", BYTES)
+def test_a_pool_of_bytes_takes_any_number_of_channels(dtype):
+    x = quantized(2, 64 + 16 + 3, 5, 6, dtype=dtype)
+    model, feeds = single_node("MaxPool", [x], kernel_shape=[3, 3], pads=[1, 1, 1, 1], strides=[2, 2])
+    assert "pool.bytes" in kernels_of(model)
+    check(model, feeds, onnxruntime_outputs(model, feeds), rtol=0, atol=0)
+
+
 def test_a_pool_between_different_scales_works_on_numbers():
     model = residual_block(np.uint8, pool_scale="t")
     assert "pool.bytes" not in kernels_of(model)
@@ -147,11 +155,12 @@ def test_dynamic_quantization_becomes_one_product():
     text = """(float[N, 9, 40] x) => (y) {
         q, s, z = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, z, zeros)  wide = Cast<to = 1>(sums)
         both = Mul(s, scales)  scaled = Mul(wide, both)  biased = Add(scaled, bias)  y = Relu(biased) }"""
-    stored = {"w": quantized(40, 33, dtype=np.int8), "zeros": np.zeros(33, np.int8)}
-    model = parse(text, scales=random(33, low=0.001, high=0.01), bias=random(33), **stored)
+    stored = {"w": quantized(40, 97, dtype=np.int8), "zeros": np.zeros(97, np.int8)}
+    model = parse(text, scales=random(97, low=0.001, high=0.01), bias=random(97), **stored)
     assert [step["op"] for step in plan_of(model)] == ["DynamicQuantizeLinear", "Mul", "NarrowMatMul"]
     feeds = [{"x": random(2, 9, 40)}, {"x": random(1, 9, 40, low=0.5, high=3)}, {"x": np.zeros((1, 9, 40), np.float32)}]
-    check(model, feeds, lambda x: by_numpy(model, {"x": x}), atol=1e-5)
+    # To the bit, since another quantizer would follow.
+    check(model, feeds, lambda x: by_numpy(model, {"x": x}), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("dtype", BYTES)
@@ -173,6 +182,24 @@ def test_blocks_of_weights_stay_packed(rows, bits, block, depth):
     model, feeds = single_node("MatMulNBits", [x, fields, scales], constants=(1, 2), **attributes)
     assert kernels_of(model) == ["matmul.blocks"]
     check(model, feeds, (x @ weights.T).astype(np.float32), atol=1e-5)
+
+
+@pytest.mark.parametrize(("bits", "block", "columns"), [(4, 16, 16), (4, 32, 128), (4, 256, 20), (8, 256, 64)])
+def test_a_row_by_packed_weights_is_as_exact_as_float32(bits, block, columns):
+    fields = quantized(columns, 2, block * bits // 8)
+    # The least weights, the greatest, and zeros.
+    fields[:3] = np.array([0, 255, 0x88 if bits == 4 else 0x80])[:, None, None]
+    numbers = np.stack([fields & 15, fields >> 4], -1) if bits == 4 else fields
+    weights = numbers.reshape(columns, -1) - 2.0 ** (bits - 1)
+    attributes = {"K": 2 * block, "N": columns, "bits": bits, "block_size": block, "domain": "com.microsoft"}
+    scales = np.ones((columns, 2), np.float32)
+    rows = [random(2 * block) * np.float32(size) for size in (1, 1e-25, 1e30, 0)]
+    # Around where a power of two no longer holds a block in three bytes.
+    rows += [np.full(2 * block, size, np.float32) for size in (1.984, 1.985, 1.993, 2 - 2**-23, -2 + 2**-23)]
+    for x in np.reshape(rows, (-1, 3, 2 * block)):
+        model, feeds = single_node("MatMulNBits", [x, fields, scales], constants=(1, 2), **attributes)
+        error = np.abs(outputs_of(model, feeds)[0] - x @ weights.T)
+        assert (error <= 2e-6 * np.abs(x) @ np.abs(weights.T)).all()
 
 
 def test_packed_zero_points_are_read_as_onnxruntime_reads_them():

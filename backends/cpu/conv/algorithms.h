@@ -15,6 +15,7 @@ Kernel make_direct_conv(const KernelRequest& request);
 bool suits_winograd(const Node& conv);
 /// For such a node. `side` is that of a tile of the result: 4 or 2.
 bool winograd_pays(const Node& conv, int side);
+bool winograd_beats_bf16(const Node& conv);
 Kernel make_winograd_conv(const KernelRequest& request, int side);
 /// For one filter for each channel, along one or two axes.
 Kernel make_depthwise_conv(const KernelRequest& request);

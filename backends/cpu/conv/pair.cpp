@@ -2,6 +2,7 @@
 #include "backends/cpu/channelwise_window.h"
 #include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/conv/direct.h"
+#include "backends/cpu/narrow/word_product.h"
 #include "backends/cpu/unary_function.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
@@ -14,46 +15,110 @@ namespace {
 
 constexpr int64_t kBandFloats = 48 << 10;
 
+/// The first convolution, for float32 data.
+class FloatConv {
+ public:
+  using Filters = PackedMatrix;
+  static Filters pack(const Tensor& filters) { return pack_filters(filters); }
+
+  FloatConv(const std::shared_ptr<const Filters>& filters, const Shape& image, Layout layout, const Window& window)
+      : filters_(filters), windows_(image, layout, window) {}
+
+  size_t scratch_bytes() const { return windows_.scratch_bytes(); }
+  simd::Rows read(const RunContext& r) const { return windows_.of(r.in(0), r.scratch<float>()); }
+  void operator()(const simd::Rows& windows, int64_t pixels, float* y, const simd::Finish& finish) const {
+    multiply_on_this_thread({pixels, windows, filters_.get(), filters_->data(), y, finish});
+  }
+
+ private:
+  std::shared_ptr<const Filters> filters_;
+  WindowRows windows_;
+};
+
+/// The same for bfloat16.
+class WordConv {
+ public:
+  struct Filters {
+    WordLayout layout;
+    PackedWords words;
+  };
+  static Filters pack(const Tensor& filters) {
+    const WordLayout layout(DType::bf16, filters.shape(), 1);
+    return {layout, PackedWords(layout, filters, nullptr)};
+  }
+
+  WordConv(const std::shared_ptr<const Filters>& filters, const Shape& image, Layout layout, const Window& window)
+      : filters_(filters), product_({filters, &filters->layout}, DType::bf16, image, layout, window) {}
+
+  size_t scratch_bytes() const { return product_.scratch_bytes(); }
+  simd::Rows read(const RunContext& r) const { return product_.read(r.in<void>(0), 0, r.scratch()).rows; }
+  void operator()(const simd::Rows& windows, int64_t pixels, float* y, const simd::Finish& finish) const {
+    product_.multiply_part({windows, 0}, filters_->words, {0, pixels, 0, std::ssize(filters_->layout.panels)},
+                           Writer(float_rows(y, filters_->layout.columns), finish));
+  }
+
+ private:
+  struct Writer final : SumsTaker {
+    Writer(const simd::TypedRows<std::byte>& band, const simd::Finish& finish) : band(band), finish(finish) {}
+    std::optional<simd::NarrowFinish> finish_for(const simd::Sums& /*sums*/, int64_t top, int64_t left) const override {
+      return simd::NarrowFinish{.bias = finish.from(top, left).bias,
+                                .low = finish.low,
+                                .high = finish.high,
+                                .result = rows_from(band, top, left)};
+    }
+
+    simd::TypedRows<std::byte> band;
+    simd::Finish finish;
+  };
+
+  std::shared_ptr<const Filters> filters_;
+  WordProduct product_;
+};
+
+template <class First>
 class ConvPair {
  public:
-  ConvPair(const PrepareContext& c, Layout layout, const Window& first, std::shared_ptr<const PackedMatrix> filters,
-           Tensor depthwise_filters)
-      : filters_(std::move(filters)),
+  ConvPair(const PrepareContext& c, const Window& first, First convolve, Tensor depthwise_filters)
+      : first_(std::move(convolve)),
         depthwise_filters_(std::move(depthwise_filters)),
-        windows_(c.shape(0), layout, first),
         second_(window_of(NodeView(second_of_pair(c.node())), first.output, spatial_part(c.shape(kSecondFilters))),
-                filters_->columns),
+                c.output_shape()[1]),
         first_finishing_(c.has_input(kFusedBias) ? kFusedBias : -1, fused_activation_of(c.node())),
         second_finishing_(c.has_input(kSecondBias) ? kSecondBias : -1, fused_activation_of(second_of_pair(c.node()))),
         height_(first.output[0]),
         width_(first.output[1]),
-        row_floats_(width_ * filters_->columns),
+        row_floats_(width_ * c.output_shape()[1]),
+        result_row_floats_(second_.width() * c.output_shape()[1]),
         band_rows_(std::min(height_, std::max(second_.rows_per_window(), kBandFloats / row_floats_))),
         shares_(c.shape(0)[0] * second_.height(),
-                second_.work_per_row() + row_floats_ * filters_->depth / kProductsPerOperation) {}
+                second_.work_per_row() + width_ * element_count(c.shape(1)) / kProductsPerOperation) {}
 
-  size_t scratch_bytes() const { return shares_.size() * band_bytes() + windows_.scratch_bytes(); }
+  size_t scratch_bytes() const { return band_offset(shares_.size()); }
 
   void run(const RunContext& r) const {
-    const simd::Rows rows = windows_.of(r.in(0), reinterpret_cast<float*>(r.scratch() + shares_.size() * band_bytes()));
+    const simd::Rows rows = first_.read(r);
     shares_.for_each([&](int64_t share, int64_t begin, int64_t end) {
       const simd::DenormalsFlushed flushed;
       for (int64_t height = second_.height(); begin < end; begin = (begin / height + 1) * height) {
         const int64_t image = begin / height;
         run_rows(r, rows.from(image * height_ * width_, 0), begin % height, std::min(height, end - image * height),
-                 reinterpret_cast<float*>(r.scratch() + share * band_bytes()),
-                 r.out() + image * height * second_.width() * filters_->columns);
+                 reinterpret_cast<float*>(r.scratch() + band_offset(share)), image * height * result_row_floats_);
       }
     });
   }
 
  private:
-  size_t band_bytes() const { return aligned_size(band_rows_ * row_floats_ * sizeof(float)); }
+  /// After each band comes a row of the result, for one that is to be narrowed.
+  size_t band_offset(int64_t share) const {
+    return aligned_size(first_.scratch_bytes()) +
+           share * aligned_size((band_rows_ * row_floats_ + result_row_floats_) * sizeof(float));
+  }
 
-  /// Computes rows of one image `y` of the result.
+  /// Computes rows of the image of the result that starts at the element `start`.
   void run_rows(const RunContext& r, const simd::Rows& windows, int64_t begin, int64_t end, float* band,
-                float* y) const {
-    const int64_t row_size = second_.width() * filters_->columns;
+                int64_t start) const {
+    const int64_t row_size = result_row_floats_;
+    const bool narrows = r.output().dtype() == DType::bf16;
     // The band holds these rows of the image in between.
     int64_t top = 0, bottom = 0;
     for (int64_t row = begin; row < end; ++row) {
@@ -62,38 +127,46 @@ class ConvPair {
         if (kept > 0) std::memmove(band, band + (first - top) * row_floats_, kept * row_floats_ * sizeof(float));
         top = first;
         bottom = std::min(top + band_rows_, second_.end_of_read(end - 1));
-        multiply_on_this_thread({(bottom - top - kept) * width_, windows.from((top + kept) * width_, 0), filters_.get(),
-                                 filters_->data(), band + kept * row_floats_, first_finishing_.in_kernel(r),
-                                 first_finishing_.activation()});
+        const int64_t count = bottom - top - kept;
+        float* fresh = band + kept * row_floats_;
+        first_(windows.from((top + kept) * width_, 0), count * width_, fresh, first_finishing_.in_kernel(r));
+        if (first_finishing_.activation())
+          simd::apply(*first_finishing_.activation(), fresh, fresh, count * row_floats_);
       }
-      float* written = y + row * row_size;
+      float* written = narrows ? band + band_rows_ * row_floats_ : r.out() + start + row * row_size;
       second_.slide(row, band, top, depthwise_filters_.values<float>().data(), written, second_finishing_.in_kernel(r));
       if (second_finishing_.activation()) simd::apply(*second_finishing_.activation(), written, written, row_size);
+      if (narrows) simd::narrow(DType::bf16, written, r.out<uint16_t>() + start + row * row_size, row_size);
     }
   }
 
-  std::shared_ptr<const PackedMatrix> filters_;
+  First first_;
   Tensor depthwise_filters_;
-  WindowRows windows_;
   ChannelwiseWindow second_;
   Finishing first_finishing_, second_finishing_;
-  int64_t height_, width_, row_floats_, band_rows_;
+  int64_t height_, width_, row_floats_, result_row_floats_, band_rows_;
   Shares shares_;
 };
+
+template <class First>
+Kernel make_pair_with(const KernelRequest& request) {
+  const Layout layout = image_layout(request);
+  const auto prepare =
+      [layout, first = std::make_shared<const typename First::Filters>(First::pack(*request.constant(1))),
+       second = filters_by_tap(*request.constant(kSecondFilters))](const PrepareContext& c) -> Prepared {
+    const Window window = window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1)));
+    if (element_count(window.output) == 0) return {};
+    const auto pair =
+        std::make_shared<const ConvPair<First>>(c, window, First(first, c.shape(0), layout, window), second);
+    return {.run = [pair](const RunContext& r) { pair->run(r); }, .scratch_bytes = pair->scratch_bytes()};
+  };
+  return {.prepare = prepare, .input_layouts = {layout}, .output_layout = kConvLayout};
+}
 
 }  // namespace
 
 Kernel make_conv_pair(const KernelRequest& request) {
-  const Layout layout = image_layout(request);
-  const auto prepare = [layout, first = std::make_shared<const PackedMatrix>(pack_filters(*request.constant(1))),
-                        second =
-                            filters_by_tap(*request.constant(kSecondFilters))](const PrepareContext& c) -> Prepared {
-    const Window window = window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1)));
-    if (element_count(window.output) == 0) return {};
-    const auto pair = std::make_shared<const ConvPair>(c, layout, window, first, second);
-    return {.run = [pair](const RunContext& r) { pair->run(r); }, .scratch_bytes = pair->scratch_bytes()};
-  };
-  return {.prepare = prepare, .input_layouts = {layout}, .output_layout = kConvLayout};
+  return (request.type(0).dtype == DType::bf16 ? make_pair_with<WordConv> : make_pair_with<FloatConv>)(request);
 }
 
 }  // namespace twinrun::cpu

@@ -166,6 +166,17 @@ class Winograd {
   std::vector<float> zeros_;
 };
 
+// With few channels the transforms cost more than they save. With few tiles, reading the larger filters does.
+bool is_large_enough(const Node& conv, int side, int64_t least_tiles) {
+  constexpr int64_t kLeastChannels = 16, kMostWidthOfLargeImages = 256;
+  const Shape filters = *conv.input(1)->type.shape();
+  if (std::min(filters[0], filters[1]) < kLeastChannels) return false;
+  const std::optional<Dims>& result = conv.output()->type.dims;
+  const std::optional<Shape> size = result ? to_shape(spatial_part(*result)) : std::nullopt;
+  if (!size) return side == 2 || std::min(filters[0], filters[1]) <= kMostWidthOfLargeImages;
+  return ceil_div((*size)[0], side) * ceil_div((*size)[1], side) >= least_tiles;
+}
+
 }  // namespace
 
 bool suits_winograd(const Node& conv) {
@@ -178,16 +189,8 @@ bool suits_winograd(const Node& conv) {
          is_all_ones("strides") && is_all_ones("dilations");
 }
 
-// With few channels the transforms cost more than they save. With few tiles, reading the larger filters does.
-bool winograd_pays(const Node& conv, int side) {
-  constexpr int64_t kLeastChannels = 16, kLeastTiles = 12, kMostWidthOfLargeImages = 256;
-  const Shape filters = *conv.input(1)->type.shape();
-  if (std::min(filters[0], filters[1]) < kLeastChannels) return false;
-  const std::optional<Dims>& result = conv.output()->type.dims;
-  const std::optional<Shape> size = result ? to_shape(spatial_part(*result)) : std::nullopt;
-  if (!size) return side == 2 || std::min(filters[0], filters[1]) <= kMostWidthOfLargeImages;
-  return ceil_div((*size)[0], side) * ceil_div((*size)[1], side) >= kLeastTiles;
-}
+bool winograd_pays(const Node& conv, int side) { return is_large_enough(conv, side, 12); }
+bool winograd_beats_bf16(const Node& conv) { return is_large_enough(conv, 4, 24); }
 
 // The original filters are kept, and the addend is not overwritten, for a run that must be done again directly.
 Kernel make_winograd_conv(const KernelRequest& request, int side) {

@@ -117,7 +117,7 @@ void add_conv_kernels(KernelTable& table) {
   add("conv.direct", make_direct);
   add("conv.depthwise", make_depthwise);
   add("conv.onednn", make_onednn);
-  table.add({"FusedConvPair"}, {"convpair.banded", kFloat32, make_conv_pair});
+  table.add({"FusedConvPair"}, {"convpair.banded", {DType::f32, DType::bf16}, make_conv_pair});
 }
 
 }  // namespace twinrun::cpu

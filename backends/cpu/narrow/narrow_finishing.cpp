@@ -3,7 +3,6 @@
 #include "ops/quantization/quantize.h"
 
 #include <algorithm>
-#include <array>
 
 namespace twinrun::cpu {
 
@@ -88,22 +87,22 @@ void NarrowFinishing::Taker::count_in_steps(std::span<float> scale, std::span<fl
   for (float* bound : {&finish_.low, &finish_.high}) *bound = std::clamp(*bound * factor[0], lowest, lowest + 255);
 }
 
-void NarrowFinishing::Taker::take(const simd::Sums& sums, int64_t top, int64_t left) const {
+std::optional<simd::NarrowFinish> NarrowFinishing::Taker::finish_for(const simd::Sums& sums, int64_t top,
+                                                                     int64_t left) const {
   simd::NarrowFinish finish = finish_;
   for (const float** row : {&finish.scale, &finish.bias}) *row += left;
   if (finish.factor != nullptr) finish.factor += left;
   finish.addend = rows_from(addend, top, left);
-  finish.result = rows_from(result, top, left);
-  if (!activation_) return simd::finish(sums, finish);
+  finish.result = activation_ ? float_rows(sums.data, sums.stride) : rows_from(result, top, left);
+  return finish;
+}
 
-  static constexpr std::array<float, simd::kMostPanelWidth> kZeros{};
-  const simd::NarrowFinish storing{
-      .bias = kZeros.data(), .result = finish.result, .factor = finish.factor, .zero = finish.zero};
-  finish.result = {DType::f32, reinterpret_cast<std::byte*>(sums.data),
-                   sums.stride * static_cast<int64_t>(sizeof(float))};
-  simd::finish(sums, finish);
+void NarrowFinishing::Taker::take(const simd::Sums& sums, int64_t top, int64_t left) const {
+  if (!activation_) return;
   simd::apply(*activation_, sums.data, sums.data, sums.columns, sums.rows, sums.stride);
-  simd::finish(sums, storing);
+  simd::finish(sums, {.result = rows_from(result, top, left),
+                      .factor = finish_.factor != nullptr ? finish_.factor + left : nullptr,
+                      .zero = finish_.zero});
 }
 
 }  // namespace twinrun::cpu

@@ -17,6 +17,7 @@ class NarrowFinishing {
   class Taker final : public SumsTaker {
    public:
     Taker(const NarrowFinishing& finishing, const RunContext& r, float* scratch);
+    std::optional<simd::NarrowFinish> finish_for(const simd::Sums& sums, int64_t top, int64_t left) const override;
     void take(const simd::Sums& sums, int64_t top, int64_t left) const override;
 
    private:

@@ -31,11 +31,12 @@ simd::ColdRows cold_part(const simd::TypedRows<Byte>& rows, int64_t top, const P
 /// For any depth. Meanwhile it fetches the given share of the panel that follows, or of the next piece of this one.
 void multiply_deep(simd::WordProduct product, int64_t share, int64_t shares) {
   const auto cold = std::exchange(product.cold, {});
+  const simd::NarrowFinish* finish = std::exchange(product.finish, nullptr);
   for (int64_t left = product.depth, pieces = ceil_div(left, simd::kMostPanelDepth); pieces > 0; --pieces) {
     product.depth = left / pieces;
     const int64_t size = product.depth * product.width;
     if (shares > 0) product.upcoming = {product.b + size + size * share / shares, size / shares};
-    if (pieces == 1) product.cold = cold;
+    if (pieces == 1) std::tie(product.cold, product.finish) = std::pair(cold, finish);
     simd::multiply_words(product);
     left -= product.depth;
     product.a = product.a.from(0, product.depth);
@@ -137,12 +138,17 @@ void WordProduct::multiply_part(const Data& data, const PackedWords& weights, co
           product.cold = {cold_part(taker.result, top, panel), taker.addend.data != taker.result.data
                                                                    ? cold_part(taker.addend, top, panel)
                                                                    : simd::ColdRows{}};
+        const simd::Sums raw{sums.data(), count, panel.columns, panel.stride};
+        const std::optional<simd::NarrowFinish> finish = taker.finish_for(raw, top, panel.first_column);
+        if (finish && weights.zero_points().empty()) product.finish = &*finish;
+        product.columns = panel.columns;
         multiply_deep(product, chunk++, ceil_div(block_rows, chunk_rows));
         if (!weights.zero_points().empty()) {
           simd::subtract_multiples(sums.data(), count, panel.stride, &weights.zero_points()[panel.first_column],
                                    &row_totals[(top - block_top) * simd::lanes()]);
+          if (finish) simd::finish(raw, *finish);
         }
-        taker.take({sums.data(), count, panel.columns, panel.stride}, top, panel.first_column);
+        taker.take(raw, top, panel.first_column);
       });
     }
   });

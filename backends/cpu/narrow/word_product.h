@@ -8,6 +8,7 @@
 #include "backends/cpu/simd/narrowing.h"
 
 #include <memory>
+#include <optional>
 
 namespace twinrun::cpu {
 
@@ -15,10 +16,15 @@ namespace twinrun::cpu {
 class SumsTaker {
  public:
   virtual ~SumsTaker() = default;
+  /// What is done with the sums before `take`, if anything; where that can be, before they leave the registers.
+  virtual std::optional<simd::NarrowFinish> finish_for(const simd::Sums& /*sums*/, int64_t /*top*/,
+                                                       int64_t /*left*/) const {
+    return std::nullopt;
+  }
   /// May overwrite the sums.
-  virtual void take(const simd::Sums& sums, int64_t top, int64_t left) const = 0;
+  virtual void take(const simd::Sums& /*sums*/, int64_t /*top*/, int64_t /*left*/) const {}
 
-  /// Of the whole product.
+  /// Of the whole product, which fetches them ahead if they are large. Either may be left out.
   simd::TypedRows<std::byte> result;
   simd::TypedRows<const std::byte> addend;
 };
@@ -27,6 +33,10 @@ template <class Byte>
 simd::TypedRows<Byte> rows_from(const simd::TypedRows<Byte>& rows, int64_t top, int64_t left) {
   if (rows.data == nullptr) return rows;
   return {rows.dtype, rows.data + top * rows.stride + left * byte_width(rows.dtype), rows.stride};
+}
+
+inline simd::TypedRows<std::byte> float_rows(float* data, int64_t stride) {
+  return {DType::f32, reinterpret_cast<std::byte*>(data), stride * static_cast<int64_t>(sizeof(float))};
 }
 
 /// For one shape of the data, which is not empty.

@@ -96,24 +96,38 @@ Outcome fuse_residual(Patch& p) {
   return fused.add_to(p);
 }
 
-Outcome fuse_pair(Patch& p) {
-  // A smaller image stays in the cache by itself.
-  constexpr int64_t kLeastElements = 100'000;
-  const Node &first = p.producer("y"), &second = p.node();
+bool are_dense_and_depthwise(const Node& first, const Node& second) {
   const auto is_usable = [](const Node& conv) {
-    return conv.inputs.size() <= kFusedAddend && conv.input(1)->type.rank() == 4 && has_constant_weights(conv);
+    return conv.inputs.size() <= kFusedAddend && conv.input(0)->type.rank() == 4 && is_float32(conv.output()) &&
+           conv.output()->type.dims && conv.input(1)->type.constant() != nullptr && conv.input(1)->type.rank() == 4 &&
+           is_per_channel_or_absent(conv.input(2), conv);
   };
-  if (!is_usable(first) || !is_usable(second) || first.input(0)->type.rank() != 4 ||
+  if ((!second.is("Conv") && !second.is("FusedConv")) || !is_usable(first) || !is_usable(second) ||
       NodeView(first).int_attr("group", 1) != 1)
-    return {};
+    return false;
   const Shape dense = *first.input(1)->type.shape(), depthwise = *second.input(1)->type.shape();
-  if (depthwise[0] != dense[0] || p.int_attr("group", 1) != dense[0] || depthwise[1] != 1) return {};
-  if (dense[1] >= 16 && dense[2] * dense[3] > 1)
-    return decline("the first convolution has faster algorithms by itself");
-  const std::optional<Shape> size = to_shape(spatial_part(*p["y"]->type.dims));
-  if (size && element_count(*size) * dense[0] < kLeastElements) return decline("the image between them is small");
-  if (!is_finite_constant(first.input(1)->type) || !is_finite_constant(second.input(1)->type))
-    return decline("a weight is not finite");
+  return depthwise[0] == dense[0] && NodeView(second).int_attr("group", 1) == dense[0] && depthwise[1] == 1;
+}
+
+/// Why those two stay apart, or nothing.
+std::string_view obstacle_to_pair(const Node& first, const Node& second) {
+  // A smaller image stays in the cache by itself.
+  constexpr int64_t kLeastElements = 50'000;
+  const Shape dense = *first.input(1)->type.shape();
+  if (dense[1] >= 16 && dense[2] * dense[3] > 1) return "the first convolution has faster algorithms by itself";
+  const std::optional<Shape> size = to_shape(spatial_part(*first.output()->type.dims));
+  if (size && element_count(*size) * dense[0] < kLeastElements) return "the image between them is small";
+  // Only finite weights are lowered.
+  return (first.is("NarrowConv") || is_finite_constant(first.input(1)->type)) &&
+                 is_finite_constant(second.input(1)->type)
+             ? ""
+             : "a weight is not finite";
+}
+
+Outcome fuse_pair(Patch& p) {
+  const Node &first = p.producer("y"), &second = p.node();
+  if (!are_dense_and_depthwise(first, second)) return {};
+  if (const std::string_view reason = obstacle_to_pair(first, second); !reason.empty()) return decline("{}", reason);
   Attributes attributes = first.attributes;
   for (const auto& [name, value] : second.attributes) attributes.emplace_back(std::string(kSecondPrefix) + name, value);
   return p.add("twinrun::FusedConvPair",
@@ -123,9 +137,13 @@ Outcome fuse_pair(Patch& p) {
 
 }  // namespace
 
+bool pairs_up(const Node& first, const Node& second) {
+  return are_dense_and_depthwise(first, second) && obstacle_to_pair(first, second).empty();
+}
+
 Rewrite conv_pair_fusion() {
   Rewrite rewrite{.name = "fuse-conv-pair", .apply = fuse_pair};
-  for (std::string_view first : {"Conv", "FusedConv"}) {
+  for (std::string_view first : {"Conv", "FusedConv", "NarrowConv"}) {
     for (std::string_view second : {"Conv", "FusedConv"}) rewrite.patterns.push_back(op(second, {op(first).as("y")}));
   }
   return rewrite;

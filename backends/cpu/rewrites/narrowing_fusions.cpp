@@ -39,7 +39,7 @@ Outcome fuse_narrowing(Patch& p) {
   const Node& product = p.producer("y");
   const DType to = p.node().output()->type.dtype;
   if (!is_float32(p["y"]) || (p.node().is("Cast") && to != DType::bf16)) return {};
-  if (!adds_in_kernel(product)) return decline("an addend may be broadcast");
+  if (!product.is("FusedConvPair") && !adds_in_kernel(product)) return decline("an addend may be broadcast");
   FusedNode fused(product);
   fused.attributes.emplace_back("to", static_cast<int64_t>(to));
   if (p.node().is("Cast")) return fused.add_to(p);
@@ -93,6 +93,7 @@ RewritePass narrowing_fusions() {
     narrowing.patterns.insert(narrowing.patterns.end(), {op("Cast", {y}), op("QuantizeLinear", {y})});
     residual.patterns.push_back(op("DequantizeLinear", {y}).as("rounded") + any("addend"));
   }
+  narrowing.patterns.push_back(op("Cast", {op("FusedConvPair").as("y")}));
   return {narrowing, residual};
 }
 

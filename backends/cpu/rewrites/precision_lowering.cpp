@@ -64,6 +64,14 @@ const LayerPrecision* listed_precision(const Node& node, const Precisions& preci
   return nullptr;
 }
 
+/// Such as a network's first layer. Putting so few channels in words costs more than it gains.
+bool is_shallow_half_of_pair(const Node& conv) {
+  constexpr int64_t kMostChannels = 7;
+  const Wire* result = conv.output();
+  return (*conv.input(1)->type.shape())[1] <= kMostChannels && result->use_count() == 1 &&
+         result->uses_as_output == 0 && pairs_up(conv, *result->consumers.front());
+}
+
 Outcome lower(Patch& p, const Precisions& precisions) {
   const Node& node = p.node();
   const bool convolves = node.op().ends_with("Conv");
@@ -79,8 +87,10 @@ Outcome lower(Patch& p, const Precisions& precisions) {
     return decline("it has no finite, stored weights");
   if (p.int_attr("group", 1) != 1 || has_any(node, {"alpha", "perm_a", "perm_result"}))
     return decline("it has groups, a scale or a transpose");
-  if (listed == nullptr && convolves && suits_winograd(node) && winograd_pays(node, 4))
+  if (listed == nullptr && convolves && suits_winograd(node) && winograd_beats_bf16(node))
     return decline("Winograd's method is faster in float32");
+  if (listed == nullptr && convolves && is_shallow_half_of_pair(node))
+    return decline("it is faster in float32, in bands with the depthwise convolution after it");
 
   const Tensor& stored = *node.input(1)->type.constant();
   const Tensor weights = p.ints_attr("perm_b") == Shape{1, 0} ? transposed(stored, {1, 0}) : stored;

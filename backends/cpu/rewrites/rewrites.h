@@ -39,6 +39,8 @@ Rewrite activation_fusion();
 Rewrite attention_fusion();
 /// Joins a convolution and the depthwise one after it.
 Rewrite conv_pair_fusion();
+/// Whether it would join these, of which `second` is the only reader of `first`.
+bool pairs_up(const Node& first, const Node& second);
 /// Packs a run-time matrix once for all the products that it is the weights of.
 Rewrite shared_packing();
 /// Joins elementwise operators, and the Slices that feed them.

@@ -1,7 +1,6 @@
 #include "backends/cpu/simd/narrowing.h"
 
 #include <algorithm>
-#include <type_traits>
 
 #include "backends/cpu/simd/targets.h"
 
@@ -10,50 +9,11 @@
 #include <hwy/foreach_target.h>
 
 // This follows foreach_target.h, so that it is read once for each target.
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/narrowing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
-
-constexpr hn::RebindToSigned<Floats> kInts;
-constexpr hn::RebindToUnsigned<Floats> kUnsigned;
-template <class T>
-constexpr hn::Rebind<T, Floats> kNarrow;
-
-template <class T>
-HWY_INLINE auto load(const T* x, Whole part) {
-  return hn::LoadU(kNarrow<T>, x + part.at);
-}
-template <class T>
-HWY_INLINE auto load(const T* x, Tail part) {
-  return hn::LoadN(kNarrow<T>, x + part.at, part.count);
-}
-template <class T, class V>
-HWY_INLINE void store(V v, T* y, Whole part) {
-  hn::StoreU(v, kNarrow<T>, y + part.at);
-}
-template <class T, class V>
-HWY_INLINE void store(V v, T* y, Tail part) {
-  hn::StoreN(v, kNarrow<T>, y + part.at, part.count);
-}
-
-template <class Half, class Part>
-HWY_INLINE void store_halves(Vector v, uint16_t* y, Part part) {
-  store(hn::BitCast(kNarrow<uint16_t>, hn::DemoteTo(kNarrow<Half>, v)), y, part);
-}
-
-template <class Byte, class Part>
-HWY_INLINE Vector load_bytes(const void* x, Part part) {
-  return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, load(static_cast<const Byte*>(x), part)));
-}
-
-/// `steps` is within the bytes' range less the zero point, or NaN. That becomes an integer whose low byte is 0.
-template <class Ints, class Part>
-HWY_INLINE void store_bytes(Vector steps, Ints zero, void* y, Part part) {
-  const auto whole = hn::BitCast(kUnsigned, hn::Add(hn::NearestInt(steps), zero));
-  store(hn::TruncateTo(kNarrow<uint8_t>, whole), static_cast<uint8_t*>(y), part);
-}
 
 template <class Half>
 void narrow_to(const float* x, uint16_t* y, int64_t count) {
@@ -67,7 +27,19 @@ void widen_from(const uint16_t* x, float* y, int64_t count) {
   });
 }
 
+void narrow_natively(const float* x, uint16_t* y, int64_t count) {
+  for_each_vector(count, [&](auto part) HWY_ATTR {
+    const Vector v = part.load(x);
+    // Less one, the bits of a denormal number's size are below these, and those of zero wrap around.
+    const auto size = hn::Sub(hn::BitCast(kUnsigned, hn::Abs(v)), hn::Set(kUnsigned, 1));
+    if (HWY_LIKELY(hn::AllFalse(kUnsigned, hn::Lt(size, hn::Set(kUnsigned, 0x7FFFFF)))))
+      return store_halves<hwy::bfloat16_t, true>(v, y, part);
+    store_halves<hwy::bfloat16_t>(v, y, part);
+  });
+}
+
 void narrow_run(DType dtype, const float* x, uint16_t* y, int64_t count) {
+  if (dtype == DType::bf16 && has_native_bf16()) return narrow_natively(x, y, count);
   (dtype == DType::f16 ? narrow_to<hwy::float16_t> : narrow_to<hwy::bfloat16_t>)(x, y, count);
 }
 
@@ -118,62 +90,33 @@ void find_range(const float* x, int64_t count, float* low, float* high) {
   *high = is_clean ? hn::ReduceMax(kFloats, most) : NAN;
 }
 
-/// `Addend` is void where there is none. A `Result` of uint8_t stands for both kinds of bytes.
-template <bool AreIntegers, class Addend, class Result, bool HasFactor = false>
-void finish_as(const Sums& given, const NarrowFinish& settings) {
-  const Sums s = given;  // No store can change a copy.
-  const NarrowFinish f = settings;
-  const Vector low = splat(f.low), high = splat(f.high), least = splat(f.least), most = splat(f.most),
-               unit = splat(f.unit);
-  const Vector addend_scale = splat(f.addend_scale), addend_zero = splat(f.addend_zero);
-  const auto lowest = static_cast<float>((f.result.dtype == DType::i8 ? -128 : 0) - f.zero);
-  const Vector first_step = splat(lowest), last_step = splat(lowest + 255);
-  const auto zero = hn::Set(kInts, f.zero);
-  for (int64_t row = 0; row < s.rows; ++row) {
-    const float* sums = s.data + row * s.stride;
-    const void* addend = f.addend.data + row * f.addend.stride;
-    auto* result = reinterpret_cast<Result*>(f.result.data + row * f.result.stride);
-    for_each_vector(s.columns, [&](auto part) HWY_ATTR __attribute__((always_inline)) {
-      const Whole whole{part.at};
-      Vector y = whole.load(sums);
-      if constexpr (AreIntegers)
-        y = hn::MulAdd(hn::ConvertTo(kFloats, hn::BitCast(kInts, y)), whole.load(f.scale), whole.load(f.bias));
-      if constexpr (!AreIntegers) y = hn::Add(y, whole.load(f.bias));
-      if constexpr (std::is_same_v<Addend, float>) {
-        y = hn::Add(y, part.load(static_cast<const float*>(addend)));
-      } else if constexpr (!std::is_void_v<Addend>) {
-        const Vector other = hn::Mul(hn::Sub(load_bytes<Addend>(addend, part), addend_zero), addend_scale);
-        y = hn::MulAdd(hn::Round(at_most(at_least(y, least), most)), unit, other);
-      }
-      y = at_most(at_least(y, low), high);
-      if constexpr (std::is_same_v<Result, float>) part.store(y, result);
-      if constexpr (std::is_same_v<Result, uint16_t>) store_halves<hwy::bfloat16_t>(y, result, part);
-      if constexpr (HasFactor) {
-        store_bytes(at_most(at_least(hn::Mul(y, whole.load(f.factor)), first_step), last_step), zero, result, part);
-      } else if constexpr (std::is_same_v<Result, uint8_t>) {
-        // Adding this number rounds, and leaves the integer in the lowest bits.
-        const auto rounded = hn::BitCast(kInts, hn::Add(y, splat(0x1.8p23F)));
-        store(hn::TruncateTo(kNarrow<uint8_t>, hn::BitCast(kUnsigned, hn::Add(rounded, zero))), result, part);
-      }
-    });
+/// Does as many tiles of this many rows as fit, and returns the first row that is left.
+template <bool AreIntegers, int Rows, int Vectors, class Last>
+int64_t finish_tiles(const Sums& s, const NarrowFinish& f, int64_t top, Last last) {
+  for (; top + Rows <= s.rows; top += Rows) {
+    Vector sums[Rows][Vectors];
+    for_each_sum(sums, s.data + top * s.stride, s.stride, Whole{last.at},
+                 [](Vector& y, const float* row, Whole part) HWY_ATTR { y = part.load(row); });
+    finish_tile<AreIntegers>(f, top, sums, last);
   }
+  return top;
 }
 
-template <bool AreIntegers, class Addend>
-void finish_with(const Sums& sums, const NarrowFinish& f) {
-  if (f.result.dtype == DType::f32) return finish_as<AreIntegers, Addend, float>(sums, f);
-  if (f.result.dtype == DType::bf16) return finish_as<AreIntegers, Addend, uint16_t>(sums, f);
-  if (f.factor == nullptr) return finish_as<AreIntegers, Addend, uint8_t>(sums, f);
-  finish_as<AreIntegers, Addend, uint8_t, true>(sums, f);
+template <bool AreIntegers, int Vectors = kTileVectors>
+void finish_panel(const Sums& s, const NarrowFinish& f) {
+  constexpr int64_t kLast = (Vectors - 1) * kLanes;
+  if constexpr (Vectors > 1) {
+    if (s.columns <= kLast) return finish_panel<AreIntegers, Vectors - 1>(s, f);
+  }
+  const auto finish_with = [&](auto last) HWY_ATTR {
+    finish_tiles<AreIntegers, 1, Vectors>(s, f, finish_tiles<AreIntegers, 4, Vectors>(s, f, 0, last), last);
+  };
+  if (s.columns == Vectors * kLanes) return finish_with(Whole{kLast});
+  finish_with(Tail{kLast, static_cast<size_t>(s.columns - kLast)});
 }
 
 void finish_sums(const Sums& sums, const NarrowFinish& f) {
-  switch (f.addend.dtype) {
-    case DType::u8: return finish_with<true, uint8_t>(sums, f);
-    case DType::i8: return finish_with<true, int8_t>(sums, f);
-    case DType::f32: return (f.are_integers ? finish_with<true, float> : finish_with<false, float>)(sums, f);
-    default: return (f.are_integers ? finish_with<true, void> : finish_with<false, void>)(sums, f);
-  }
+  (f.are_integers ? finish_panel<true> : finish_panel<false>)(sums, f);
 }
 
 void requantize_sums(const Sums& s, const Requantization& q) {

@@ -28,7 +28,7 @@ void dequantize(const Quantization& q, const uint8_t* x, float* y, int64_t count
 /// The least and the greatest of 0 and the elements; both NaN if any element is.
 std::pair<float, float> range_with_zero(const float* x, int64_t count);
 
-/// Some rows of the sums of a product in words. A row is in whole vectors.
+/// Some rows of the sums of a product in words. A row is in whole vectors, and no wider than a panel.
 struct Sums {
   float* data;
   int64_t rows, columns, stride;
@@ -43,7 +43,8 @@ struct TypedRows {
   int64_t stride = 0;
 };
 
-/// result = narrowed(clamp(sum × scale + bias + addend)). `scale`, `bias` and `factor` are rows in whole vectors.
+/// result = narrowed(clamp(sum × scale + bias + addend)). `scale`, `bias` and `factor` are rows. Sums in float32 need
+/// none of them.
 struct NarrowFinish {
   bool are_integers;
   const float *scale, *bias;

@@ -11,28 +11,11 @@
 #include <hwy/foreach_target.h>
 
 // This follows foreach_target.h, so that it is read once for each target.
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
-
-/// Calls `body(sum, row, part)`, where `row` walks down a matrix with the sums. `last` is the last vector of a row.
-template <int Rows, int Vectors, class Row, class Last, class Body>
-HWY_INLINE void for_each_sum(Vector (&sums)[Rows][Vectors], Row row, int64_t stride, Last last, const Body& body) {
-  HWY_UNROLL(8) for (int i = 0; i < Rows; ++i, row += stride) {
-    keep_in_register(row);
-    HWY_UNROLL(4) for (int j = 0; j + 1 < Vectors; ++j) body(sums[i][j], row, Whole{j * kLanes});
-    body(sums[i][Vectors - 1], row, last);
-  }
-}
-
-template <int Rows, int Vectors, class Change>
-HWY_INLINE void change_sums(Vector (&sums)[Rows][Vectors], const Change& change) {
-  HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
-    HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) sums[i][j] = change(sums[i][j]);
-  }
-}
 
 template <int Rows, int Vectors, class Last>
 HWY_INLINE void finish_tile(const PanelProduct& p, int64_t top, Vector (&sums)[Rows][Vectors], Last last) {
@@ -47,8 +30,7 @@ HWY_INLINE void finish_tile(const PanelProduct& p, int64_t top, Vector (&sums)[R
   }
   if (f.bias != nullptr) for_each_sum(sums, f.bias, 0, last, add);
   if (f.addend != nullptr) for_each_sum(sums, f.addend + top * f.addend_stride, f.addend_stride, last, add);
-  if (f.low != -INFINITY) change_sums(sums, [low = f.low](Vector y) HWY_ATTR { return at_least(y, splat(low)); });
-  if (f.high != INFINITY) change_sums(sums, [high = f.high](Vector y) HWY_ATTR { return at_most(y, splat(high)); });
+  clamp_sums(sums, f.low, f.high);
   for_each_sum(sums, c, p.c_stride, last, [](Vector y, float* row, auto part) HWY_ATTR { part.store(y, row); });
 }
 

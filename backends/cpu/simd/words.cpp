@@ -10,13 +10,12 @@
 #include <hwy/foreach_target.h>
 
 // This follows foreach_target.h, so that it is read once for each target.
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/narrowing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::RebindToSigned<Floats> kInts;
 constexpr hn::Repartition<int16_t, Floats> kShorts;
 
 /// A user's bytes need not be aligned.
@@ -85,6 +84,13 @@ HWY_INLINE void add_products(Vector (&sums)[Rows][Vectors], const float* const* 
   }
 }
 
+constexpr bool is_native(Words kind) { return kind == Words::bf16_native || kind == Words::bytes_on_vnni; }
+
+/// That pays where the sums are fast, and would double the code for the other kinds and for parts of vectors.
+HWY_INLINE bool finishes_in_registers(const WordProduct& p) {
+  return p.finish != nullptr && is_native(p.kind) && p.columns == p.width;
+}
+
 HWY_INLINE void fetch(const ColdRows& cold, int64_t top, int64_t rows) {
   for (int64_t at = 0; at < cold.bytes; at += kLine * sizeof(float)) {
     HWY_UNROLL(8)
@@ -117,11 +123,15 @@ HWY_NOINLINE void multiply_tiles(const WordProduct& p, int64_t top, int64_t coun
     }
     HWY_UNROLL(1) for (; tap != end; ++tap, b += kWidth) add_products<Kind>(sums, a, *tap, b);
 
-    float* written = p.sums + top * kWidth;
-    HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
-      HWY_UNROLL(4)
-      for (int j = 0; j < Vectors; ++j) hn::StoreU(sums[i][j], kFloats, written + i * kWidth + j * kLanes);
+    constexpr Whole kLast{kWidth - kLanes};
+    if constexpr (is_native(Kind)) {
+      if (finishes_in_registers(p)) {
+        finish_tile<Kind == Words::bytes_on_vnni>(*p.finish, top, sums, kLast);
+        continue;
+      }
     }
+    for_each_sum(sums, p.sums + top * kWidth, kWidth, kLast,
+                 [](Vector sum, float* row, Whole part) HWY_ATTR { part.store(sum, row); });
   }
 }
 
@@ -153,6 +163,11 @@ void multiply_by_kind(const WordProduct& p) {
   multiply_in_tiles<Words::bytes>(p);
 }
 
+void multiply_and_finish(const WordProduct& p) {
+  multiply_by_kind(p);
+  if (p.finish != nullptr && !finishes_in_registers(p)) finish({p.sums, p.rows, p.columns, p.width}, *p.finish);
+}
+
 void subtract_from_rows(float* sums, int64_t rows, int64_t width, const int32_t* factors, const float* totals) {
   for (int64_t row = 0; row < rows; ++row, sums += width) {
     const auto total = hn::BitCast(kInts, hn::LoadU(kFloats, totals + row * kLanes));
@@ -170,10 +185,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace twinrun::cpu::simd {
 
-HWY_EXPORT(multiply_by_kind);
+HWY_EXPORT(multiply_and_finish);
 HWY_EXPORT(subtract_from_rows);
 
-void multiply_words(const WordProduct& product) { HWY_DYNAMIC_DISPATCH(multiply_by_kind)(product); }
+void multiply_words(const WordProduct& product) { HWY_DYNAMIC_DISPATCH(multiply_and_finish)(product); }
 
 void subtract_multiples(float* sums, int64_t rows, int64_t width, const int32_t* factors, const float* totals) {
   HWY_DYNAMIC_DISPATCH(subtract_from_rows)(sums, rows, width, factors, totals);

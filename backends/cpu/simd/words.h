@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cpu/simd/narrowing.h"
 #include "backends/cpu/simd/panel.h"
 
 namespace twinrun::cpu::simd {
@@ -36,6 +37,9 @@ struct WordProduct {
   Upcoming upcoming;
   /// What will be read or written with these sums, and is fetched tile by tile.
   std::array<ColdRows, 2> cold;
+  /// If given, it takes this many columns, and `sums` is only scratch memory.
+  const NarrowFinish* finish = nullptr;
+  int64_t columns = 0;
 };
 
 void multiply_words(const WordProduct& product);
