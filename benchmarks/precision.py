@@ -25,11 +25,17 @@ from models.fetch import fetch_or_exit
 from models.manifest import Model
 from models.tables import print_table
 
-ROUNDS, SECONDS = 10, 0.15
+# A shared machine changes its speed within a second, so turns are short and many.
+ROUNDS, SECONDS = 60, 0.03
+# A stream of inputs is cut into this many turns, and so is run several times. Each turn of decoding reads the prompt.
+TURNS_OF_STREAM, DECODING_ROUNDS = 10, 12
 CONTEXT, TOKENS = 512, 32
 BUDGET = 0.05
-# Rounding to bytes makes a network's error vary from input to input, so it is measured on this many.
-QUANTIZED_INPUTS = 32
+# Rounding to bytes makes a network's error vary from input to input, so it is measured on this many rows of tokens.
+# MiniLM's varies by as much as its mean. BERT's varies little, and takes the interpreter long.
+TOKEN_ROWS = {"minilm": 256, "bert-base": 32}
+# Only so many inputs are timed.
+MOST_TIMED = 32
 ORT = "onnxruntime"
 
 
@@ -40,6 +46,8 @@ class Figures:
     # Relative RMS, against the interpreter on the same file, over the inputs.
     mean_error: float | None = None
     worst_error: float | None = None
+    # The standard error of that mean.
+    mean_error_spread: float | None = None
 
 
 @dataclass
@@ -64,14 +72,15 @@ def _race(entries: Sequence[tuple[str, Job]]) -> tuple[list[Figures], list[list[
     with ExitStack() as stack:
         processes = [stack.enter_context(worker.started(engine, job)) for engine, job in entries]
         times: list[list[float]] = [[] for _ in entries]
-        for index in range(ROUNDS):
+        for index in range(DECODING_ROUNDS if entries[0][1].setting == "decode" else ROUNDS):
             for number in np.roll(range(len(entries)), index):
                 job, process = entries[number][1], processes[number]
                 if job.setting == "decode":
                     times[number] += process.ask("time", count=TOKENS)
                 elif job.stream:
                     process.ask("time")
-                    times[number].append(statistics.mean(process.ask("time", count=len(job.stream))))
+                    timed = replace(job, stream=job.stream[:MOST_TIMED])
+                    times[number] += take_turn(process, timed, index % TURNS_OF_STREAM, TURNS_OF_STREAM, SECONDS)
                 else:
                     times[number] += take_turn(process, job, index, ROUNDS, SECONDS)
         figures = []
@@ -80,7 +89,8 @@ def _race(entries: Sequence[tuple[str, Job]]) -> tuple[list[Figures], list[list[
             figures.append(
                 Figures(
                     f"{engine} {job.variant.stem.partition('.')[2] if job.variant else kind}".strip(),
-                    statistics.median(own),
+                    # The mean over the inputs of each one's median.
+                    float(np.median(np.reshape(own, (-1, len(job.requests[:MOST_TIMED]))), axis=0).mean()),
                 )
             )
             if job.setting != "decode":
@@ -90,6 +100,8 @@ def _race(entries: Sequence[tuple[str, Job]]) -> tuple[list[Figures], list[list[
                     for i, request in enumerate(job.requests)
                 ]
                 figures[-1].mean_error, figures[-1].worst_error = statistics.mean(errors), max(errors)
+                if len(errors) > 1:
+                    figures[-1].mean_error_spread = statistics.stdev(errors) / len(errors) ** 0.5
         return figures, [process.outputs() for process in processes]
 
 
@@ -121,7 +133,7 @@ class Parts:
         if not folder.exists():
             ids, *rest = inputs.load(model.input_folder(model.cases[0]))
             low, high = model.cases[0].inputs[0].range
-            for seed in range(QUANTIZED_INPUTS):
+            for seed in range(TOKEN_ROWS[model.name]):
                 inputs.write(
                     [np.random.default_rng(seed).integers(int(low), int(high), ids.shape), *rest], folder / str(seed)
                 )
@@ -130,7 +142,7 @@ class Parts:
     def int8(self) -> Iterator[Row]:
         for job in self._jobs("resnet50"):
             file = quantized.static_qdq(job.model, self._photographs.given)
-            same = replace(job, variant=file, stream=tuple(self._photographs.unseen[:QUANTIZED_INPUTS]))
+            same = replace(job, variant=file, stream=tuple(self._photographs.unseen))
             yield Row("int8", job.work, job.threads, _race([(TWINRUN, same), (ORT, same)])[0])
         for job in self._jobs("minilm", "bert-base"):
             same = replace(job, variant=quantized.dynamic_int8(job.model), stream=self._seeded_tokens(job.model))
@@ -177,7 +189,10 @@ class Parts:
 def _print(rows: Sequence[Row]) -> None:
     def cells(row: Row, figures: Figures) -> list[str]:
         is_ours = figures is row.figures[0]
-        errors = ["-" if error is None else f"{error:.1e}" for error in (figures.mean_error, figures.worst_error)]
+        errors = [
+            "-" if error is None else f"{error:.1e}"
+            for error in (figures.mean_error, figures.mean_error_spread, figures.worst_error)
+        ]
         labels = [row.part, row.work, str(row.threads)] if is_ours else [""] * 3
         return [
             *labels,
@@ -190,7 +205,7 @@ def _print(rows: Sequence[Row]) -> None:
 
     print_table(
         ["part", "work", "threads", "runtime"],
-        ["ms", "ratio", "mean error", "worst error", ""],
+        ["ms", "ratio", "mean error", "+/-", "worst error", ""],
         (cells(row, each) for row in rows for each in row.figures),
     )
     print("\nA ratio above 1 means that Twinrun, in the row above, is faster.")
