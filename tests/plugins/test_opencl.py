@@ -1,5 +1,6 @@
 """The opencl plug-in, on whichever device it picks: PoCL, on a machine without a GPU."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -94,6 +95,17 @@ def test_programs_are_kept_on_disk_and_a_damaged_one_is_built_again(saved, tmp_p
     file.write_bytes(file.read_bytes()[:-100])
     twinrun(*arguments)
     assert file.stat().st_size > written.st_size - 100
+
+
+def test_the_oldest_programs_go_when_the_cache_is_full(saved, tmp_path):
+    (cache := tmp_path / "c").mkdir()
+    for age, name in enumerate(["new.twinrun-program", "older.twinrun-program", "oldest.twinrun-program", "notes.txt"]):
+        (cache / name).touch()
+        os.truncate(cache / name, 100 << 20)
+        os.utime(cache / name, (1000 - age, 1000 - age))
+    before = set(cache.iterdir())
+    twinrun("run", saved("(float[9] x) => (y) { y = Exp(x) }"), *WHOLLY, "--option", f"gpu.cache={cache}")
+    assert before - set(cache.iterdir()) == {cache / "oldest.twinrun-program"}
 
 
 def test_devices_are_listed_and_chosen():
