@@ -108,13 +108,13 @@ def _race(entries: Sequence[tuple[str, Job]]) -> tuple[list[Figures], list[list[
 class Parts:
     """Each public method is one part of the table."""
 
-    def __init__(self, threads: Sequence[int], folder: Path) -> None:
-        self._threads, self._folder = threads, folder
+    def __init__(self, threads: Sequence[int], models: Sequence[str], folder: Path) -> None:
+        self._threads, self._models, self._folder = threads, models, folder
         self._photographs = samples.photographs(folder / "photographs")
 
     def _jobs(self, *names: str) -> Iterator[Job]:
         models = {model.name: model for model in manifest.load()}
-        for name in names:
+        for name in filter(self._models.__contains__, names):
             fetch_or_exit([models[name]])
             yield from (Job(models[name], models[name].cases[0], count) for count in self._threads)
 
@@ -224,6 +224,8 @@ def main() -> int:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(names)} (default: all)")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], metavar="N", help="default: 1 2")
+    models = [model.name for model in manifest.load()]
+    parser.add_argument("--models", nargs="+", choices=models, default=models, metavar="NAME", help="only these")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(names):
@@ -238,7 +240,7 @@ def main() -> int:
 
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        parts = Parts(list(dict.fromkeys(arguments.threads)), Path(folder))
+        parts = Parts(list(dict.fromkeys(arguments.threads)), arguments.models, Path(folder))
         for name in dict.fromkeys(arguments.parts or names):
             for row in getattr(parts, name)():
                 rows.append(row)

@@ -1,6 +1,7 @@
 // Divides a product with packed panels among threads, and into blocks that stay in the cache.
 #pragma once
 
+#include "backends/cpu/balanced_for.h"
 #include "backends/cpu/packed_matrix.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/threads.h"
@@ -35,12 +36,12 @@ void for_each_part(int64_t rows, std::span<const Panel> panels, int64_t depth, c
   const int64_t tile_work = simd::kTileRows * depth * panels[0].stride / kProductsPerOperation;
   // Each thread reads all of the smaller operand, and its own share of the larger.
   if (rows >= panels.back().first_column + panels.back().columns) {
-    return parallel_for(tiles, tile_work * count, [&](int64_t begin, int64_t end) {
+    return balanced_for(tiles, tile_work * count, [&](int64_t begin, int64_t end) {
       const simd::DenormalsFlushed flushed;
       body(ProductPart{begin * simd::kTileRows, std::min(rows, end * simd::kTileRows), 0, count});
     });
   }
-  parallel_for(count * tiles, tile_work, [&](int64_t begin, int64_t end) {
+  balanced_for(count * tiles, tile_work, [&](int64_t begin, int64_t end) {
     const simd::DenormalsFlushed flushed;
     const int64_t first = begin / tiles, last = end / tiles, top = begin % tiles * simd::kTileRows,
                   bottom = end % tiles * simd::kTileRows;
