@@ -12,7 +12,6 @@
 // This follows foreach_target.h, so that it is read once for each target.
 #include "backends/cpu/simd/math-inl.h"
 
-#if HWY_TARGET == HWY_AVX3
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
@@ -21,44 +20,55 @@ constexpr int kDigits = 3;
 constexpr hn::RebindToSigned<Floats> kInts;
 using Ints = hn::Vec<decltype(kInts)>;
 
-/// Blocks are a multiple of this long.
-constexpr hn::FixedTag<float, 8> kEight;
-constexpr hn::RebindToSigned<decltype(kEight)> kEightInts;
+constexpr hn::FixedTag<float, 4> kFour;
+constexpr hn::RebindToSigned<decltype(kFour)> kFourInts;
 
 /// The least normal power of two that keeps a block within three signed bytes, which end at 0x7F7F7F.
 float unit_for(const float* x, int64_t count) {
-  auto peak = hn::Zero(kEight);
-  for (int64_t at = 0; at < count; at += 8) peak = hn::Max(peak, hn::Abs(hn::LoadU(kEight, x + at)));
-  const int32_t exponent = (std::bit_cast<int32_t>(hn::ReduceMax(kEight, peak)) + 0x20000) >> 23;
+  auto peak = hn::Zero(kFour);
+  for (int64_t at = 0; at < count; at += 4) peak = hn::Max(peak, hn::Abs(hn::LoadU(kFour, x + at)));
+  const int32_t exponent = (std::bit_cast<int32_t>(hn::ReduceMax(kFour, peak)) + 0x20000) >> 23;
   return std::bit_cast<float>(std::max(exponent - 22, 1) << 23);
 }
 
 /// Four numbers that meet the fields in the bytes of one word become a word for each digit, and a spare one.
 void split_blocks(float* x, int64_t blocks, int64_t block_size, int bits, DigitBlock* described) {
-  static constexpr int32_t kByNibble[]{0, 2, 4, 6, 1, 3, 5, 7}, kByByte[]{0, 1, 2, 3, 4, 5, 6, 7};
-  const auto by_field = hn::SetTableIndices(kEight, bits == 4 ? kByNibble : kByByte);
-  const auto by_digit = hn::Dup128VecFromValues(kEightInts, 0x0C080400, 0x0D090501, 0x0E0A0602, -1);
+  const auto by_digit = hn::Dup128VecFromValues(kFourInts, 0x0C080400, 0x0D090501, 0x0E0A0602, -1);
   // Adding this carries wherever a lower byte, read as signed, is negative.
-  const auto carries = hn::Set(kEightInts, 0x8080);
+  const auto carries = hn::Set(kFourInts, 0x8080);
   for (int64_t block = 0; block < blocks; ++block, x += block_size) {
     const float unit = unit_for(x, block_size);
-    const auto per_unit = hn::Set(kEight, 1 / unit);
-    auto lows = hn::Zero(kEightInts), highs = lows;
-    for (int64_t at = 0; at < block_size; at += 8) {
-      const auto whole = hn::NearestInt(hn::Mul(hn::TableLookupLanes(hn::LoadU(kEight, x + at), by_field), per_unit));
+    const auto per_unit = hn::Set(kFour, 1 / unit);
+    auto lows = hn::Zero(kFourInts), highs = lows;
+    const auto split = [&](auto numbers, float* words) HWY_ATTR {
+      const auto whole = hn::NearestInt(hn::Mul(numbers, per_unit));
       const auto carried = hn::Add(whole, carries), high = hn::ShiftRight<16>(carried);
       highs = hn::Add(highs, high);
       lows = hn::Add(lows, hn::Sub(whole, hn::ShiftLeft<16>(high)));
-      hn::StoreU(hn::BitCast(kEight, hn::TableLookupBytesOr0(hn::Xor(carried, carries), by_digit)), kEight, x + at);
+      hn::StoreU(hn::BitCast(kFour, hn::TableLookupBytesOr0(hn::Xor(carried, carries), by_digit)), kFour, words);
+    };
+    for (int64_t at = 0; at < block_size; at += 8) {
+      const auto first = hn::LoadU(kFour, x + at), second = hn::LoadU(kFour, x + at + 4);
+      split(bits == 4 ? hn::ConcatEven(kFour, second, first) : first, x + at);
+      split(bits == 4 ? hn::ConcatOdd(kFour, second, first) : second, x + at + 4);
     }
     const int32_t middle = 1 << (bits - 1);
-    described[block] = {unit, -middle * hn::ReduceSum(kEightInts, lows), -middle * hn::ReduceSum(kEightInts, highs)};
+    described[block] = {unit, -middle * hn::ReduceSum(kFourInts, lows), -middle * hn::ReduceSum(kFourInts, highs)};
   }
 }
 
 HWY_INLINE Vector read_ahead(const float* row) {
   __builtin_prefetch(row + kBlockFetchDistance);
   return hn::LoadU(kFloats, row);
+}
+
+HWY_INLINE void add_dot(Ints& sum, Ints fields, Vector digits) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(fields.raw), "v"(digits.raw));
+#else
+  sum = hn::SumOfMulQuadAccumulate(kInts, hn::BitCast(hn::Repartition<uint8_t, Floats>(), fields),
+                                   hn::BitCast(hn::Repartition<int8_t, Floats>(), digits), sum);
+#endif
 }
 
 /// For the fields at one place in each byte.
@@ -71,9 +81,7 @@ HWY_INLINE void add_dots(Ints (&sums)[kDigits][Vectors], const Ints (&row)[Vecto
   for (int j = 0; j < Vectors; ++j) fields[j] = hn::And(hn::Xor(hn::ShiftRightSame(row[j], shift), signs), mask);
   HWY_UNROLL(4) for (int digit = 0; digit < kDigits; ++digit) {
     const Vector factor = splat(digits[digit]);
-    HWY_UNROLL(4)
-    for (int j = 0; j < Vectors; ++j)
-      asm("vpdpbusd %2, %1, %0" : "+v"(sums[digit][j].raw) : "v"(fields[j].raw), "v"(factor.raw));
+    HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) add_dot(sums[digit][j], fields[j], factor);
   }
 }
 
@@ -111,20 +119,26 @@ void multiply_by_fields(const BlockPanel& p, int64_t blocks, const DigitRow& x, 
   HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) hn::StoreU(results[j], kFloats, y + j * kLanes);
 }
 
+void multiply_by_panel(const BlockPanel& panel, int64_t blocks, const DigitRow& x, float* y) {
+  (panel.bits == 4 ? multiply_by_fields<4> : multiply_by_fields<8>)(panel, blocks, x, y);
+}
+
 }  // namespace
 }  // namespace twinrun::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-#endif
 
 #if HWY_ONCE
 namespace twinrun::cpu::simd {
 
+HWY_EXPORT(split_blocks);
+HWY_EXPORT(multiply_by_panel);
+
 void split_into_digits(float* x, int64_t blocks, int64_t block_size, int bits, DigitBlock* described) {
-  N_AVX3::split_blocks(x, blocks, block_size, bits, described);
+  HWY_DYNAMIC_DISPATCH(split_blocks)(x, blocks, block_size, bits, described);
 }
 
 void multiply_digits(const BlockPanel& panel, int64_t blocks, const DigitRow& x, float* y) {
-  (panel.bits == 4 ? N_AVX3::multiply_by_fields<4> : N_AVX3::multiply_by_fields<8>)(panel, blocks, x, y);
+  HWY_DYNAMIC_DISPATCH(multiply_by_panel)(panel, blocks, x, y);
 }
 
 }  // namespace twinrun::cpu::simd

@@ -1,5 +1,6 @@
-// A row of float32 by packed weights, on AVX512-VNNI alone. Making floats of the weights takes longer than reading
-// them, so the row is turned into integers instead: 24 bits each, as many as a float32 has, in three signed bytes.
+// A row of float32 by packed weights. Making floats of the weights takes longer than reading them, so the row is turned
+// into integers instead: 24 bits each, as many as a float32 has, in three signed bytes. That pays only with VNNI, which
+// the AVX-512 form requires.
 #pragma once
 
 #include "backends/cpu/simd/blocks.h"
