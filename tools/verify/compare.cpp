@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <limits>
+#include <span>
+#include <type_traits>
 
 #include "runtime/core/dtype.h"
 #include "runtime/core/elements.h"
@@ -53,6 +55,27 @@ double integer_distance(const Tensor& a, const Tensor& b, int64_t i) {
     return tensor.dtype() == DType::u64 ? __int128{get_bits(tensor, i)} : __int128{get_int(tensor, i)};
   };
   return std::abs(static_cast<double>(widened(a) - widened(b)));
+}
+
+struct Squares {
+  double expected = 0, error = 0;
+};
+
+/// Adds up float32 elements for as long as they are finite, within the tolerance, and no further off than `largest`.
+/// Returns how many. Nearly all are such, and by itself this loop keeps its sums in registers.
+[[gnu::noinline]] int64_t add_unremarkable(std::span<const float> expected, const float* got, double rtol, double atol,
+                                           double largest, Squares& total) {
+  largest = std::min(largest, std::numeric_limits<double>::max());
+  Squares squares = total;
+  int64_t i = 0;
+  for (; i < std::ssize(expected); ++i) {
+    const double a = expected[i], error = std::abs(a - got[i]);
+    if (!(error <= largest && error <= atol + rtol * std::abs(a))) break;
+    squares.expected += a * a;
+    squares.error += error * error;
+  }
+  total = squares;
+  return i;
 }
 
 class Comparer {
@@ -114,7 +137,14 @@ class Comparer {
     result_.atol = std::max(result_.atol, atol);
     using Sum = typename Elements::Sum;
     Sum expected_squares = 0, error_squares = 0;
+    Squares unremarkable;
     for (int64_t i = 0; i < got.size(); ++i) {
+      if (std::is_same_v<Elements, Float32Elements> && i > 0) {
+        const int64_t count = add_unremarkable(expected.values<float>().subspan(i), &got.values<float>()[i], rtol, atol,
+                                               result_.largest.error, unremarkable);
+        result_.elements += count;
+        if ((i += count) == got.size()) break;
+      }
       const double a = Elements::at(expected, i), b = Elements::at(got, i);
       const double error = floats ? float_distance(a, b) : integer_distance(expected, got, i);
       const auto here = [&] { return ElementError{joined(path, unravel(i, got.shape())), a, b, error}; };
@@ -133,8 +163,8 @@ class Comparer {
         result_.worst_failure = here();
       }
     }
-    expected_squares_ += expected_squares;
-    error_squares_ += error_squares;
+    expected_squares_ += expected_squares + unremarkable.expected;
+    error_squares_ += error_squares + unremarkable.error;
   }
 
   void note_mismatch(const std::string& text, const Shape& path) {
