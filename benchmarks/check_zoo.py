@@ -18,6 +18,7 @@ HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedCo
 MAX_INTERPRETER_SHARE = 0.02
 MAX_STEPS_COST = 3
 LEAST_TIMED_SECONDS = 2
+NEAR_STEPS_COST, TURNS_NEAR_BOUND = 2.5, 5
 WHOLLY_ON_OPENCL = {"mnist_mlp_forward", "LSTM_forward", "resnet18", "mobilenetv2", "minilm"}
 
 
@@ -34,9 +35,11 @@ def seconds_to_verify(job: Job, *options: str) -> float:
 
 
 def check_verify(job: Job) -> Finding:
-    # A short job is timed again, since one pause of a shared machine is as long as it is.
+    # One pause of a shared machine is as long as a short job, and can carry one that is near the bound across it.
     turns: list[tuple[float, float]] = []
-    while sum(map(sum, turns)) < LEAST_TIMED_SECONDS:
+    while sum(map(sum, turns)) < LEAST_TIMED_SECONDS or (
+        len(turns) < TURNS_NEAR_BOUND and turns[0][1] > NEAR_STEPS_COST * turns[0][0]
+    ):
         turns.append((seconds_to_verify(job), seconds_to_verify(job, "--steps")))
     plain, steps = map(statistics.median, zip(*turns, strict=True))
     problem = f"verify --steps costs {steps / plain:.1f} times a plain verify"
