@@ -92,11 +92,8 @@ std::optional<UnaryFunction> fused_activation_of(const Node& fused) {
 }
 
 std::optional<simd::Binary> binary_function_of(std::string_view op) {
-  using enum simd::Binary;
-  constexpr auto kBinaries = std::to_array<std::pair<std::string_view, simd::Binary>>(
-      {{"Add", add}, {"Sub", subtract}, {"Mul", multiply}, {"Div", divide}, {"Max", max}, {"Min", min}});
-  const auto* found = std::ranges::find(kBinaries, op, [](const auto& entry) { return entry.first; });
-  return found != kBinaries.end() ? std::optional(found->second) : std::nullopt;
+  const auto* found = std::ranges::find(kBinaryFunctions, op, [](const auto& entry) { return entry.first; });
+  return found != kBinaryFunctions.end() ? std::optional(found->second) : std::nullopt;
 }
 
 std::optional<Chain::Link> link_of(const Node& node) {

@@ -1,6 +1,7 @@
 // Which vector function an elementwise operator stands for.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -18,7 +19,14 @@ std::optional<simd::UnaryFunction> unary_function_of(const Node& node);
 /// The activation of a fused node, if it has one.
 std::optional<simd::UnaryFunction> fused_activation_of(const Node& fused);
 
-/// Add, Sub, Mul, Div, Max or Min.
+/// The operators of two operands that a chain can hold.
+inline constexpr auto kBinaryFunctions =
+    std::to_array<std::pair<std::string_view, simd::Binary>>({{"Add", simd::Binary::add},
+                                                              {"Sub", simd::Binary::subtract},
+                                                              {"Mul", simd::Binary::multiply},
+                                                              {"Div", simd::Binary::divide},
+                                                              {"Max", simd::Binary::max},
+                                                              {"Min", simd::Binary::min}});
 std::optional<simd::Binary> binary_function_of(std::string_view op);
 
 /// A node as a link of a chain, less its operands; nothing if it cannot be one.

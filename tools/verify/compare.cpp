@@ -57,16 +57,17 @@ double integer_distance(const Tensor& a, const Tensor& b, int64_t i) {
   return std::abs(static_cast<double>(widened(a) - widened(b)));
 }
 
+template <class Sum>
 struct Squares {
-  double expected = 0, error = 0;
+  Sum expected = 0, error = 0;
 };
 
 /// Adds up float32 elements for as long as they are finite, within the tolerance, and no further off than `largest`.
 /// Returns how many. Nearly all are such, and by itself this loop keeps its sums in registers.
 [[gnu::noinline]] int64_t add_unremarkable(std::span<const float> expected, const float* got, double rtol, double atol,
-                                           double largest, Squares& total) {
+                                           double largest, Squares<double>& total) {
   largest = std::min(largest, std::numeric_limits<double>::max());
-  Squares squares = total;
+  Squares<double> squares = total;
   int64_t i = 0;
   for (; i < std::ssize(expected); ++i) {
     const double a = expected[i], error = std::abs(a - got[i]);
@@ -84,8 +85,8 @@ class Comparer {
 
   Comparison run(const Value& expected, const Value& got) {
     add(expected, got, {});
-    if (error_squares_ > 0)
-      result_.relative_rms_error = static_cast<double>(std::sqrt(error_squares_ / expected_squares_));
+    if (squares_.error > 0)
+      result_.relative_rms_error = static_cast<double>(std::sqrt(squares_.error / squares_.expected));
     if (tolerance_.rms > 0 && is_float(expected.dtype()) && result_.non_finite_failures == 0 &&
         result_.relative_rms_error <= tolerance_.rms) {
       result_.failures = 0;
@@ -136,12 +137,12 @@ class Comparer {
     result_.rtol = std::max(result_.rtol, rtol);
     result_.atol = std::max(result_.atol, atol);
     using Sum = typename Elements::Sum;
-    Sum expected_squares = 0, error_squares = 0;
-    Squares unremarkable;
+    Squares<Sum> squares;
     for (int64_t i = 0; i < got.size(); ++i) {
-      if (std::is_same_v<Elements, Float32Elements> && i > 0) {
-        const int64_t count = add_unremarkable(expected.values<float>().subspan(i), &got.values<float>()[i], rtol, atol,
-                                               result_.largest.error, unremarkable);
+      if constexpr (std::is_same_v<Elements, Float32Elements>) {
+        const int64_t count = i == 0 ? 0
+                                     : add_unremarkable(expected.values<float>().subspan(i), &got.values<float>()[i],
+                                                        rtol, atol, result_.largest.error, squares);
         result_.elements += count;
         if ((i += count) == got.size()) break;
       }
@@ -151,8 +152,8 @@ class Comparer {
       if (result_.elements++ == 0 || error > result_.largest.error) result_.largest = here();
       const bool finite = std::isfinite(a) && std::isfinite(b);
       if (finite) {
-        expected_squares += static_cast<Sum>(a) * a;
-        error_squares += static_cast<Sum>(error) * error;
+        squares.expected += static_cast<Sum>(a) * a;
+        squares.error += static_cast<Sum>(error) * error;
       }
       const double excess = finite ? error - (atol + rtol * std::abs(a)) : error;
       if (excess <= 0) continue;
@@ -163,8 +164,8 @@ class Comparer {
         result_.worst_failure = here();
       }
     }
-    expected_squares_ += expected_squares + unremarkable.expected;
-    error_squares_ += error_squares + unremarkable.error;
+    squares_.expected += squares.expected;
+    squares_.error += squares.error;
   }
 
   void note_mismatch(const std::string& text, const Shape& path) {
@@ -179,7 +180,7 @@ class Comparer {
 
   Tolerance tolerance_;
   Comparison result_;
-  long double error_squares_ = 0, expected_squares_ = 0;
+  Squares<long double> squares_;
   double worst_excess_ = 0;
 };
 

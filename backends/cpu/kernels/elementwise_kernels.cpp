@@ -70,14 +70,14 @@ Offer make_chain(const KernelRequest& request) {
   return kernel;
 }
 
-void add_binary(KernelTable& table, const std::vector<std::string_view>& ops, simd::Binary kind) {
+void add_binary(KernelTable& table, std::string_view op, simd::Binary kind) {
   const auto make = [kind](const KernelRequest& request) -> Offer {
     if (request.input_count() < 2) return refuse("needs two inputs or more");
     Kernel kernel = elementwise_layouts(request);
     kernel.prepare = [kind, layouts = kernel](const PrepareContext& c) { return prepare_binary(c, layouts, kind); };
     return kernel;
   };
-  table.add(ops, {"elementwise.highway", kFloat32, make});
+  table.add({op}, {"elementwise.highway", kFloat32, make});
 }
 
 }  // namespace
@@ -85,13 +85,9 @@ void add_binary(KernelTable& table, const std::vector<std::string_view>& ops, si
 void add_elementwise_kernels(KernelTable& table) {
   table.add(unary_operators(), {"elementwise.highway", kFloat32, make_unary});
   table.add({"FusedElementwise"}, {"elementwise.chain", kFloat32, make_chain});
-  add_binary(table, {"Add", "Sum"}, simd::Binary::add);
-  add_binary(table, {"Sub"}, simd::Binary::subtract);
-  add_binary(table, {"Mul"}, simd::Binary::multiply);
-  add_binary(table, {"Div"}, simd::Binary::divide);
-  add_binary(table, {"Max"}, simd::Binary::max);
-  add_binary(table, {"Min"}, simd::Binary::min);
-  add_binary(table, {"PRelu"}, simd::Binary::prelu);
+  for (const auto& [op, kind] : kBinaryFunctions) add_binary(table, op, kind);
+  add_binary(table, "Sum", simd::Binary::add);
+  add_binary(table, "PRelu", simd::Binary::prelu);
 }
 
 }  // namespace twinrun::cpu

@@ -10,14 +10,13 @@
 #include <hwy/foreach_target.h>
 
 // This follows foreach_target.h, so that it is read once for each target.
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/narrowing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 constexpr int kDigits = 3;
-constexpr hn::RebindToSigned<Floats> kInts;
 using Ints = hn::Vec<decltype(kInts)>;
 
 constexpr hn::FixedTag<float, 4> kFour;
@@ -57,20 +56,6 @@ void split_blocks(float* x, int64_t blocks, int64_t block_size, int bits, DigitB
   }
 }
 
-HWY_INLINE Vector read_ahead(const float* row) {
-  __builtin_prefetch(row + kBlockFetchDistance);
-  return hn::LoadU(kFloats, row);
-}
-
-HWY_INLINE void add_dot(Ints& sum, Ints fields, Vector digits) {
-#if HWY_TARGET == HWY_AVX3
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(fields.raw), "v"(digits.raw));
-#else
-  sum = hn::SumOfMulQuadAccumulate(kInts, hn::BitCast(hn::Repartition<uint8_t, Floats>(), fields),
-                                   hn::BitCast(hn::Repartition<int8_t, Floats>(), digits), sum);
-#endif
-}
-
 /// For the fields at one place in each byte.
 template <int Bits, int Vectors>
 HWY_INLINE void add_dots(Ints (&sums)[kDigits][Vectors], const Ints (&row)[Vectors], int shift, const float* digits) {
@@ -81,7 +66,7 @@ HWY_INLINE void add_dots(Ints (&sums)[kDigits][Vectors], const Ints (&row)[Vecto
   for (int j = 0; j < Vectors; ++j) fields[j] = hn::And(hn::Xor(hn::ShiftRightSame(row[j], shift), signs), mask);
   HWY_UNROLL(4) for (int digit = 0; digit < kDigits; ++digit) {
     const Vector factor = splat(digits[digit]);
-    HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) add_dot(sums[digit][j], fields[j], factor);
+    HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) add_byte_dots(sums[digit][j], fields[j], factor);
   }
 }
 

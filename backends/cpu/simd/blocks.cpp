@@ -13,8 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::RebindToSigned<Floats> kInts;
-
 /// Field number `index` of each word.
 template <int Bits>
 HWY_INLINE Vector field_of(Vector words, int index) {
@@ -36,10 +34,6 @@ void multiply_by_fields(const BlockPanel& p, int64_t blocks, const float* x, con
   }
   constexpr int kFields = 32 / Bits;
   constexpr int64_t kWidth = Vectors * kLanes;
-  const auto read = [](const float* row, int j) HWY_ATTR {
-    __builtin_prefetch(row + j * kLanes + kBlockFetchDistance);
-    return hn::LoadU(kFloats, row + j * kLanes);
-  };
   Vector sums[Vectors];
   HWY_UNROLL(4) for (Vector& sum : sums) sum = splat(0);
   const float* next = p.data;
@@ -50,12 +44,12 @@ void multiply_by_fields(const BlockPanel& p, int64_t blocks, const float* x, con
     Vector parts[2][Vectors];
     HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) {
       parts[0][j] = splat(0);
-      parts[1][j] = p.has_zero_points ? hn::Mul(read(next, j), splat(-totals[block])) : splat(0);
+      parts[1][j] = p.has_zero_points ? hn::Mul(read_ahead(next + j * kLanes), splat(-totals[block])) : splat(0);
     }
     if (p.has_zero_points) next += kWidth;
     for (int64_t word = 0; word < words; ++word, next += kWidth, x += kFields) {
       Vector row[Vectors];
-      HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) row[j] = read(next, j);
+      HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) row[j] = read_ahead(next + j * kLanes);
       HWY_UNROLL(8) for (int k = 0; k < kFields; ++k) {
         HWY_UNROLL(4)
         for (int j = 0; j < Vectors; ++j)
@@ -63,7 +57,8 @@ void multiply_by_fields(const BlockPanel& p, int64_t blocks, const float* x, con
       }
     }
     HWY_UNROLL(4)
-    for (int j = 0; j < Vectors; ++j) sums[j] = hn::MulAdd(hn::Add(parts[0][j], parts[1][j]), read(scales, j), sums[j]);
+    for (int j = 0; j < Vectors; ++j)
+      sums[j] = hn::MulAdd(hn::Add(parts[0][j], parts[1][j]), read_ahead(scales + j * kLanes), sums[j]);
   }
   HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) hn::StoreU(sums[j], kFloats, y + j * kLanes);
 }

@@ -5,9 +5,6 @@
 
 namespace twinrun::cpu::simd {
 
-/// In floats. The hardware's own fetching stops at the end of each page.
-inline constexpr int64_t kBlockFetchDistance = 1024;
-
 /// One panel. Each block is a row of scales, a row of zero points if it has those, and then rows of words. A word holds
 /// signed fields of one column, the first in the lowest bits. Words are typed as floats.
 struct BlockPanel {

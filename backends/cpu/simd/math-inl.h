@@ -19,6 +19,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 constexpr Floats kFloats;
+constexpr hn::RebindToSigned<Floats> kInts;
+constexpr hn::RebindToUnsigned<Floats> kUnsigned;
 constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
 /// A tile of the result fills three quarters of the vector registers: AVX-512 has 32 of them, and the others 16.
@@ -31,6 +33,13 @@ HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
 template <class T>
 HWY_INLINE void keep_in_register(T*& pointer) {
   asm volatile("" : "+r"(pointer));
+}
+
+/// For a long walk through memory. The hardware's own fetching stops at the end of each page.
+HWY_INLINE Vector read_ahead(const float* at) {
+  constexpr int64_t kPage = 4096 / sizeof(float);
+  __builtin_prefetch(at + kPage);
+  return hn::LoadU(kFloats, at);
 }
 
 /// A whole vector of an array.
@@ -97,7 +106,7 @@ HWY_INLINE Vector exp_in_range(Vector x) {
   const Vector shifter = splat(0x1.8p23F + 127), shifted = hn::MulAdd(x, splat(1.44269504F), shifter);
   const Vector power = hn::Sub(shifted, shifter);
   const Vector rest = hn::NegMulAdd(power, splat(1.42860682e-6F), hn::NegMulAdd(power, splat(0.693145752F), x));
-  const Vector scale = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  const Vector scale = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kUnsigned, shifted)));
   return hn::Mul(
       polynomial(rest, 0.00137503731F, 0.00836680098F, 0.0416693097F, 0.166665376F, 0.499999905F, 1.0F, 1.0F), scale);
 }
@@ -106,7 +115,7 @@ HWY_INLINE Vector exp_in_range(Vector x) {
 HWY_INLINE Vector power_of_two(Vector x, Vector factor) {
   const Vector shifter = splat(0x1.8p23F + 127), shifted = hn::MulAdd(x, factor, shifter);
   const Vector rest = hn::MulSub(x, factor, hn::Sub(shifted, shifter));
-  const Vector scale = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  const Vector scale = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kUnsigned, shifted)));
   return hn::Mul(polynomial(rest, 0.00132647269F, 0.00967151321F, 0.0555073375F, 0.240222421F, 0.693146978F, 1.0F),
                  scale);
 }

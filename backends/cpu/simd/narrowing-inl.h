@@ -12,8 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 
-constexpr hn::RebindToSigned<Floats> kInts;
-constexpr hn::RebindToUnsigned<Floats> kUnsigned;
 template <class T>
 constexpr hn::Rebind<T, Floats> kNarrow;
 
@@ -57,6 +55,19 @@ template <class Ints, class Part>
 HWY_INLINE void store_bytes(Vector steps, Ints zero, void* y, Part part) {
   const auto whole = hn::BitCast(kUnsigned, hn::Add(hn::NearestInt(steps), zero));
   store(hn::TruncateTo(kNarrow<uint8_t>, whole), static_cast<uint8_t*>(y), part);
+}
+
+/// VNNI's sums of four products of unsigned and signed bytes. In assembly, since Highway ties the instruction to others
+/// that some of its processors lack.
+template <class Sum, class Unsigned>
+HWY_INLINE void add_byte_dots(Sum& sum, Unsigned a, Vector b) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::BitCast(hn::DFromV<Sum>(), hn::SumOfMulQuadAccumulate(
+                                           kInts, hn::BitCast(hn::Repartition<uint8_t, Floats>(), a),
+                                           hn::BitCast(hn::Repartition<int8_t, Floats>(), b), hn::BitCast(kInts, sum)));
+#endif
 }
 
 HWY_INLINE bool has_native_bf16() { return HWY_TARGET == HWY_AVX3 && __builtin_cpu_supports("avx512bf16"); }
@@ -103,7 +114,7 @@ HWY_INLINE void store_tile(const NarrowFinish& f, int64_t top, Vector (&sums)[Ro
     clamp_sums(sums, lowest, lowest + 255);
   }
   store_as(uint8_t{}, [zero = hn::Set(kInts, f.zero)](Vector y, uint8_t* row, auto part) HWY_ATTR {
-    // Adding this number rounds, and leaves the integer in the lowest bits.
+    // Adding this rounds, and leaves the integer in the lowest bits. It is quicker than store_bytes, but not for NaN.
     const auto rounded = hn::BitCast(kInts, hn::Add(y, splat(0x1.8p23F)));
     store(hn::TruncateTo(kNarrow<uint8_t>, hn::BitCast(kUnsigned, hn::Add(rounded, zero))), row, part);
   });

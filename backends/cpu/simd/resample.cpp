@@ -14,14 +14,13 @@ namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 void gather_sums(const SampleTable& table, const float* x, float* y) {
-  const hn::RebindToSigned<Floats> integers;
   const int64_t count = table.count;
   for_each_vector(count, [=](auto part) HWY_ATTR {
     Vector sum = splat(0);
     for (int64_t at = 0; at < table.terms * count; at += count) {
       const Vector weight = part.load(table.weights + at, 0);
       const Vector samples =
-          hn::GatherIndex(kFloats, x, hn::LoadN(integers, table.sources + at + part.at, count - part.at));
+          hn::GatherIndex(kFloats, x, hn::LoadN(kInts, table.sources + at + part.at, count - part.at));
       sum = hn::MulAdd(weight, hn::IfThenElseZero(hn::Ne(weight, splat(0)), samples), sum);
     }
     part.store(sum, y);

@@ -55,17 +55,14 @@ HWY_INLINE Vector floats_of(Vector words) {
   return hn::BitCast(kFloats, IsOdd ? hn::ShiftLeft<16>(hn::ShiftRight<16>(pairs)) : hn::ShiftLeft<16>(pairs));
 }
 
-/// In assembly, since Highway ties each of these instructions to others that some of its processors lack.
 template <Words Kind>
 HWY_INLINE void add_dot(Vector& sum, Vector a, Vector b) {
   if constexpr (Kind == Words::bf16)
     sum = hn::MulAdd(floats_of<false>(a), floats_of<false>(b), hn::MulAdd(floats_of<true>(a), floats_of<true>(b), sum));
 #if HWY_TARGET == HWY_AVX3
-  if constexpr (Kind == Words::bf16_native) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  } else if constexpr (Kind == Words::bytes_on_vnni) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  }
+  // In assembly for the same reason as add_byte_dots.
+  if constexpr (Kind == Words::bf16_native) asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (Kind == Words::bytes_on_vnni) add_byte_dots(sum, a, b);
 #endif
 }
 
