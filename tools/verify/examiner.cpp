@@ -98,7 +98,7 @@ Examination Examiner::run(std::span<const Value> inputs, bool may_blame) const {
 }
 
 Examination Examiner::judge(std::span<const Value> inputs, std::span<const Value> got) const {
-  return with_blame(examine(inputs, got, /*has_run=*/false), inputs, /*may_blame=*/true);
+  return with_blame(examine(inputs, {got.begin(), got.end()}, /*has_run=*/false), inputs, /*may_blame=*/true);
 }
 
 Examination Examiner::with_blame(Examination examination, std::span<const Value> inputs, bool may_blame) const {
@@ -116,9 +116,9 @@ ToleranceOverride Examiner::given_tolerance(size_t output) const {
           own->second.atol ? own->second.atol : options_.tolerance.atol};
 }
 
-Examination Examiner::examine(std::span<const Value> inputs, std::span<const Value> got, bool has_run) const {
+Examination Examiner::examine(std::span<const Value> inputs, std::vector<Value> got, bool has_run) const {
   const ThreadScope threads(Internals::threads(session_));
-  Recording recording(Internals::compiled(session_).executor->plan());
+  Recording recording(Internals::compiled(session_).executor->plan(), Internals::graph(model_));
   Examination result{.expected = run_afresh(reference_, inputs, options_.steps ? &recording : nullptr)};
   std::vector<OutputReport>& outputs = result.verification.outputs;
   for (size_t i = 0; i < got.size(); ++i) {
@@ -129,12 +129,15 @@ Examination Examiner::examine(std::span<const Value> inputs, std::span<const Val
     outputs.push_back({.name = model_.outputs()[i].name,
                        .verdict = comparison.ok() ? Verdict::ok : Verdict::wrong,
                        .comparison = comparison});
+    // The run whose steps are checked then writes into the same memory.
+    if (comparison.ok()) got[i] = {};
   }
   if (!options_.steps) {
     if (std::ranges::none_of(outputs, is_wrong)) return result;
     run_afresh(reference_, inputs, &recording);
   }
 
+  recording.add_outputs(result.expected);
   if (!has_run) run_afresh(session_, inputs);
   CheckedSteps checked = check_steps(model_, session_, inputs, {options_.tolerance}, &recording);
   if (!checked.fault && options_.reference == "interpreter") explain_outputs(inputs, got, checked, result);

@@ -29,7 +29,7 @@ class Examiner {
 
  private:
   ToleranceOverride given_tolerance(size_t output) const;
-  Examination examine(std::span<const Value> inputs, std::span<const Value> got, bool has_run) const;
+  Examination examine(std::span<const Value> inputs, std::vector<Value> got, bool has_run) const;
   Examination with_blame(Examination examination, std::span<const Value> inputs, bool may_blame) const;
   void explain_outputs(std::span<const Value> inputs, std::span<const Value> got, const CheckedSteps& checked,
                        Examination& result) const;

@@ -11,6 +11,11 @@ constexpr size_t kMostOccurrences = 1024;
 
 }  // namespace
 
+Recording::Recording(const Plan& other, const Graph& model) : model_(model) {
+  expect(other);
+  for (const GraphOutput& output : model.outputs()) values_.erase(output.wire);
+}
+
 void Recording::expect(const Plan& plan) {
   for (const Step& step : plan.steps) {
     for (const Wire* output : step.node->outputs) {
@@ -27,6 +32,10 @@ void Recording::after(const StepValues& values) {
     if (wanted != values_.end() && wanted->second.size() < kMostOccurrences)
       wanted->second.push_back(snapshot(values.output(i)));
   }
+}
+
+void Recording::add_outputs(std::span<const Value> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) values_[model_.outputs()[i].wire] = {outputs[i]};
 }
 
 std::optional<Value> Recording::take(const Wire* origin) {

@@ -16,10 +16,14 @@ inline bool is_reorder(const Step& step) {
 /// Observes the reference's run, and keeps the values that the steps of another plan will be compared with.
 class Recording final : public StepObserver {
  public:
-  explicit Recording(const Plan& other) { expect(other); }
+  /// It leaves out the outputs of `model`, which the run hands over without a copy.
+  Recording(const Plan& other, const Graph& model);
 
   void before(const StepValues& /*values*/) override {}
   void after(const StepValues& values) override;
+
+  /// What the run has returned.
+  void add_outputs(std::span<const Value> outputs);
 
   /// The next value that the model's wire took, which is then forgotten.
   std::optional<Value> take(const Wire* origin);
@@ -27,6 +31,7 @@ class Recording final : public StepObserver {
  private:
   void expect(const Plan& plan);
 
+  const Graph& model_;
   std::unordered_map<const Wire*, std::deque<Value>> values_;
 };
 

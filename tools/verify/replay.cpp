@@ -43,6 +43,11 @@ Replay::Replay(const Graph& graph, std::span<const Value> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) set(graph.inputs()[i], inputs[i]);
 }
 
+void Replay::set(const Wire* wire, Value value) {
+  remembered_.erase(wire);
+  known_.insert_or_assign(wire, std::move(value));
+}
+
 const Value* Replay::find(const Wire* wire, bool uses_memory) const {
   if (const auto known = known_.find(wire); known != known_.end()) return &known->second;
   if (wire->producer == nullptr) return &wire->type.value;

@@ -31,7 +31,7 @@ class Replay {
   Replay() = default;
   Replay(const Graph& graph, std::span<const Value> inputs);
 
-  void set(const Wire* wire, Value value) { known_.insert_or_assign(wire, std::move(value)); }
+  void set(const Wire* wire, Value value);
   bool has(const Wire* wire) const { return known_.contains(wire); }
   /// Random nodes will draw as they would in `state`.
   void draw_as(const RunState& state) { draws_ = state; }
