@@ -25,10 +25,11 @@ std::span<const cpu::Algorithm> algorithms_for(std::string_view op) {
   return found != kernel_table().by_operator().end() ? std::span(found->second) : std::span<const cpu::Algorithm>();
 }
 
-/// com.microsoft and plug-ins may reuse names of the standard and of ours for other operators.
+/// com.microsoft and plug-ins may reuse names of the standard and of ours for other operators, so theirs go by the full
+/// name.
 std::span<const cpu::Algorithm> algorithms_for(const Node& node) {
   const bool is_known = is_built_in_domain(node.def->domain) && node.def->domain != kMicrosoftDomain;
-  return is_known ? algorithms_for(node.op()) : std::span<const cpu::Algorithm>();
+  return is_known ? algorithms_for(node.op()) : algorithms_for(message("{}::{}", node.def->domain, node.op()));
 }
 
 Offer offer_of(const cpu::Algorithm& algorithm, const KernelRequest& request) {

@@ -61,7 +61,7 @@ void print_plan(const std::vector<PlannedStep>& plan) {
   Table table{">step", "operator", "backend", "kernel", "nodes", "note"};
   for (size_t i = 0; i < plan.size(); ++i) {
     const auto& [step, depth, note] = plan[i];
-    table.add({to_text(i), std::string(2 * static_cast<size_t>(depth), ' ') + step.op, step.backend, step.kernel,
+    table.add({to_text(i + 1), std::string(2 * static_cast<size_t>(depth), ' ') + step.op, step.backend, step.kernel,
                abridged(step.nodes), note});
   }
   print_line();
