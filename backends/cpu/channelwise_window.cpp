@@ -2,6 +2,7 @@
 #include "backends/cpu/simd/panel.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/threads.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun::cpu {
 
@@ -13,6 +14,12 @@ ChannelwiseWindow::ChannelwiseWindow(const Window& window, int64_t channels) : w
   }
   down_ = stretches_along(0);
   across_ = stretches_along(1);
+  const auto entries = [](const std::vector<Stretch>& stretches) {
+    size_t count = 0;
+    for (const Stretch& stretch : stretches) count += std::max<int64_t>(1, stretch.end_tap - stretch.first_tap);
+    return count;
+  };
+  require_room(entries(down_), entries(across_) * sizeof(simd::Tap));
   for (const Stretch& down : down_) {
     for (const Stretch& across : across_) {
       std::vector<simd::Tap>& taps = taps_.emplace_back();

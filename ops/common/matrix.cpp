@@ -39,8 +39,8 @@ template <class T>
 std::vector<T> stacked_products(const std::vector<T>& a, const Shape& a_shape, const std::vector<T>& b,
                                 const Shape& b_shape) {
   const MatMulLayout layout = matmul_layout(a_shape, b_shape);
-  const int64_t each = layout.sizes.m * layout.sizes.n;
-  std::vector<T> result(checked_multiply(std::ssize(layout.a_offsets), each));
+  const int64_t each = checked_multiply(layout.sizes.m, layout.sizes.n);
+  std::vector<T> result = working_space<T>(layout.a_offsets.size(), each);
   for (size_t i = 0; i < layout.a_offsets.size(); ++i) {
     multiply_add(a.data() + layout.a_offsets[i], b.data() + layout.b_offsets[i], result.data() + i * each,
                  layout.sizes);

@@ -2,6 +2,7 @@
 #include "ops/common/matrix.h"
 #include "ops/math/matmul.h"
 #include "ops/microsoft/microsoft.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 namespace {
@@ -86,7 +87,7 @@ std::vector<double> dequantized(const ShapeContext& c, int first) {
     zero_points = c.doubles(first + kZeroPoints);
   }
   const PackedRows fields(c.input(first + kFields), blocks * block, bits);
-  std::vector<double> weights(checked_multiply(k, n));
+  std::vector<double> weights = working_space<double>(k, n);
   for (int64_t row = 0; row < k && n > 0; ++row) {
     const int64_t group =
         c.has_input(first + kGroups) ? checked_index(c, get_int(c.input(first + kGroups), row), blocks) : row / block;

@@ -2,6 +2,7 @@
 #include "ops/common/matrix.h"
 #include "ops/common/op.h"
 #include "ops/ml/scores.h"
+#include "runtime/core/watch.h"
 #include "runtime/graph/expansion.h"
 
 namespace twinrun {
@@ -51,7 +52,7 @@ void classifier_shape(ShapeContext& c) {
 std::vector<double> raw_scores(const ReferenceContext& c) {
   const MatrixSizes sizes{c.number(row_count(c)), score_count(c), feature_count(c)};
   const std::vector<double>& intercepts = c.floats_attr("intercepts");
-  std::vector<double> scores(checked_multiply(sizes.m, sizes.n));
+  std::vector<double> scores = working_space<double>(sizes.m, sizes.n);
   multiply_add(c.doubles(0).data(), to_doubles(transposed(coefficient_matrix(c), {1, 0})).data(), scores.data(), sizes);
   for (size_t i = 0; i < scores.size() && !intercepts.empty(); ++i) scores[i] += intercepts[i % sizes.n];
   return scores;

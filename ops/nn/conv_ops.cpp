@@ -2,6 +2,7 @@
 
 #include "ops/common/matrix.h"
 #include "ops/common/op.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 
@@ -37,7 +38,7 @@ std::vector<double> convolve(const ShapeContext& c, int weights, const std::vect
   const MatrixSizes sizes{w_shape[0] / groups, element_count(window.output), w_shape[1] * element_count(window.kernel)};
 
   // One column for each output position, holding everything that its window covers.
-  std::vector<double> columns(checked_multiply(sizes.k, sizes.n));
+  std::vector<double> columns = working_space<double>(sizes.k, sizes.n);
   for (int64_t part = 0; part < x_shape[0] * groups; ++part) {
     auto next = columns.begin();
     for (int64_t channel = 0; channel < w_shape[1]; ++channel) {

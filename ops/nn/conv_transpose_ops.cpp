@@ -4,6 +4,7 @@
 #include "ops/common/matrix.h"
 #include "ops/common/op.h"
 #include "ops/nn/window.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 namespace {
@@ -61,7 +62,7 @@ void conv_transpose_reference(ReferenceContext& c) {
   const std::vector<double> w = to_doubles(transposed(c.input(1).reshaped({groups, sizes.k, sizes.m}), {0, 2, 1}));
 
   for (int64_t part = 0; part < x_shape[0] * groups; ++part) {
-    std::vector<double> columns(checked_multiply(sizes.m, sizes.n));
+    std::vector<double> columns = working_space<double>(sizes.m, sizes.n);
     multiply_add(w.data() + part % groups * sizes.m * sizes.k, x.data() + part * sizes.k * sizes.n, columns.data(),
                  sizes);
     add_columns(columns.data(), taps, channels, y.data() + part * channels * plane, plane);

@@ -1,6 +1,7 @@
 #include "ops/nn/pool.h"
 
 #include "ops/common/op.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 namespace {
@@ -17,6 +18,7 @@ void for_each_window(const ReferenceContext& c, const Pool& pool) {
   const int64_t plane = element_count(window.input), positions = element_count(window.output);
   std::vector<int64_t> taps(element_count(window.kernel));
   for (int64_t i = 0; i < count; ++i) {
+    if (i % positions == 0) check_limits();
     for (size_t k = 0; k < taps.size(); ++k) taps[k] = all_taps[k * positions + i % positions];
     pool(i, i / positions * plane, taps);
   }

@@ -1,6 +1,7 @@
 #include "ops/nn/window.h"
 
 #include "ops/common/op.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 namespace {
@@ -136,7 +137,7 @@ Dims transposed_window_output(const NodeView& node, const Dims& input, const Sha
 }
 
 std::vector<int64_t> window_taps(const Window& w) {
-  std::vector<int64_t> taps(checked_multiply(element_count(w.kernel), element_count(w.output)));
+  std::vector<int64_t> taps = working_space<int64_t>(element_count(w.kernel), element_count(w.output));
   Shape tap(w.kernel.size(), 0), at(w.output.size(), 0);
   for (int64_t& position : taps) {
     int64_t outside = 0;

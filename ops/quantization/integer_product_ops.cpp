@@ -106,6 +106,11 @@ void describe_quantized_output(ShapeContext& c, TypeSet types) {
   c.require_type(kOutputScale, kFloats);
 }
 
+/// Last in a rule, which ends where a shape is not known yet.
+void check_output_parameters(const ShapeContext& c) {
+  for (const int parameter : {kOutputScale, kOutputZeroPoint}) per_tensor(c, parameter, 0);
+}
+
 void store_quantized(ReferenceContext& c, const std::vector<double>& values) {
   const double scale = c.scalar(kOutputScale), zero_point = c.scalar(kOutputZeroPoint);
   Tensor& y = c.output();
@@ -115,6 +120,7 @@ void store_quantized(ReferenceContext& c, const std::vector<double>& values) {
 void qlinear_matmul_shape(ShapeContext& c) {
   describe_quantized_output(c, kBytes | kFloat8s);
   describe_matmul(c, kQLinear, kBytes | kFloat8s);
+  check_output_parameters(c);
 }
 
 void qlinear_matmul_reference(ReferenceContext& c) {
@@ -135,6 +141,7 @@ void qlinear_conv_shape(ShapeContext& c) {
   c.require_type(kConvBias, {DType::i32});
   describe_conv(c, kQLinear);
   c.require_dims(kConvBias, {c.dims(kQLinear.right.data)[0]});
+  check_output_parameters(c);
 }
 
 void qlinear_conv_reference(ReferenceContext& c) {

@@ -1,6 +1,7 @@
 // Sequences and optionals.
 #include "ops/common/op.h"
 #include "ops/sequence/pieces.h"
+#include "runtime/core/watch.h"
 #include "runtime/graph/graph.h"
 
 namespace twinrun {
@@ -93,6 +94,7 @@ std::vector<int64_t> split_lengths(const ReferenceContext& c, int64_t size) {
   }
   const int64_t each = c.has_input(1) ? c.int_scalar(1) : 1;
   if (each < 1) c.fail("the length of a piece is {}, but must be positive", each);
+  require_room(size / each, sizeof(Value));
   std::vector<int64_t> lengths(size / each, each);
   if (size % each > 0) lengths.push_back(size % each);
   return lengths;

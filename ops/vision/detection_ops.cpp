@@ -1,6 +1,7 @@
 // Operators on the boxes of an object detector.
 #include "ops/common/op.h"
 #include "ops/vision/interpolation.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 namespace {
@@ -51,6 +52,7 @@ std::vector<std::vector<Taps>> bin_samples(const NodeView& node, double from, do
   const double count = ratio > 0 ? static_cast<double>(ratio) : std::max(0.0F, std::ceil(static_cast<float>(bin_size)));
   if (count > kMostSamples)
     node.fail("a bin would take {} samples along one axis; the limit is {}", count, kMostSamples);
+  require_room(bins, static_cast<size_t>(count) * sizeof(Taps));
   std::vector<std::vector<Taps>> samples(bins);
   for (int64_t bin = 0; bin < bins; ++bin) {
     for (int i = 0; i < count; ++i) {
@@ -86,6 +88,7 @@ void roi_align_reference(ReferenceContext& c) {
     const auto rows = bin_samples(c, box[1], box[3], pooled[2], image[2]);
     const auto columns = bin_samples(c, box[0], box[2], pooled[3], image[3]);
     for (int64_t bin = 0; bin < bins; ++bin) {
+      require_room(rows.front().size(), columns.front().size() * sizeof(Taps));
       std::vector<Taps> samples;
       for (const Taps& row : rows[bin / pooled[3]]) {
         for (const Taps& column : columns[bin % pooled[3]]) {
@@ -93,6 +96,7 @@ void roi_align_reference(ReferenceContext& c) {
         }
       }
       for (int64_t channel = 0; channel < channels; ++channel) {
+        check_limits();
         y[(region * channels + channel) * bins + bin] =
             pooled_samples(samples, source + channel * plane, wants_maximum);
       }

@@ -3,6 +3,7 @@
 #include "ops/common/op.h"
 #include "ops/nn/conv.h"
 #include "ops/vision/interpolation.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun {
 namespace {
@@ -124,7 +125,7 @@ std::vector<double> deformed_columns(const ShapeContext& c, const Window& window
   const int64_t channels = c.shape(0)[1], groups = c.int_attr("offset_group", 1), rank = std::ssize(window.input);
   const int64_t cells = element_count(window.kernel), points = element_count(window.output),
                 plane = element_count(window.input);
-  std::vector<double> columns(checked_multiply(channels * cells, points));
+  std::vector<double> columns = working_space<double>(channels * cells, points);
   for (int64_t field = 0; field < groups * cells; ++field) {
     const int64_t group = field / cells, cell = field % cells, row = item * groups * cells + field;
     const Shape in_kernel = unravel(cell, window.kernel);

@@ -52,6 +52,17 @@ void Watch::check() const {
   }
 }
 
+void require_room(size_t count, size_t bytes_each) {
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(count, bytes_each, &bytes)) bytes = SIZE_MAX;
+  for (const Watch* watch = innermost; watch != nullptr; watch = watch->outer_) {
+    if (const size_t limit = watch->limits_.max_memory; limit > 0 && bytes > limit)
+      throw StoppedError(message("{} bytes would go past the memory limit of {} bytes", bytes, limit));
+  }
+  if (bytes > available_memory())
+    throw ModelError(message("{} bytes do not fit in this machine's {} bytes", bytes, available_memory()));
+}
+
 MemoryCharge::MemoryCharge(size_t bytes) : bytes_(bytes) {
   for (const Watch* watch = innermost; watch != nullptr; watch = watch->outer_) {
     if (!watch->account_) continue;

@@ -33,6 +33,7 @@ class Watch {
 
  private:
   friend class MemoryCharge;
+  friend void require_room(size_t count, size_t bytes_each);
 
   const Limits& limits_;
   const Watch* outer_;
@@ -45,6 +46,18 @@ class Watch {
 /// For the places where work may go on for long.
 inline void check_limits() {
   if (const Watch* watch = Watch::current()) watch->check();
+}
+
+/// Before memory is taken that no `MemoryCharge` counts. Throws as that does, if `count` items alone would not fit.
+void require_room(size_t count, size_t bytes_each = 1);
+
+/// Zeros, for a table that can be far larger than a kernel's inputs and outputs.
+template <class T>
+std::vector<T> working_space(size_t rows, size_t columns) {
+  if (rows == 0) return {};
+  require_room(columns, sizeof(T));
+  require_room(rows, columns * sizeof(T));
+  return std::vector<T>(rows * columns);
 }
 
 /// Counts bytes against every limit that binds this thread, and against the machine's memory, while it lives.

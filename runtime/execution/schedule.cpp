@@ -5,6 +5,7 @@
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/arena_planner.h"
+#include "runtime/graph/kernel_room.h"
 #include "runtime/graph/reference_context.h"
 
 namespace twinrun {
@@ -190,6 +191,7 @@ Prepared prepare_step(const Step& step, const PrepareContext& context) {
   }
   if (!has_elements) return {.run = [](const RunContext&) {}};
   try {
+    if (step.kernel.output_layout != Layout::on_device) require_room_for_kernel(context);
     return step.kernel.prepare(context);
   } catch (const NotYetKnown&) {
     return {};

@@ -4,6 +4,7 @@
 #include "runtime/core/shape.h"
 #include "runtime/core/watch.h"
 #include "runtime/graph/graph.h"
+#include "runtime/graph/kernel_room.h"
 #include "runtime/graph/op_registry.h"
 
 namespace twinrun {
@@ -57,16 +58,6 @@ std::vector<Value> ReferenceContext::take_results() {
   return std::move(results_);
 }
 
-/// Before the kernel starts, since most first gather their results in memory that no limit counts.
-static void require_room_for_outputs(const ReferenceContext& context) {
-  for (int i = 0; i < context.output_count(); ++i) {
-    if (!context.has_output(i)) continue;
-    const Type& type = context.output_type(i);
-    if (const std::optional<Shape> shape = type.shape(); shape && type.is_tensor())
-      const MemoryCharge trial(storage_bytes(type.dtype, *shape));
-  }
-}
-
 std::vector<Value> evaluate(const Node& node, std::span<const Value* const> inputs, RunServices* services) {
   std::vector<Type> types(inputs.size());
   std::vector<const Type*> pointers(inputs.size());
@@ -79,7 +70,7 @@ std::vector<Value> evaluate(const Node& node, std::span<const Value* const> inpu
   context.infer();
   try {
     check_limits();
-    if (!node.def->is_view) require_room_for_outputs(context);
+    require_room_for_kernel(context);
     node.def->reference(context);
     return context.take_results();
   } catch (const NotYetKnown&) {

@@ -55,6 +55,10 @@ Shape typical_input(const KernelRequest& request, const Shape& filters) {
 Offer make_onednn(const KernelRequest& request) {
   const int rank = request.output_type().rank();
   if (rank < 3 || rank > 5 || request.type(0).rank() != rank) return refuse("needs 1 to 3 spatial axes, known ahead");
+  // oneDNN takes time in proportion to the padding just to choose a kernel.
+  constexpr int64_t kMostPadding = 1 << 16;
+  if (std::ranges::any_of(request.ints_attr("pads"), [](int64_t pad) { return pad > kMostPadding; }))
+    return refuse("takes padding of up to {}", kMostPadding);
   Kernel kernel = conv_layouts();
   std::shared_ptr<const PackedWeights> packed;
   const auto may_be_empty = [](const Dim& dim) { return dim == 0; };

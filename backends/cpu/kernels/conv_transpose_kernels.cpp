@@ -5,6 +5,7 @@
 #include "backends/cpu/strided_copy.h"
 #include "ops/nn/window.h"
 #include "runtime/core/storage.h"
+#include "runtime/core/watch.h"
 
 namespace twinrun::cpu {
 namespace {
@@ -21,8 +22,10 @@ struct Landings {
 };
 
 Landings landings_of(const Window& w) {
+  constexpr int64_t kPositionsBetweenChecks = 64;
   // Built axis by axis; an entry holds an input position and a tap.
   using Entry = std::pair<int64_t, int64_t>;
+  require_room(element_count(w.input), element_count(w.kernel) * sizeof(Entry));
   std::vector<int64_t> starts{0, 1};
   std::vector<Entry> entries{{0, 0}};
   for (size_t axis = 0; axis < w.kernel.size(); ++axis) {
@@ -30,6 +33,7 @@ Landings landings_of(const Window& w) {
     std::vector<Entry> finer;
     for (size_t outer = 0; outer + 1 < starts.size(); ++outer) {
       for (int64_t at = 0; at < w.output[axis]; ++at) {
+        if (at % kPositionsBetweenChecks == 0) check_limits();
         for (int64_t tap = 0; tap < w.kernel[axis]; ++tap) {
           const int64_t reach = at + w.pads_begin[axis] - tap * w.dilations[axis], source = reach / w.strides[axis];
           if (reach < 0 || reach % w.strides[axis] != 0 || source >= w.input[axis]) continue;
