@@ -110,7 +110,7 @@ std::vector<Value> Replay::run(const Cone& cone, const Evaluator& evaluator, Run
       const Wire* output = node->outputs[i];
       if (output == nullptr) continue;
       if (readers.contains(output)) computed[output] = results[i];
-      if (memory != nullptr && output->use_count() > 1) memory->emplace(output, results[i]);
+      if (memory != nullptr && output->consumers.size() > 1) memory->emplace(output, results[i]);
     }
     for (const Wire* input : node->inputs) {
       if (--readers[input] == 0) computed.erase(input);
