@@ -21,15 +21,30 @@ constexpr std::string_view kFormat = "twinrun-settings";
 constexpr int kVersion = 1;
 constexpr size_t kMostBytes = size_t{256} << 20;
 
+/// The library starts its messages with a tag of its own.
+std::string_view reason_of(const Json::exception& error) {
+  const std::string_view text = error.what();
+  return text.substr(text.find(' ') + 1);
+}
+
+template <class T>
+T member(const Json& object, const char* key) {
+  try {
+    return object.at(key).get<T>();
+  } catch (const Json::exception& error) {
+    throw FileError(message("cannot read '{}': {}", key, reason_of(error)));
+  }
+}
+
 LayerPrecision read_layer(const Json& entry, const std::string& name) {
-  const auto text = entry.at("precision").get<std::string>();
+  const auto text = member<std::string>(entry, "precision");
   for (const Arithmetic arithmetic : {Arithmetic::f32, Arithmetic::bf16}) {
     if (text == to_text(arithmetic)) return {arithmetic};
   }
   if (text != to_text(Arithmetic::int8))
     throw FileError(message("the layer '{}' has the precision '{}'; expected f32, bf16 or int8", name, text));
-  const auto scales = entry.at("scales").get<std::vector<float>>();
-  const auto zero_point = entry.at("zero_point").get<double>();
+  const auto scales = member<std::vector<float>>(entry, "scales");
+  const auto zero_point = member<double>(entry, "zero_point");
   if (scales.empty() || !std::ranges::all_of(scales, [](float scale) { return std::isnormal(scale) && scale > 0; }))
     throw FileError(message("the layer '{}' needs positive, finite scales", name));
   if (zero_point < 0 || zero_point > 255 || zero_point != std::floor(zero_point))
@@ -44,17 +59,17 @@ Settings read_document(std::string_view text) {
   const Json document = Json::parse(text);
   if (!document.is_object() || !document.contains("format") || document["format"] != Json(kFormat))
     throw FileError("it was not written by twinrun tune");
-  if (document.at("format_version") != kVersion)
-    throw FileError(message("it has format version {}, and this Twinrun reads {}; upgrade, or tune again",
-                            document["format_version"].dump(), kVersion));
-  Settings settings{document.at("model").at("name").get<std::string>(),
-                    document.at("model").at("fingerprint").get<std::string>(),
+  if (const auto version = member<double>(document, "format_version"); version != kVersion)
+    throw FileError(
+        message("it has format version {}, and this Twinrun reads {}; upgrade, or tune again", version, kVersion));
+  Settings settings{member<std::string>(document.at("model"), "name"),
+                    member<std::string>(document.at("model"), "fingerprint"),
                     {},
-                    document.at("max_error").get<double>()};
+                    member<double>(document, "max_error")};
   if (!(settings.max_error > 0)) throw FileError("max_error must be positive");
   std::set<std::string> names;
-  for (const Json& entry : document.at("layers").get_ref<const Json::array_t&>()) {
-    const auto name = entry.at("result").get<std::string>();
+  for (const Json& entry : member<Json::array_t>(document, "layers")) {
+    const auto name = member<std::string>(entry, "result");
     if (!names.insert(name).second) throw FileError(message("the layer '{}' is listed twice", name));
     settings.layers.emplace_back(name, read_layer(entry, name));
   }
@@ -66,6 +81,8 @@ Settings read_document(std::string_view text) {
 Settings parse_settings(std::string_view text) {
   try {
     return read_document(text);
+  } catch (const Json::exception& error) {
+    throw FileError(diagnosis(text, std::string(reason_of(error))));
   } catch (const std::exception& error) {
     throw FileError(diagnosis(text, error.what()));
   }

@@ -60,7 +60,7 @@ void require_room(size_t count, size_t bytes_each) {
       throw StoppedError(message("{} bytes would go past the memory limit of {} bytes", bytes, limit));
   }
   if (bytes > available_memory())
-    throw ModelError(message("{} bytes do not fit in this machine's {} bytes", bytes, available_memory()));
+    throw ModelError(message("a block of {} bytes does not fit in this machine's {} bytes", bytes, available_memory()));
 }
 
 MemoryCharge::MemoryCharge(size_t bytes) : bytes_(bytes) {

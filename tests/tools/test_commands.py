@@ -113,7 +113,7 @@ def test_the_plan_accounts_for_every_node(backend):
     arguments = ("inspect", MODEL, "--plan", "--backend", backend)
     plan = twinrun_json(*arguments)["plan"]
     assert {name for step in plan for name in step["nodes"]} == {node.name for node in onnx.load(MODEL).graph.node}
-    steps = [[str(i), step["op"], step["backend"], step["kernel"]] for i, step in enumerate(plan)]
+    steps = [[str(i), step["op"], step["backend"], step["kernel"]] for i, step in enumerate(plan, 1)]
     assert [row[:4] for row in rows(*arguments)[-len(plan) :]] == steps
 
 

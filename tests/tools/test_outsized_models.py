@@ -48,7 +48,7 @@ def test_working_space_is_refused_before_it_is_taken(name, backend, saved):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_without_a_limit_the_machine_is_one(backend, saved):
-    assert "do not fit in this machine" in refusal("run", saved(OUTSIZED["resize"]), "--backend", backend)
+    assert "does not fit in this machine" in refusal("run", saved(OUTSIZED["resize"]), "--backend", backend)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

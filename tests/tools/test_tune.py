@@ -113,7 +113,10 @@ def test_settings_follow_a_model_into_another_format(tuned, tmp_path):
     [
         ({"format": "other"}, "not written by twinrun tune"),
         ({"format_version": 2}, "format version 2"),
+        ({"format_version": "1"}, "cannot read 'format_version': type must be number"),
         ({"max_error": 0}, "max_error must be positive"),
+        ({"layers": {}}, "cannot read 'layers': type must be array"),
+        ({"layers": in_bytes(scales=None)}, "cannot read 'scales'"),
         ({"layers": in_bytes() * 2}, "listed twice"),
         ({"layers": in_bytes(precision="int2")}, "has the precision 'int2'"),
         ({"layers": in_bytes(scales=[0] * 256)}, "positive, finite scales"),
