@@ -98,6 +98,18 @@ def test_an_ill_conditioned_sum_is_told_from_a_fault(saved, tmp_path):
     faulty("y", "verify", model, *inputs, status=1)
 
 
+def test_outputs_that_share_an_ill_conditioned_sum_each_get_their_own_evidence(saved, tmp_path):
+    body = "s = MatMul(x, w) same = Neg(x) mine = Abs(s) rows = ReduceMax(s, last) turned = Transpose(s)"
+    text = f"(float[6, 401] x) => (rows, same, mine, turned) {{ {body} }}"
+    model = saved(text, w=np.ones((401, 20), np.float32), last=ints(-1))
+    inputs = with_inputs(tmp_path, cancelling_rows())
+    rows, same, mine, turned = twinrun_json("verify", model, *inputs, "--rtol", "mine=1e-4", status=1)["outputs"]
+    assert (same["verdict"], mine["verdict"]) == ("ok", "wrong")
+    for output, elements in [(rows, 6), (turned, 120)]:
+        assert output["verdict"] == "ill-conditioned"
+        assert f"{output['failures']} of {elements} elements differ, and last-bit changes" in output["evidence"]
+
+
 @pytest.mark.parametrize(("tail", "verdict"), [("ArgMax<axis = 1>(s)", "tie"), ("Floor(s)", "rounding edge")])
 def test_rounding_that_tips_a_choice_is_reported_as_such(saved, tmp_path, tail, verdict):
     # Every column sums to 1 within a last bit.

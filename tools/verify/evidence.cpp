@@ -97,11 +97,64 @@ bool accounts_for(double wanted, double got, double trial, const Comparison& com
   return error <= comparison.atol + comparison.rtol * std::abs(wanted) + roundings * moved;
 }
 
-/// Empty where a last bit changes the result's very shape, or makes a node fail.
-Tensor jittered(const Replay& replay, const Cone& cone, const Evaluator& evaluator, const Shape& shape) {
+/// The search for evidence on one difference.
+class Search {
+ public:
+  Search(const Replay& replay, const Difference& difference) : difference_(difference) {
+    const auto& [target, expected, got, comparison] = difference;
+    if (!comparison.mismatch.empty() || !expected.is_tensor() || kComplex.contains(expected.dtype())) return;
+    std::vector<int64_t> failing = failing_positions(expected.tensor(), got.tensor(), comparison);
+    // Integers beyond 2^53 can differ unseen by a double.
+    if (std::ssize(failing) != comparison.failures) return;
+    if (is_exact_tie(replay, target, expected.tensor(), got.tensor())) {
+      finding_ = {Verdict::tie, message("{} of {} indices differ, and each picks an equal value", comparison.failures,
+                                        comparison.elements)};
+      return;
+    }
+    open_ = std::move(failing);
+    kind_ = sensitivity_of(replay.cone_of({target}), expected.dtype());
+  }
+
+  const Wire* target() const { return difference_.target; }
+  const Finding& finding() const { return finding_; }
+
+  bool goes_on() const {
+    const bool is_fruitless = is_smooth() && std::ssize(open_) == difference_.comparison.failures;
+    return !open_.empty() && idle_ < (is_fruitless ? kFruitlessTrials : kIdleTrials);
+  }
+
+  /// A trial is of no use where a last bit has changed the result's very shape, or has made a node fail.
+  void take(const Value* trial) {
+    const Tensor &wanted = difference_.expected.tensor(), &got = difference_.got.tensor();
+    const Comparison& comparison = difference_.comparison;
+    ++trials_;
+    ++idle_;
+    if (trial == nullptr || trial->tensor().shape() != wanted.shape()) return;
+    const size_t settled = std::erase_if(open_, [&](int64_t i) {
+      return accounts_for(get_double(wanted, i), get_double(got, i), get_double(trial->tensor(), i), comparison,
+                          is_smooth() ? kRoundingsPerJitter : 1);
+    });
+    if (settled > 0) idle_ = 0;
+    if (!open_.empty()) return;
+    finding_ = {
+        kind_, message("{} of {} elements differ, and last-bit changes move each as far in the interpreter ({} trials)",
+                       comparison.failures, comparison.elements, trials_)};
+  }
+
+ private:
+  bool is_smooth() const { return kind_ == Verdict::ill_conditioned; }
+
+  const Difference& difference_;
+  std::vector<int64_t> open_;  ///< The failing elements that nothing has accounted for yet.
+  Verdict kind_ = Verdict::wrong;
+  int trials_ = 0, idle_ = 0;
+  Finding finding_;
+};
+
+/// Empty where a last bit makes a node fail.
+std::vector<Value> jittered(const Replay& replay, std::vector<const Wire*> targets, const Evaluator& evaluator) {
   try {
-    const Tensor result = replay.evaluate(cone, evaluator)[0].tensor();
-    return result.shape() == shape ? result : Tensor();
+    return replay.evaluate(replay.cone_of(std::move(targets)), evaluator);
   } catch (const ModelError&) {
     return {};
   }
@@ -128,37 +181,27 @@ Verdict sensitivity_of(const Node& node) {
                                                                                           : Verdict::ill_conditioned;
 }
 
-Finding explain(const Replay& replay, const Wire* target, const Value& expected, const Value& got,
-                const Comparison& comparison, double last_bits) {
-  if (!comparison.mismatch.empty() || !expected.is_tensor() || kComplex.contains(expected.dtype())) return {};
-  const Tensor &wanted = expected.tensor(), &given = got.tensor();
-  std::vector<int64_t> open = failing_positions(wanted, given, comparison);
-  // Integers beyond 2^53 can differ unseen by a double.
-  if (std::ssize(open) != comparison.failures) return {};
-  if (is_exact_tie(replay, target, wanted, given)) {
-    return {Verdict::tie, message("{} of {} indices differ, and each picks an equal value", comparison.failures,
-                                  comparison.elements)};
+std::vector<Finding> explain(const Replay& replay, std::span<const Difference> differences, double last_bits) {
+  std::vector<Search> searches;
+  searches.reserve(differences.size());
+  for (const Difference& difference : differences) searches.emplace_back(replay, difference);
+
+  for (uint64_t trial = 0; std::ranges::any_of(searches, &Search::goes_on); ++trial) {
+    std::vector<const Wire*> targets;
+    for (const Search& search : searches) {
+      if (search.goes_on()) targets.push_back(search.target());
+    }
+    const std::vector<Value> values =
+        jittered(replay, std::move(targets), trial == kWideTrial ? evaluate_in_float64 : make_jitter(trial, last_bits));
+    size_t next = 0;
+    for (Search& search : searches) {
+      if (search.goes_on()) search.take(values.empty() ? nullptr : &values[next++]);
+    }
   }
 
-  const Cone cone = replay.cone_of({target});
-  const Verdict kind = sensitivity_of(cone, wanted.dtype());
-  const bool is_smooth = kind == Verdict::ill_conditioned;
-  uint64_t trials = 0;
-  for (int idle = 0;
-       !open.empty() && idle < (is_smooth && std::ssize(open) == comparison.failures ? kFruitlessTrials : kIdleTrials);
-       ++trials) {
-    const Tensor trial = jittered(
-        replay, cone, trials == kWideTrial ? evaluate_in_float64 : make_jitter(trials, last_bits), wanted.shape());
-    const size_t settled = std::erase_if(open, [&](int64_t i) {
-      return trial.size() > 0 && accounts_for(get_double(wanted, i), get_double(given, i), get_double(trial, i),
-                                              comparison, is_smooth ? kRoundingsPerJitter : 1);
-    });
-    idle = settled > 0 ? 0 : idle + 1;
-  }
-  if (!open.empty()) return {};
-  return {kind,
-          message("{} of {} elements differ, and last-bit changes move each as far in the interpreter ({} trials)",
-                  comparison.failures, comparison.elements, trials)};
+  std::vector<Finding> findings(searches.size());
+  std::ranges::transform(searches, findings.begin(), &Search::finding);
+  return findings;
 }
 
 }  // namespace twinrun

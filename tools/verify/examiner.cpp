@@ -163,6 +163,8 @@ void Examiner::explain_outputs(std::span<const Value> inputs, std::span<const Va
   const Graph& graph = Internals::graph(model_);
   Replay whole(graph, inputs);
   whole.draw_as({.seed = options_.session.seed});
+  std::vector<Difference> differences;
+  std::vector<std::pair<OutputReport*, const Divergence*>> unexplained;
   for (size_t i = 0; i < got.size(); ++i) {
     OutputReport& output = result.verification.outputs[i];
     if (!is_wrong(output)) continue;
@@ -181,12 +183,18 @@ void Examiner::explain_outputs(std::span<const Value> inputs, std::span<const Va
       output.verdict = start->sensitivity;
       output.evidence += ", which inputs that agree within the tolerance tip the other way";
     } else if (!is_given(given_tolerance(i))) {
-      const Finding finding = explain(whole, wire, result.expected[i], got[i], output.comparison,
-                                      std::max(allowance_.last_bits, measured_last_bits(checked.steps)));
-      if (finding.verdict == Verdict::wrong) continue;
-      output.verdict = start != nullptr ? start->sensitivity : finding.verdict;
-      output.evidence += "; " + finding.evidence;
+      differences.push_back({wire, result.expected[i], got[i], output.comparison});
+      unexplained.emplace_back(&output, start);
     }
+  }
+
+  const std::vector<Finding> findings =
+      explain(whole, differences, std::max(allowance_.last_bits, measured_last_bits(checked.steps)));
+  for (size_t i = 0; i < findings.size(); ++i) {
+    if (findings[i].verdict == Verdict::wrong) continue;
+    const auto [output, start] = unexplained[i];
+    output->verdict = start != nullptr ? start->sensitivity : findings[i].verdict;
+    output->evidence += "; " + findings[i].evidence;
   }
 }
 

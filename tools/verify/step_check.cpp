@@ -87,7 +87,8 @@ class StepChecker final : public Tracker {
     const Value expected = from.evaluate(cone)[0];
     Check outcome{.comparison = compare(expected, got, allowing(tolerance_for(cone, got.dtype()), allowance))};
     if (outcome.comparison.ok()) return outcome;
-    outcome.finding = explain(from, target, expected, got, outcome.comparison, allowance.last_bits);
+    outcome.finding =
+        explain(from, std::array{Difference{target, expected, got, outcome.comparison}}, allowance.last_bits)[0];
     if (options_.is_strict && outcome.finding.verdict == Verdict::ill_conditioned) outcome.finding = {};
     std::ranges::copy_if(cone.nodes, std::back_inserter(outcome.replayed),
                          [&](const Node* node) { return cone.varies(*node) || !cone.varying.contains(target); });
