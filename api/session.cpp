@@ -1,12 +1,11 @@
 #include "twinrun/session.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 
 #include "api/internals.h"
 #include "api/layers.h"
 #include "api/ports.h"
+#include "runtime/core/heap.h"
 #include "runtime/core/machine.h"
 #include "runtime/core/threads.h"
 #include "twinrun/error.h"
@@ -91,7 +90,7 @@ void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const
 
 void Session::release_memory() const {
   impl_->compiled.executor->release_memory();
-  malloc_trim(0);
+  trim_heap();
 }
 
 void Internals::run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,

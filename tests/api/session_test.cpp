@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <fstream>
 #include <future>
 #include <thread>
@@ -233,6 +234,21 @@ TEST_P(Running, ServesEightThreadsWithChangingShapes) {
       }
     });
   }
+}
+
+// What this guards is a process's first release, under a sanitizer's allocator, so it comes before the next test.
+TEST_P(Running, ThreadsMayReleaseMemoryAtTheSameInstant) {
+  constexpr int kThreads = 2;
+  std::atomic<int> ready = 0;
+  const auto serve = [&] {
+    const Session session = compile("(float[1] x) => (y) { y = Neg(x) }");
+    for (++ready; ready < kThreads;) {
+    }
+    session.release_memory();
+    EXPECT_EQ(floats_of(session.run({{"x", floats({2})}})[0]), Floats{-2});
+  };
+  std::vector<std::jthread> threads(kThreads);
+  for (std::jthread& thread : threads) thread = std::jthread(serve);
 }
 
 TEST_P(Running, ThreadsMayFailAndReleaseMemoryWhileOthersRun) {

@@ -1,13 +1,12 @@
 #include "tools/bench/benchmark.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <fstream>
 #include <future>
 
 #include "api/internals.h"
 #include "api/peak.h"
+#include "runtime/core/heap.h"
 #include "runtime/core/machine.h"
 #include "runtime/core/stopwatch.h"
 #include "tools/verify/examiner.h"
@@ -22,7 +21,7 @@ constexpr int kMostProfiledRuns = 100;
 
 /// So that a model is not charged for the one that was timed before it.
 void reset_peak_memory() {
-  malloc_trim(0);
+  trim_heap();
   std::ofstream("/proc/self/clear_refs") << "5";
 }
 

@@ -1,0 +1,16 @@
+#include "runtime/core/heap.h"
+
+#include <malloc.h>
+
+#include <mutex>
+
+namespace twinrun {
+
+void trim_heap() {
+  // Where another allocator serves malloc, the first trim is what sets up glibc's own, and it takes no lock for that.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  malloc_trim(0);
+}
+
+}  // namespace twinrun
