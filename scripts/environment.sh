@@ -33,7 +33,7 @@ create_once() {
   local dir=$1
   shift
   [[ -e $dir/.complete ]] && return
-  mkdir -p "$cache"
+  mkdir -p "$(dirname "$dir")"
   (
     flock 9
     [[ -e $dir/.complete ]] && exit
