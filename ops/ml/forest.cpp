@@ -10,13 +10,13 @@ bool picks_one_vote(Aggregate aggregate) { return aggregate == Aggregate::min ||
 bool Branch::holds_for(double value) const {
   if (std::isnan(value)) return missing_is_true;
   switch (comparison) {
-    case Comparison::at_most: return value <= threshold;
-    case Comparison::less: return value < threshold;
-    case Comparison::at_least: return value >= threshold;
-    case Comparison::greater: return value > threshold;
-    case Comparison::equal: return value == threshold;
-    case Comparison::unequal: return value != threshold;
-    case Comparison::member: break;
+    case SplitRule::at_most: return value <= threshold;
+    case SplitRule::less: return value < threshold;
+    case SplitRule::at_least: return value >= threshold;
+    case SplitRule::greater: return value > threshold;
+    case SplitRule::equal: return value == threshold;
+    case SplitRule::unequal: return value != threshold;
+    case SplitRule::member: break;
   }
   return std::ranges::binary_search(members, value);
 }

@@ -9,7 +9,7 @@
 namespace twinrun {
 
 /// Both are numbered as TreeEnsemble numbers them.
-enum class Comparison : uint8_t { at_most, less, at_least, greater, equal, unequal, member };
+enum class SplitRule : uint8_t { at_most, less, at_least, greater, equal, unequal, member };
 enum class Aggregate : uint8_t { average, sum, min, max };
 
 /// The position of a branch, or the complement (~) of the number of a leaf.
@@ -17,7 +17,7 @@ using TreeLink = int32_t;
 
 struct Branch {
   int64_t feature = 0;
-  Comparison comparison = Comparison::at_most;
+  SplitRule comparison = SplitRule::at_most;
   bool missing_is_true = false;
   double threshold = 0;
   std::vector<double> members;  ///< Sorted.

@@ -129,12 +129,12 @@ class IdReader {
     }
   }
 
-  Comparison comparison_named(std::string_view mode) const {
+  SplitRule comparison_named(std::string_view mode) const {
     constexpr std::string_view kModes[] = {"BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE",
                                            "BRANCH_GT",  "BRANCH_EQ", "BRANCH_NEQ"};
     const auto* found = std::ranges::find(kModes, mode);
     if (found == std::end(kModes)) node_.fail("the mode '{}' is not supported; use LEAF, {}", mode, join(kModes));
-    return static_cast<Comparison>(found - kModes);
+    return static_cast<SplitRule>(found - kModes);
   }
 
   TreeLink find(int64_t tree, int64_t id) {
@@ -155,7 +155,7 @@ void read_members(const NodeView& node, Forest& forest) {
   if (node.has_attr("membership_values")) values = to_doubles(node.tensor_attr("membership_values"));
   auto next = values.begin();
   for (Branch& branch : forest.branches) {
-    if (branch.comparison != Comparison::member) continue;
+    if (branch.comparison != SplitRule::member) continue;
     if (next == values.end()) node.fail("'membership_values' has fewer sets than there are branches that test one");
     const auto end = std::find_if(next, values.end(), [](double value) { return std::isnan(value); });
     branch.members.assign(next, end);
@@ -191,7 +191,7 @@ void read_by_position(const NodeView& node, Forest& forest) {
   const std::vector<double> thresholds = nodes.full("nodes_splits", to_doubles(node.tensor_attr("nodes_splits")));
   for (int64_t i = 0; i < nodes.size(); ++i) {
     forest.branches.push_back({.feature = features[i],
-                               .comparison = static_cast<Comparison>(checked(node, "nodes_modes", modes[i], 7)),
+                               .comparison = static_cast<SplitRule>(checked(node, "nodes_modes", modes[i], 7)),
                                .missing_is_true = missing_is_true[i] != 0,
                                .threshold = thresholds[i],
                                .if_true = if_true[i],

@@ -12,6 +12,7 @@
 
 namespace twinrun {
 
+class ErrorContext;
 class Expansion;
 class ReferenceContext;
 class ShapeContext;
@@ -46,6 +47,9 @@ struct OpDef {
   std::function<void(ShapeContext&)> shape;
   /// The oracle: plain loops, sums in float64, rounded once. It runs after `shape` has accepted the inputs.
   std::function<void(ReferenceContext&)> reference;
+  /// How far a right implementation may be from `reference`, for each element. Without one, the rule follows from
+  /// `expand`, and failing that is a coarse one: see runtime/graph/error_context.h.
+  std::function<void(ErrorContext&)> error;
   /// Floating-point operations, given concrete inputs and outputs. Only for operators that do heavy arithmetic.
   std::function<double(const ShapeContext&)> flops;
   /// The same computation in simpler operators; returns the outputs. Without a `reference` it replaces the node at
