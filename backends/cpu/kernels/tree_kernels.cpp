@@ -89,11 +89,11 @@ class PackedForest {
   uint32_t at(TreeLink link) const { return link >= 0 ? link : first_leaf_ + ~link; }
 
   PackedNode<T> packed(const Branch& branch) const {
-    const Comparison test = branch.comparison;
-    const bool is_irregular = test >= Comparison::equal || !(branch.threshold > -kInfinity);
-    const bool true_is_greater = is_irregular || test == Comparison::at_least || test == Comparison::greater;
+    const SplitRule test = branch.comparison;
+    const bool is_irregular = test >= SplitRule::equal || !(branch.threshold > -kInfinity);
+    const bool true_is_greater = is_irregular || test == SplitRule::at_least || test == SplitRule::greater;
     const uint32_t if_true = at(branch.if_true), if_false = at(branch.if_false);
-    return {.threshold = largest_below<T>(branch.threshold, test == Comparison::at_most || test == Comparison::greater),
+    return {.threshold = largest_below<T>(branch.threshold, test == SplitRule::at_most || test == SplitRule::greater),
             .feature = static_cast<uint32_t>(branch.feature),
             .missing_is_greater = branch.missing_is_true == true_is_greater,
             .is_irregular = is_irregular,
