@@ -3,22 +3,11 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <atomic>
-#include <cfenv>
 #include <exception>
 
 #include "runtime/core/watch.h"
 
 namespace twinrun {
-namespace {
-
-bool take_own_invalid_flag() {
-  if (std::fetestexcept(FE_INVALID) == 0) return false;
-  std::feclearexcept(FE_INVALID);
-  return true;
-}
-
-}  // namespace
 
 int thread_count() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
 
@@ -61,14 +50,6 @@ void run_in_parallel(int64_t count, int64_t work_per_item, void (*body)(const vo
 Shares::Shares(int64_t count, int64_t work_per_item) : count_(count) {
   const double useful = static_cast<double>(count) * static_cast<double>(work_per_item) / kWorkPerThread;
   size_ = std::max<int64_t>(1, std::min(count, static_cast<int64_t>(std::min<double>(useful, thread_count()))));
-}
-
-bool take_invalid_operation_flags() {
-  if (thread_count() == 1) return take_own_invalid_flag();
-  std::atomic<bool> raised = false;
-#pragma omp parallel default(shared)
-  if (take_own_invalid_flag()) raised = true;
-  return raised;
 }
 
 }  // namespace twinrun

@@ -57,7 +57,4 @@ class Shares {
   int64_t count_, size_;
 };
 
-/// Whether any worker thread has made an invalid floating-point operation since the last call. Clears the flags.
-bool take_invalid_operation_flags();
-
 }  // namespace twinrun

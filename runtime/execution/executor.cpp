@@ -4,7 +4,6 @@
 
 #include "runtime/core/log.h"
 #include "runtime/core/storage.h"
-#include "runtime/core/threads.h"
 #include "runtime/core/watch.h"
 #include "runtime/execution/device.h"
 #include "runtime/execution/late_step.h"
@@ -39,22 +38,8 @@ class Executor::Workspace {
 
   void run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state) {
     select_schedule(inputs);
-    if (schedule_->drops_nan) {
-      const auto draws = state.draws;
-      const bool outer_saw_invalid = take_invalid_operation_flags() || state.saw_invalid_operation;
-      state.saw_invalid_operation = false;
-      run_steps(inputs, outputs, state);
-      must_keep_nan_ = take_invalid_operation_flags() || state.saw_invalid_operation;
-      state.saw_invalid_operation = outer_saw_invalid || must_keep_nan_;
-      if (!must_keep_nan_) return deliver(outputs);
-      // The choice is kept: data that has held one NaN is likely to hold more, and a second pass costs far more.
-      log_info("a run met a NaN; from now on activations run apart from the kernels that would drop it");
-      state.draws = draws;
-      release_transients();
-      select_schedule(inputs);
-    }
     run_steps(inputs, outputs, state);
-    deliver(outputs);
+    if (!state.clipped) deliver(outputs);
   }
 
   void release_transients() {
@@ -78,7 +63,7 @@ class Executor::Workspace {
 
  private:
   void select_schedule(std::span<const Value> inputs) {
-    next_key_.assign(1, must_keep_nan_ ? 1 : 0);
+    next_key_.clear();
     for (const Value& input : inputs) {
       next_key_.push_back(-1 - static_cast<int>(input.kind()) - 4 * static_cast<int>(input.dtype()));
       if (input.is_tensor())
@@ -88,7 +73,7 @@ class Executor::Workspace {
 
     schedule_.reset();
     auto schedule = executor_.schedules_.get(
-        next_key_, [&] { return std::make_shared<const Schedule>(make_schedule(plan_, inputs, must_keep_nan_)); });
+        next_key_, [&] { return std::make_shared<const Schedule>(make_schedule(plan_, inputs)); });
     if (!arena_ || schedule->arena_bytes > arena_bytes_) {
       arena_.reset();
       arena_ = allocate_bytes(schedule->arena_bytes);
@@ -114,11 +99,12 @@ class Executor::Workspace {
       }
     }
     for (const ScheduledStep& scheduled : schedule_->steps) {
-      const StepValues seen(plan_, *scheduled.step, values_.data());
+      StepOutcome outcome;
+      const StepValues seen(plan_, *scheduled.step, values_.data(), outcome);
       if (state.observer != nullptr) state.observer->before(seen);
       try {
         if (watch != nullptr) watch->check();
-        run_step(scheduled, state);
+        run_step(scheduled, state, outcome);
       } catch (...) {
         settle_devices();
         rethrow_at(*scheduled.step->node);
@@ -127,10 +113,14 @@ class Executor::Workspace {
         scheduled.step->kernel.device->wait();
       if (state.observer != nullptr) state.observer->after(seen);
       for (Slot slot : scheduled.release) release(values_[slot]);
+      if (outcome.clipped && state.stops_at_clipping) {
+        state.clipped = true;
+        return settle_devices();
+      }
     }
   }
 
-  /// After a failure, so that no copy lands in memory that is gone, and no later run inherits an error.
+  /// When a run stops early, so that no copy lands in memory that is gone, and no later run inherits an error.
   void settle_devices() const {
     std::set<const Device*> settled{nullptr};
     for (const Step& step : plan_.steps) {
@@ -142,15 +132,15 @@ class Executor::Workspace {
     }
   }
 
-  void run_step(const ScheduledStep& scheduled, RunState& state) {
+  void run_step(const ScheduledStep& scheduled, RunState& state, StepOutcome& outcome) {
     const Step& step = *scheduled.step;
-    if (scheduled.is_late) return run_late_step(step, values_, memos_[&step - plan_.steps.data()], state);
+    if (scheduled.is_late) return run_late_step(step, values_, memos_[&step - plan_.steps.data()], state, outcome);
     const Prepared& prepared = scheduled.prepared;
     for (Slot slot : scheduled.allocate) {
       if (values_[slot].tensor().data() == nullptr) output_memory_.allocate(values_[slot].tensor());
     }
     const RunContext context(values_.data(), step.inputs.data(), step.outputs.data(),
-                             arena_.get() + schedule_->scratch_offset);
+                             arena_.get() + schedule_->scratch_offset, &outcome);
     if (prepared.shares_input >= 0) TensorStorage::share(context.output(), context.input(prepared.shares_input));
     if (prepared.run) prepared.run(context);
   }
@@ -184,7 +174,6 @@ class Executor::Workspace {
   OutputMemory output_memory_;
   /// The outputs of the last run for which the caller gave no buffer.
   std::vector<size_t> handed_over_;
-  bool must_keep_nan_ = false;
 };
 
 Executor::Executor(Plan plan) : plan_(std::move(plan)), schedules_(kCachedSchedules) {}
@@ -196,9 +185,9 @@ void Executor::run(std::span<const Value> inputs, std::span<Value> outputs, RunS
   std::unique_ptr<Workspace> workspace = borrow_workspace();
   if (state.observer != nullptr) state.observer->enter(plan_, inputs, state);
   workspace->run(inputs, outputs, state);
-  if (state.observer != nullptr) state.observer->leave(outputs);
+  if (state.observer != nullptr && !state.clipped) state.observer->leave(outputs);
   workspace->release_transients();
-  if (for_caller) workspace->unshare(outputs);
+  if (for_caller && !state.clipped) workspace->unshare(outputs);
   give_back(std::move(workspace));
 }
 

@@ -4,9 +4,11 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runtime/execution/layout.h"
+#include "runtime/graph/error_pattern.h"
 #include "runtime/graph/shape_context.h"
 
 namespace twinrun {
@@ -16,11 +18,20 @@ class Device;
 /// The number of a place where a run keeps a value; negative for an input or output that is left out.
 using Slot = int;
 
+/// What only a run can tell about a step.
+struct StepOutcome {
+  bool ran_reference = false;
+  /// The kernel that did the work in place of the planned one, or nothing.
+  std::string_view other_kernel;
+  /// The step has quantized data that lies too far beyond its calibrated range.
+  bool clipped = false;
+};
+
 /// The memory of one step in one run. Outputs are allocated but not initialized.
 class RunContext {
  public:
-  RunContext(Value* values, const Slot* inputs, const Slot* outputs, std::byte* scratch)
-      : values_(values), inputs_(inputs), outputs_(outputs), scratch_(scratch) {}
+  RunContext(Value* values, const Slot* inputs, const Slot* outputs, std::byte* scratch, StepOutcome* outcome = nullptr)
+      : values_(values), inputs_(inputs), outputs_(outputs), scratch_(scratch), outcome_(outcome) {}
 
   const Tensor& input(int index) const { return values_[inputs_[index]].tensor(); }
   Tensor& output(int index = 0) const { return values_[outputs_[index]].tensor(); }
@@ -38,11 +49,22 @@ class RunContext {
     return reinterpret_cast<T*>(scratch_);
   }
 
+  /// These set the fields of `outcome`, and are for the thread that called the kernel. `name` is a literal.
+  void report_kernel(std::string_view name) const {
+    if (outcome_ != nullptr) outcome_->other_kernel = name;
+  }
+  void report_clipping() const {
+    if (outcome_ != nullptr) outcome_->clipped = true;
+  }
+  /// For a kernel that wraps another, to pass on.
+  StepOutcome* outcome() const { return outcome_; }
+
  private:
   Value* values_;
   const Slot* inputs_;
   const Slot* outputs_;
   std::byte* scratch_;
+  StepOutcome* outcome_;
 };
 
 /// A ShapeContext with concrete inputs and outputs, not all of the outputs empty.
@@ -55,8 +77,6 @@ class PrepareContext : public ShapeContext {
   bool may_overwrite(int input) const { return input < std::ssize(overwritable) && overwritable[input]; }
 
   std::vector<bool> overwritable;
-  /// False where the kernel may set `Prepared::drops_nan`.
-  bool must_keep_nan = true;
 };
 
 struct Prepared {
@@ -65,9 +85,8 @@ struct Prepared {
   size_t scratch_bytes = 0;
   /// The input whose memory output 0 takes: a view if `run` is empty, and otherwise one that `may_overwrite`.
   int shares_input = -1;
-  /// `run` may turn a NaN into a number, but then raises the invalid-operation flag, as a vector max does.
-  /// If a run ends with that flag raised, it is done again with `must_keep_nan`.
-  bool drops_nan = false;
+  /// Why the reference kernel must run: a literal that follows the kernel's name.
+  std::string_view refusal = "cannot take these shapes";
 
   bool is_reference() const { return !run && shares_input < 0; }
 };
@@ -86,6 +105,7 @@ struct Kernel {
   std::vector<int> packed_inputs;
   /// Where its values in `Layout::on_device` are. It allocates such outputs itself.
   const Device* device = nullptr;
+  ErrorPattern error_pattern;
 
   Layout input_layout(size_t input) const {
     return input < input_layouts.size() ? input_layouts[input] : Layout::plain;

@@ -82,7 +82,7 @@ LateMemo prepare_now(const Step& step, std::span<const Value> values, std::vecto
   PrepareContext context(*step.node, inputs);
   context.infer();
   LateMemo memo{.input_shapes = std::move(shapes)};
-  if (step.kernel.prepare) memo.prepared = prepare_step(step, context);
+  if (step.kernel.prepare) memo.prepared = prepare_step(step, context).value_or(Prepared{});
   memo.is_reusable = !context.has_read_values();
   for (int i = 0; i < context.output_count() && !memo.prepared.is_reference(); ++i) {
     memo.outputs.push_back(context.has_output(i)
@@ -116,17 +116,24 @@ Value with_copies(const Value& value, bool (*needs_copy)(const Tensor&)) {
   return Value::sequence(std::move(items), value.dtype());
 }
 
-void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, RunState& state) {
+void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, RunState& state, StepOutcome& outcome) {
   const auto is_tensor = [&](Slot slot) { return slot < 0 || values[slot].is_tensor(); };
   const bool has_kernel = step.kernel.prepare || step.kernel.compute;
-  if (!has_kernel || !std::ranges::all_of(step.inputs, is_tensor)) return run_unprepared(step, values, state);
+  const auto run_reference = [&](std::string_view refusal) {
+    if (has_kernel) require_fallback(step, refusal);
+    outcome.ran_reference = true;
+    run_unprepared(step, values, state);
+  };
+  if (!has_kernel || !std::ranges::all_of(step.inputs, is_tensor)) return run_reference("takes only tensors");
 
   std::vector<Shape> shapes;
   shapes.reserve(step.inputs.size());
   for (Slot slot : step.inputs) shapes.push_back(slot >= 0 ? values[slot].tensor().shape() : Shape{});
   if (!memo.is_reusable || shapes != memo.input_shapes) memo = prepare_now(step, values, std::move(shapes));
   const Prepared& prepared = memo.prepared;
-  if (prepared.is_reference()) return run_unprepared(step, values, state, step.kernel.compute);
+  if (prepared.is_reference())
+    return step.kernel.compute ? run_unprepared(step, values, state, step.kernel.compute)
+                               : run_reference(prepared.refusal);
 
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     if (step.outputs[i] < 0) continue;
@@ -141,7 +148,7 @@ void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, Ru
   }
   if (!prepared.run) return;
   const auto scratch = prepared.scratch_bytes > 0 ? allocate_bytes(prepared.scratch_bytes) : nullptr;
-  prepared.run(RunContext(values.data(), step.inputs.data(), step.outputs.data(), scratch.get()));
+  prepared.run(RunContext(values.data(), step.inputs.data(), step.outputs.data(), scratch.get(), &outcome));
 }
 
 }  // namespace twinrun

@@ -17,7 +17,7 @@ struct LateMemo {
 };
 
 /// Every output gets memory that it keeps alive by itself.
-void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, RunState& state);
+void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, RunState& state, StepOutcome& outcome);
 
 /// `value`, with a copy in place of each tensor that `needs_copy` picks.
 /// A map offers its tensors only for reading, so maps may share them: they are copied only if they are borrowed.

@@ -19,7 +19,9 @@ class Lowering {
         backends_(backends),
         options_(options),
         hooks_(hooks),
-        shape_only_(shape_only_nodes(plan_.graph)) {}
+        shape_only_(shape_only_nodes(plan_.graph)),
+        has_interpreter_(
+            std::ranges::any_of(backends, [&](const auto& each) { return name_of(*each) == kInterpreter; })) {}
 
   Plan run() {
     for (const Wire* input : plan_.graph.inputs()) plan_.inputs.push_back(add_slot(input, Layout::plain));
@@ -116,7 +118,7 @@ class Lowering {
   }
 
   void add_step(const Node& node) {
-    Step step{.node = &node, .depends_on_shapes_only = shape_only_.contains(&node)};
+    Step step{.node = &node, .may_fall_back = has_interpreter_, .depends_on_shapes_only = shape_only_.contains(&node)};
     const Backend& backend = choose_kernel(step);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       Wire* input = node.inputs[i];
@@ -157,6 +159,7 @@ class Lowering {
   std::unordered_set<const Node*> shape_only_;
   std::unordered_map<const Wire*, WireState> wires_;
   std::unordered_map<const Backend*, std::string> backend_names_;
+  bool has_interpreter_;
 };
 
 }  // namespace

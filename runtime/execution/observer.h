@@ -10,7 +10,8 @@ namespace twinrun {
 /// A step's values in a run in progress. They last only for the call that is given them.
 class StepValues {
  public:
-  StepValues(const Plan& plan, const Step& step, const Value* values) : plan_(&plan), step_(&step), values_(values) {}
+  StepValues(const Plan& plan, const Step& step, const Value* values, const StepOutcome& outcome)
+      : plan_(&plan), step_(&step), values_(values), outcome_(&outcome) {}
 
   const Step& step() const { return *step_; }
   /// In the kernel's own layout. An input that the kernel has packed has a shape but no elements.
@@ -20,12 +21,21 @@ class StepValues {
   Value input(int index) const { return plain(step_->inputs[index]); }
   Value output(int index) const { return plain(step_->outputs[index]); }
 
+  /// These three tell what really ran, and are valid after the step. The reference kernel may not have been planned.
+  bool ran_reference() const { return outcome_->ran_reference; }
+  std::string_view kernel_name() const {
+    if (ran_reference()) return kReferenceKernel;
+    return outcome_->other_kernel.empty() ? std::string_view(step_->kernel.name) : outcome_->other_kernel;
+  }
+  std::string_view backend_name() const { return ran_reference() ? kInterpreter : std::string_view(step_->backend); }
+
  private:
   Value plain(Slot slot) const { return to_plain(values_[slot], plan_->slots[slot].layout); }
 
   const Plan* plan_;
   const Step* step_;
   const Value* values_;
+  const StepOutcome* outcome_;
 };
 
 /// The steps of a subgraph come between the two calls for the step that owns it.
@@ -36,6 +46,9 @@ class StepObserver {
   /// A plan starts: the model's, or that of a subgraph. `state` lasts until the run ends.
   virtual void enter(const Plan& /*plan*/, std::span<const Value> /*inputs*/, RunState& /*state*/) {}
   virtual void leave(std::span<const Value> /*outputs*/) {}
+  /// The run is given up between two steps, with no `leave`, since an int8 layer's data was beyond its calibrated
+  /// range. It starts again from `enter`, with the session's float32 plan.
+  virtual void restart() {}
   virtual void before(const StepValues& values) = 0;
   virtual void after(const StepValues& values) = 0;
 };

@@ -13,6 +13,9 @@ namespace twinrun {
 
 class Executor;
 
+/// The names of the backend that has only reference kernels, and of those.
+inline constexpr std::string_view kInterpreter = "interpreter", kReferenceKernel = "reference";
+
 struct Step {
   /// For a change of layout or a copy to or from a device, an Identity that stands for the node that needs it.
   const Node* node = nullptr;
@@ -20,6 +23,8 @@ struct Step {
   Kernel kernel;
   /// Why the backends before this one refused the node.
   std::string fallback_reason;
+  /// Whether the reference kernel may run where the kernel refuses its shapes.
+  bool may_fall_back = true;
   /// Its result follows from the input shapes alone.
   bool depends_on_shapes_only = false;
   /// It starts a copy from its kernel's device. Copies in a row are waited for together, after the last.

@@ -17,8 +17,10 @@ struct RunState {
   StepObserver* observer = nullptr;
   /// How often each random source node has drawn.
   std::map<int, uint64_t> draws;
-  /// Whether the invalid-operation flags were found raised, and cleared, on the way.
-  bool saw_invalid_operation = false;
+  /// Whether there is a float32 plan to turn to.
+  bool stops_at_clipping = false;
+  /// The run has stopped at a step that reported clipping, and its outputs are not written.
+  bool clipped = false;
 
   /// The seed of a random node's next draw.
   uint64_t next_seed(const Node& node);

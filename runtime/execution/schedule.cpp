@@ -16,24 +16,28 @@ constexpr int64_t kMostFoldedElements = 1024;
 
 class Scheduler {
  public:
-  Scheduler(const Plan& plan, bool must_keep_nan)
-      : plan_(plan), must_keep_nan_(must_keep_nan), types_(plan.slots.size()), states_(plan.slots.size()) {}
+  explicit Scheduler(const Plan& plan) : plan_(plan), types_(plan.slots.size()), states_(plan.slots.size()) {}
 
-  Schedule run(std::span<const Value> inputs) {
+  void add_steps(std::span<const Type> inputs) {
     for (size_t slot = 0; slot < plan_.slots.size(); ++slot) {
       if (plan_.slots[slot].wire->producer == nullptr) types_[slot] = plan_.slots[slot].wire->type;
     }
     for (size_t i = 0; i < inputs.size(); ++i) {
-      types_[plan_.inputs[i]] = Type::of(inputs[i]).without_value();
+      types_[plan_.inputs[i]] = inputs[i].without_value();
       schedule_.transient.push_back(plan_.inputs[i]);
     }
     for (const Step& step : plan_.steps) {
       add(step);
       ++position_;
     }
+  }
+
+  Schedule finish() {
     place_values();
     return std::move(schedule_);
   }
+
+  const std::map<const Step*, std::string_view>& refusals() const { return refusals_; }
 
  private:
   /// Memory that a prepared step writes. Views and in-place steps join the block of their input.
@@ -59,9 +63,11 @@ class Scheduler {
     ScheduledStep scheduled{.step = &step};
     const auto is_concrete = [](const Type* type) { return type == nullptr || type->shape(); };
     if (step.kernel.prepare && std::ranges::all_of(inputs, is_concrete)) {
-      context.must_keep_nan = must_keep_nan_;
       for (Slot slot : step.inputs) context.overwritable.push_back(is_overwritable(slot, step));
-      scheduled.prepared = prepare_step(step, context);
+      if (std::optional<Prepared> prepared = prepare_step(step, context)) {
+        if (prepared->is_reference() && !step.kernel.compute) refusals_[&step] = prepared->refusal;
+        scheduled.prepared = std::move(*prepared);
+      }
     }
     scheduled.is_late = scheduled.prepared.is_reference();
     for (size_t i = 0; i < step.outputs.size(); ++i) {
@@ -77,7 +83,6 @@ class Scheduler {
       if (scheduled.is_late && slot >= 0 && states_[slot].block >= 0) blocks_[states_[slot].block].is_pinned = true;
     }
     scratch_bytes_ = std::max(scratch_bytes_, scheduled.prepared.scratch_bytes);
-    schedule_.drops_nan |= scheduled.prepared.drops_nan;
     schedule_.steps.push_back(std::move(scheduled));
   }
 
@@ -170,38 +175,55 @@ class Scheduler {
   }
 
   const Plan& plan_;
-  bool must_keep_nan_;
   std::vector<Type> types_;
   std::vector<SlotState> states_;
   std::vector<Block> blocks_;
   size_t scratch_bytes_ = 0;
   int position_ = 0;
   Schedule schedule_;
+  std::map<const Step*, std::string_view> refusals_;
 };
 
 }  // namespace
 
-Prepared prepare_step(const Step& step, const PrepareContext& context) {
+std::optional<Prepared> prepare_step(const Step& step, const PrepareContext& context) {
   bool has_elements = false;
   for (int i = 0; i < context.output_count(); ++i) {
     if (!context.has_output(i)) continue;
     const std::optional<Shape> shape = context.output_type(i).shape();
-    if (!shape || context.output_type(i).dtype == DType::string) return {};
+    if (!shape) return std::nullopt;
+    if (context.output_type(i).dtype == DType::string) return Prepared{.refusal = "takes no strings"};
     has_elements = has_elements || element_count(*shape) > 0;
   }
-  if (!has_elements) return {.run = [](const RunContext&) {}};
+  if (!has_elements) return Prepared{.run = [](const RunContext&) {}};
   try {
     if (step.kernel.output_layout != Layout::on_device) require_room_for_kernel(context);
     return step.kernel.prepare(context);
   } catch (const NotYetKnown&) {
-    return {};
+    return std::nullopt;
   } catch (...) {
     rethrow_at(*step.node);
   }
 }
 
-Schedule make_schedule(const Plan& plan, std::span<const Value> inputs, bool must_keep_nan) {
-  return Scheduler(plan, must_keep_nan).run(inputs);
+Schedule make_schedule(const Plan& plan, std::span<const Value> inputs) {
+  std::vector<Type> types(inputs.size());
+  std::ranges::transform(inputs, types.begin(), Type::of);
+  Scheduler scheduler(plan);
+  scheduler.add_steps(types);
+  return scheduler.finish();
+}
+
+std::map<const Step*, std::string_view> refusing_steps(const Plan& plan, std::span<const Type> inputs) {
+  Scheduler scheduler(plan);
+  scheduler.add_steps(inputs);
+  return scheduler.refusals();
+}
+
+void require_fallback(const Step& step, std::string_view refusal) {
+  if (!step.may_fall_back)
+    NodeView(*step.node)
+        .fail("it needs the interpreter, and fallback is off ({}: {} {})", step.backend, step.kernel.name, refusal);
 }
 
 }  // namespace twinrun

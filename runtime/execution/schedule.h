@@ -1,6 +1,8 @@
 // A plan made ready for one set of input shapes: shape arithmetic done, kernels prepared, memory laid out.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -34,13 +36,19 @@ struct Schedule {
   std::vector<Slot> transient;
   size_t scratch_offset = 0;
   size_t arena_bytes = 0;
-  bool drops_nan = false;
 };
 
-Schedule make_schedule(const Plan& plan, std::span<const Value> inputs, bool must_keep_nan);
+Schedule make_schedule(const Plan& plan, std::span<const Value> inputs);
 
-/// Applies the kernel's `prepare` to an inferred context. Returns the reference kernel's stand-in where the outputs
-/// are not plain numbers of known shape.
-Prepared prepare_step(const Step& step, const PrepareContext& context);
+/// The steps that are sure to run their reference kernel in place of the planned one, each with `Prepared::refusal`.
+/// The inputs' sizes may be symbols.
+std::map<const Step*, std::string_view> refusing_steps(const Plan& plan, std::span<const Type> inputs);
+
+/// Throws unless the step may run its reference kernel in place of the planned one.
+void require_fallback(const Step& step, std::string_view refusal);
+
+/// Applies the kernel's `prepare` to an inferred context. Returns nothing if that needs values, or sizes of outputs,
+/// that are not known yet.
+std::optional<Prepared> prepare_step(const Step& step, const PrepareContext& context);
 
 }  // namespace twinrun

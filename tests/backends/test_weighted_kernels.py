@@ -151,6 +151,8 @@ WINDOWS = [
     ("1,3,1,1", "kernel_shape=[3,3], pads=[1,1,1,1]"),
     ("N,33,40,40", "kernel_shape=[2,2], strides=[2,2]"),
     ("2,3,4,5,6", "kernel_shape=[2,3,2], strides=[1,2,2], pads=[1,1,0,0,1,1]"),
+    ("2,3,10", "kernel_shape=[3], strides=[3], dilations=[2], pads=[1,1], ceil_mode=1"),
+    ("2,3,4,5,6", "kernel_shape=[3,2,3], strides=[2,2,2], ceil_mode=1"),
 ]
 
 
@@ -176,6 +178,14 @@ def test_max_pool_keeps_what_is_not_finite(special):
     x[0, 19, 46:, 46:] = x[0, 0, 0, 1] = special
     text = "(float[1,20,48,48] x) => (y) { y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) }"
     check_pieces(Piece("pool.highway", text, x=x, expected=lambda x: x.reshape(1, 20, 24, 2, 24, 2).max((3, 5))))
+
+
+@pytest.mark.parametrize("special", [np.nan, -np.inf])
+def test_max_pool_of_volumes_keeps_what_is_not_finite(special):
+    x = random(2, 5, 4, 6, 8)
+    x[1, 4, 2:, 4:, 6:] = x[0, 0, 0, 0, 1] = special
+    text = "(float[2,5,4,6,8] x) => (y) { y = MaxPool<kernel_shape=[2,2,2], strides=[2,2,2]>(x) }"
+    check_pieces(Piece("pool.onednn", text, x=x, expected=lambda x: x.reshape(2, 5, 2, 2, 3, 2, 4, 2).max((3, 5, 7))))
 
 
 def test_batch_norm():
@@ -275,7 +285,6 @@ ACTIVATIONS = {
     [("Conv", "conv.onednn"), ("Conv", "conv.direct"), ("MatMul", "matmul.onednn"), ("MatMul", "matmul.packed")],
 )
 def test_fused_activations_keep_nan_and_infinities(core, kernel, tmp_path):
-    """Each case is a model of its own, since one NaN that is noticed changes how the whole model runs."""
     w = random(48, 48, low=0) / 8
     shape, weights = ((1, 48, 300), w.reshape(48, 48, 1)) if core == "Conv" else ((300, 48), w)
     for number, ((tail, function), special) in enumerate(itertools.product(ACTIVATIONS.items(), SPECIALS)):
@@ -290,8 +299,7 @@ def test_fused_activations_keep_nan_and_infinities(core, kernel, tmp_path):
     twinrun("test", tmp_path, "--threads", 3, "--rtol", 1e-5, "--atol", 1e-5, *forced(kernel))
 
 
-def test_nan_is_noticed_across_subgraphs():
-    """The branch reads and clears the flag that the convolution before it has raised."""
+def test_fused_activations_keep_nan_in_subgraphs():
     text = """(float[1,4,9] x, float[1,4,9] z, bool which) => (y, picked) {
         c = Conv(x, w) y = Relu(c)
         picked = If(which) <then_branch = a () => (t) { d = Conv(z, w) t = Relu(d) },

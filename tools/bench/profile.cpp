@@ -1,6 +1,6 @@
 #include "tools/bench/profile.h"
 
-#include <unordered_map>
+#include <map>
 
 #include "api/internals.h"
 #include "runtime/core/stopwatch.h"
@@ -33,8 +33,11 @@ class Profiler final : public StepObserver {
     const double ms = closed.clock.stop();
     open_.pop_back();
     const Step& step = values.step();
-    const auto [entry, is_new] = positions_.try_emplace(&step, steps.size());
-    if (is_new) steps.push_back({StepInfo(step), step.outputs[0] >= 0 ? to_text(Type::of(values.raw_output(0))) : ""});
+    const auto [entry, is_new] = positions_.try_emplace({&step, values.kernel_name()}, steps.size());
+    if (is_new) {
+      steps.push_back({StepInfo(step, values.backend_name(), values.kernel_name()),
+                       step.outputs[0] >= 0 ? to_text(Type::of(values.raw_output(0))) : ""});
+    }
     steps[entry->second].ms += ms - closed.nested;
     events.push_back({entry->second, closed.start, ms});
     if (counts_flops) steps[entry->second].flops += flops_of(values);
@@ -52,7 +55,8 @@ class Profiler final : public StepObserver {
   };
   Stopwatch clock_;
   std::vector<Open> open_;
-  std::unordered_map<const Step*, size_t> positions_;
+  /// A step of a loop may run on more than one kernel.
+  std::map<std::pair<const Step*, std::string_view>, size_t> positions_;
 };
 
 }  // namespace

@@ -32,7 +32,7 @@ struct StepEvent {
 };
 
 struct Profile {
-  /// In the order in which they first ran.
+  /// In the order in which they first ran. A run that starts again in float32 has steps of both plans.
   std::vector<StepProfile> steps;
   std::vector<StepEvent> last_run;
 

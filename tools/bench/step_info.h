@@ -9,7 +9,10 @@ namespace twinrun {
 
 /// How reports name a step.
 struct StepInfo {
-  explicit StepInfo(const Step& step) : op(step.node->op()), backend(step.backend), kernel(step.kernel.name) {
+  explicit StepInfo(const Step& step) : StepInfo(step, step.backend, step.kernel.name) {}
+  /// For a step that may have run otherwise than was planned.
+  StepInfo(const Step& step, std::string_view backend, std::string_view kernel)
+      : op(step.node->op()), backend(backend), kernel(kernel) {
     for (const SourceNode& source : step.node->sources) nodes.push_back(source.name);
   }
 

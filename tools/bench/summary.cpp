@@ -4,7 +4,11 @@
 #include <unordered_map>
 
 #include "api/internals.h"
+#include "runtime/core/log.h"
+#include "runtime/core/threads.h"
+#include "runtime/execution/schedule.h"
 #include "runtime/graph/op_registry.h"
+#include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
@@ -31,13 +35,33 @@ void add_graph(const Graph& graph, ModelSummary& summary, Counted& counted) {
   }
 }
 
-void add_steps(const Plan& plan, int depth, std::vector<PlannedStep>& steps) {
+std::map<const Step*, std::string_view> known_refusals(const Plan& plan, std::span<const Value> inputs) {
+  std::vector<Type> types(plan.inputs.size());
+  for (size_t i = 0; i < types.size(); ++i)
+    types[i] = inputs.empty() ? plan.graph.inputs()[i]->type : Type::of(inputs[i]);
+  try {
+    return refusing_steps(plan, types);
+  } catch (const ModelError& error) {
+    // A plan is worth seeing even then, and a branch that cannot run may never be taken.
+    log_debug("a plan cannot run with these shapes: {}", error.what());
+    return {};
+  }
+}
+
+void add_steps(const Plan& plan, std::span<const Value> inputs, int depth, std::vector<PlannedStep>& steps) {
+  const std::map<const Step*, std::string_view> refusals = known_refusals(plan, inputs);
   for (const Step& step : plan.steps) {
-    steps.push_back(
-        {StepInfo(step), depth, step.depends_on_shapes_only ? "follows from the input shapes" : step.fallback_reason});
+    if (const auto refusal = refusals.find(&step); refusal != refusals.end()) {
+      require_fallback(step, refusal->second);
+      steps.push_back({StepInfo(step, kInterpreter, kReferenceKernel), depth,
+                       message("{}: {} {}", step.backend, step.kernel.name, refusal->second)});
+    } else {
+      steps.push_back({StepInfo(step), depth,
+                       step.depends_on_shapes_only ? "follows from the input shapes" : step.fallback_reason});
+    }
     for (const auto& [name, attribute] : step.node->attributes) {
       if (const auto* subgraph = std::get_if<Subgraph>(&attribute); subgraph != nullptr && !step.subplans.empty())
-        add_steps(step.subplans.at(subgraph->get())->plan(), depth + 1, steps);
+        add_steps(step.subplans.at(subgraph->get())->plan(), {}, depth + 1, steps);
     }
   }
 }
@@ -80,9 +104,10 @@ double count_flops(const Model& model, std::span<const Value> inputs) {
   return flops;
 }
 
-std::vector<PlannedStep> planned_steps(const Session& session) {
+std::vector<PlannedStep> planned_steps(const Session& session, std::span<const Value> inputs) {
+  const ThreadScope threads(Internals::threads(session));
   std::vector<PlannedStep> steps;
-  add_steps(Internals::compiled(session).executor->plan(), 0, steps);
+  add_steps(Internals::compiled(session).executor->plan(), inputs, 0, steps);
   return steps;
 }
 

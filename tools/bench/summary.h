@@ -27,7 +27,8 @@ struct PlannedStep {
   int depth = 0;  ///< How many subgraphs it lies within.
   std::string note;
 };
-/// The steps of a subgraph follow the step that owns it.
-std::vector<PlannedStep> planned_steps(const Session& session);
+/// The steps of a subgraph follow the step that owns it. A kernel that is known to refuse its shapes gives way to the
+/// reference kernel, or throws if fallback is off. Without `inputs`, only the sizes that the model declares are known.
+std::vector<PlannedStep> planned_steps(const Session& session, std::span<const Value> inputs = {});
 
 }  // namespace twinrun

@@ -10,6 +10,7 @@ namespace {
 
 struct Cost {
   double flops = 0;
+  std::vector<Value> inputs;
   std::vector<std::string> input_types;
 };
 
@@ -21,9 +22,13 @@ std::optional<Cost> cost_of(const Model& model, const InputSources& sources) {
   };
   if (sources.folder.empty() && !std::ranges::all_of(model.inputs(), has_shape)) return std::nullopt;
   const InputSet inputs = gather_inputs(model, sources);
-  Cost cost{count_flops(model, inputs.values)};
+  Cost cost{count_flops(model, inputs.values), inputs.values};
   for (const Value& value : inputs.values) cost.input_types.push_back(to_text(Type::of(value)));
   return cost;
+}
+
+bool gives_sizes(const InputSources& sources) {
+  return !sources.shapes.empty() || !sources.dims.empty() || !sources.files.empty() || !sources.folder.empty();
 }
 
 Json ports_json(const std::vector<Port>& ports) {
@@ -74,8 +79,9 @@ ExitStatus inspect_command(const Options& options) {
   const Model model = Model::load(options.paths.front(), options.load);
   const ModelSummary summary = summarize(model);
   const std::optional<Cost> cost = cost_of(model, options.inputs);
+  const auto inputs = cost && gives_sizes(options.inputs) ? std::span(cost->inputs) : std::span<const Value>();
   const std::vector<PlannedStep> plan =
-      options.plan ? planned_steps(Session(model, options.session)) : std::vector<PlannedStep>{};
+      options.plan ? planned_steps(Session(model, options.session), inputs) : std::vector<PlannedStep>{};
   if (!options.json) {
     print_model(model, summary, cost);
     if (options.plan) print_plan(plan);

@@ -59,7 +59,7 @@ class GuardedRun {
       shared = Tensor::borrow(shared.dtype(), shared.shape(), buffers[0].data());
     }
     const GuardedBytes scratch(prepared_.scratch_bytes);
-    prepared_.run(RunContext(values.data(), inputs_.data(), outputs_.data(), scratch.data()));
+    prepared_.run(RunContext(values.data(), inputs_.data(), outputs_.data(), scratch.data(), real.outcome()));
 
     scratch.check(kernel_, "its scratch memory");
     for (int i = 0; i < std::ssize(outputs_); ++i) {

@@ -5,7 +5,6 @@
 
 #include "api/internals.h"
 #include "runtime/core/stopwatch.h"
-#include "runtime/execution/schedule.h"
 #include "runtime/execution/step_clock.h"
 #include "tools/bench/statistics.h"
 #include "tools/bench/summary.h"
@@ -32,30 +31,15 @@ class KernelLister final : public StepObserver {
  public:
   explicit KernelLister(const SourceNode& subject) : subject_(subject) {}
 
-  void before(const StepValues& values) override {
-    if (!is_own_step(values.step(), subject_)) return;
-    const std::string name = declines(values) ? "reference" : values.step().kernel.name;
-    if (std::ranges::find(names, name) == names.end()) names.push_back(name);
+  void before(const StepValues& /*values*/) override {}
+  void after(const StepValues& values) override {
+    if (is_own_step(values.step(), subject_) && std::ranges::find(names, values.kernel_name()) == names.end())
+      names.emplace_back(values.kernel_name());
   }
-  void after(const StepValues& /*values*/) override {}
 
   std::vector<std::string> names;
 
  private:
-  static bool declines(const StepValues& values) {
-    const Step& step = values.step();
-    if (!step.kernel.prepare || step.kernel.compute) return false;
-    std::vector<Type> types(step.inputs.size());
-    std::vector<const Type*> inputs(types.size());
-    for (int i = 0; i < std::ssize(types); ++i) {
-      if (step.inputs[i] >= 0) inputs[i] = &(types[i] = Type::of(values.raw_input(i)));
-      if (types[i].constant() != nullptr && types[i].constant()->data() == nullptr) types[i].value = {};
-    }
-    PrepareContext context(*step.node, inputs);
-    context.infer();
-    return context.output_type(0).shape() && prepare_step(step, context).is_reference();
-  }
-
   const SourceNode& subject_;
 };
 

@@ -1,21 +1,11 @@
 #include "tools/verify/tracker.h"
 
 #include "runtime/core/storage.h"
-#include "runtime/core/threads.h"
 #include "runtime/execution/executor.h"
 #include "runtime/execution/late_step.h"
 
 namespace twinrun {
 namespace {
-
-/// The executor changes its plan if a run raises the invalid-operation flag, so an observer must leave that as it was.
-class FlagsKept {
- public:
-  explicit FlagsKept(RunState& state) { state.saw_invalid_operation |= take_invalid_operation_flags(); }
-  ~FlagsKept() { take_invalid_operation_flags(); }
-  FlagsKept(const FlagsKept&) = delete;
-  FlagsKept& operator=(const FlagsKept&) = delete;
-};
 
 const Graph* source_of(const Plan& plan, const Step& owner) {
   for (const auto& [subgraph, executor] : owner.subplans) {
@@ -36,7 +26,6 @@ void Tracker::enter(const Plan& plan, std::span<const Value> inputs, RunState& s
 }
 
 void Tracker::before(const StepValues& values) {
-  const FlagsKept flags(*state_);
   frames_.back().running = &values.step();
   if (!is_pure(*values.step().node)) frames_.back().replay->draw_as(*state_);
   starting(values);
@@ -46,7 +35,6 @@ void Tracker::before(const StepValues& values) {
 void Tracker::after(const StepValues& values) {
   Frame& frame = frames_.back();
   const double ms = frame.clock.stop();
-  const FlagsKept flags(*state_);
   const Step& step = values.step();
   std::vector<Value> outputs(step.outputs.size());
   for (int i = 0; i < std::ssize(outputs); ++i) {
@@ -62,7 +50,6 @@ void Tracker::after(const StepValues& values) {
 }
 
 void Tracker::leave(std::span<const Value> outputs) {
-  const FlagsKept flags(*state_);
   leaving(outputs);
   frames_.pop_back();
 }

@@ -155,7 +155,7 @@ Kernel make_pair_with(const KernelRequest& request) {
       [layout, first = std::make_shared<const typename First::Filters>(First::pack(*request.constant(1))),
        second = filters_by_tap(*request.constant(kSecondFilters))](const PrepareContext& c) -> Prepared {
     const Window window = window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1)));
-    if (element_count(window.output) == 0) return {};
+    if (element_count(window.output) == 0) return {.refusal = "takes no empty image"};
     const auto pair =
         std::make_shared<const ConvPair<First>>(c, window, First(first, c.shape(0), layout, window), second);
     return {.run = [pair](const RunContext& r) { pair->run(r); }, .scratch_bytes = pair->scratch_bytes()};

@@ -223,7 +223,8 @@ Prepared prepare_attention(const PrepareContext& c) {
   const Operands o(c);
   const bool mask_fits =
       !c.has_input(kAttentionMask) || (o.mask.columns() == o.k.columns() && o.q.rows() == o.y.rows());
-  if (o.k.rows() == 0 || o.k.columns() == 0 || !mask_fits) return {};
+  if (o.k.rows() == 0 || o.k.columns() == 0 || !mask_fits)
+    return {.refusal = "takes no empty keys, nor a mask that is broadcast along them"};
   const auto attention = std::make_shared<const Attention>(c, o);
   return {.run = [attention](const RunContext& r) { attention->run(r); }, .scratch_bytes = attention->scratch_bytes()};
 }

@@ -72,7 +72,7 @@ Offer make_onednn(const KernelRequest& request) {
     kernel.packed_inputs = {1};
   }
   kernel.prepare = [packed](const PrepareContext& c) {
-    if (element_count(c.shape(0)) == 0) return Prepared{};
+    if (element_count(c.shape(0)) == 0) return Prepared{.refusal = "takes no empty data"};
     WeightedNode node = convolution(c, c.shape(0), c.shape(1));
     node.packed = packed;
     if (c.has_input(kFusedAddend)) node.addends = {kFusedAddend};

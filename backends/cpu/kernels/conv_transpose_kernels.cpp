@@ -56,7 +56,7 @@ Landings landings_of(const Window& w) {
 
 Prepared prepare_conv_transpose(const PrepareContext& c, const Tensor& packed) {
   const Shape x = c.shape(0), filters = c.shape(1);
-  if (element_count(x) == 0) return {};
+  if (element_count(x) == 0) return {.refusal = "takes no empty data"};
   const Window w = transposed_window_of(c, spatial_part(x), spatial_part(filters));
   const int64_t groups = c.int_attr("group", 1), width = filters[1], positions = element_count(w.output);
   const Gemm gemm{.m = element_count(w.input),

@@ -93,8 +93,7 @@ int64_t nd_run_length(const PrepareContext& c) {
 /// Run `i` of the updates goes to run `target(indices, i)` of a copy of input 0. It is serial, so the last write wins.
 template <class Target>
 Prepared scatter_runs(const PrepareContext& c, int64_t run_length, const Target& target) {
-  const bool adds = c.string_attr("reduction", "none") == "add" && c.dtype(0) == DType::f32;
-  if (!adds && c.string_attr("reduction", "none") != "none") return {};
+  const bool adds = c.string_attr("reduction", "none") == "add";
   const int64_t runs = element_count(c.shape(2)) / run_length, bytes = run_bytes(c, run_length);
   const auto run = [=, &node = c.node()](const RunContext& r) {
     if (r.out<void>() != r.in<void>(0)) std::memcpy(r.out<void>(), r.in<void>(0), r.output().byte_size());
@@ -111,6 +110,17 @@ Prepared scatter_runs(const PrepareContext& c, int64_t run_length, const Target&
   return {.run = run, .shares_input = overwritable_input(c, {0})};
 }
 
+void add_scatter(KernelTable& table, const std::vector<std::string_view>& ops,
+                 Prepared (*prepare)(const PrepareContext&)) {
+  const auto make = [prepare](const KernelRequest& request) -> Offer {
+    const std::string reduction = request.string_attr("reduction", "none");
+    if (reduction != "none" && (reduction != "add" || request.output_type().dtype != DType::f32))
+      return refuse("has no reduction but the sum of float32");
+    return Kernel{.prepare = prepare};
+  };
+  table.add(ops, {"scatter.copy", kWholeBytes, make});
+}
+
 }  // namespace
 
 void add_gather_kernels(KernelTable& table) {
@@ -119,10 +129,11 @@ void add_gather_kernels(KernelTable& table) {
             [](const PrepareContext& c) { return gather_runs(c, 1, element_locator(c)); });
   table.add({"GatherND"}, "gather.copy", kWholeBytes,
             [](const PrepareContext& c) { return gather_runs(c, nd_run_length(c), run_locator(c)); });
-  table.add({"Scatter", "ScatterElements"}, "scatter.copy", kWholeBytes,
-            [](const PrepareContext& c) { return scatter_runs(c, 1, element_locator(c)); });
-  table.add({"ScatterND"}, "scatter.copy", kWholeBytes, [](const PrepareContext& c) {
-    return c.shape(1).back() > 0 ? scatter_runs(c, nd_run_length(c), run_locator(c)) : Prepared{};
+  add_scatter(table, {"Scatter", "ScatterElements"},
+              [](const PrepareContext& c) { return scatter_runs(c, 1, element_locator(c)); });
+  add_scatter(table, {"ScatterND"}, [](const PrepareContext& c) {
+    return c.shape(1).back() > 0 ? scatter_runs(c, nd_run_length(c), run_locator(c))
+                                 : Prepared{.refusal = "takes no empty index"};
   });
 }
 

@@ -20,7 +20,7 @@ Prepared prepare_pad(const PrepareContext& c, Layout layout) {
   int64_t source = 0, corner = 0;
   for (size_t axis = 0; axis < input.size(); ++axis) {
     filled[axis] = input[axis] + std::min<int64_t>(padding.begin[axis], 0) + std::min<int64_t>(padding.end[axis], 0);
-    if (filled[axis] <= 0) return {};
+    if (filled[axis] <= 0) return {.refusal = "needs some of the data to be kept"};
     source += std::max<int64_t>(-padding.begin[axis], 0) * from[axis];
     corner += std::max<int64_t>(padding.begin[axis], 0) * to[axis];
   }

@@ -6,7 +6,6 @@
 #include "backends/cpu/onednn/primitive.h"
 #include "backends/cpu/simd/rows.h"
 #include "ops/nn/pool.h"
-#include "runtime/graph/reference_context.h"
 
 namespace twinrun::cpu {
 namespace {
@@ -21,12 +20,39 @@ bool has_non_finite(const Tensor& x) {
   return found;
 }
 
-/// oneDNN's maximum passes over NaN and stops at the lowest finite number, so such data takes the slow way.
-void run_reference(const Node& node, const RunContext& r) {
-  const Value x = to_plain(r.input(0), kLayout);
-  const Tensor y = from_plain(evaluate(node, std::array{&x}).front().tensor(), kLayout);
-  std::ranges::copy(y.values<float>(), r.out());
+/// oneDNN's maximum passes over NaN and stops at the lowest finite number, so such data goes tap by tap.
+void max_pool_by_taps(const Window& window, const RunContext& r) {
+  const std::vector<int64_t> taps = window_taps(window);
+  const int64_t channels = r.output().shape()[1], pixels = element_count(window.output),
+                image_size = element_count(window.input) * channels;
+  parallel_for(r.output().size() / channels, std::ssize(taps) / pixels * channels, [&](int64_t begin, int64_t end) {
+    for (int64_t pixel = begin; pixel < end; ++pixel) {
+      const float* image = r.in(0) + pixel / pixels * image_size;
+      float* y = r.out() + pixel * channels;
+      std::fill_n(y, channels, -INFINITY);
+      for (int64_t tap = pixel % pixels; tap < std::ssize(taps); tap += pixels) {
+        if (taps[tap] >= 0) simd::combine(simd::Binary::max, y, 1, image + taps[tap] * channels, 1, y, channels);
+      }
+    }
+  });
 }
+
+/// oneDNN takes the overhang of ceil_mode as padding. Where padding counts, the last means along that axis are too
+/// small.
+struct Overhang {
+  /// The result as [outer, length, inner] around the axis, in the order of memory.
+  AxisSplit split;
+  float factor;
+
+  void correct(float* y) const {
+    for (int64_t outer = 1; outer <= split.outer; ++outer) {
+      float* last = y + (outer * split.length - 1) * split.inner;
+      simd::combine(simd::Binary::multiply, last, 1, &factor, 0, last, split.inner);
+    }
+  }
+};
+
+constexpr std::string_view kMissesTheInput = "takes no window that could hold only padding";
 
 /// Whether a window could hold nothing but padding.
 bool may_miss_the_input(const Window& w, size_t axis) {
@@ -36,12 +62,16 @@ bool may_miss_the_input(const Window& w, size_t axis) {
 Prepared prepare_pool(const PrepareContext& c) {
   Window w = pool_window(c);
   const bool is_max = c.node().is("MaxPool"), counts_padding = c.flag_attr("count_include_pad");
+  std::vector<Overhang> overhangs;
   for (size_t axis = 0; axis < w.input.size(); ++axis) {
-    // ceil_mode becomes more padding, which oneDNN would count. Nor does it take a window of nothing but padding.
     const int64_t needed = (w.output[axis] - 1) * w.strides[axis] + w.extent(axis) - w.input[axis] - w.pads_begin[axis];
-    if (counts_padding && needed > w.pads_end[axis]) return {};
+    if (counts_padding && needed > w.pads_end[axis]) {
+      const int64_t counted = w.kernel[axis] - ceil_div(needed - w.pads_end[axis], w.dilations[axis]);
+      overhangs.push_back({split_at(memory_order(c.output_shape(), kLayout), static_cast<int>(axis) + 1),
+                           static_cast<float>(w.kernel[axis]) / static_cast<float>(counted)});
+    }
     w.pads_end[axis] = std::max<int64_t>(needed, 0);
-    if (may_miss_the_input(w, axis)) return {};
+    if (may_miss_the_input(w, axis)) return {.refusal = kMissesTheInput};
   }
   const dnnl::algorithm algorithm = is_max           ? dnnl::algorithm::pooling_max
                                     : counts_padding ? dnnl::algorithm::pooling_avg_include_padding
@@ -52,9 +82,10 @@ Prepared prepare_pool(const PrepareContext& c) {
       base_attributes(), /*allow_empty=*/true);
   if (!descriptor) return {};
   const auto primitive = std::make_shared<const Primitive>(descriptor, std::vector{DNNL_ARG_SRC, DNNL_ARG_DST});
-  const auto run = [primitive, is_max, &node = c.node()](const RunContext& r) {
-    if (is_max && has_non_finite(r.input(0))) return run_reference(node, r);
+  const auto run = [primitive, is_max, w, overhangs](const RunContext& r) {
+    if (is_max && has_non_finite(r.input(0))) return max_pool_by_taps(w, r);
     primitive->run({r.in(0), r.out()}, r.scratch());
+    for (const Overhang& overhang : overhangs) overhang.correct(r.out());
   };
   return {.run = run, .scratch_bytes = primitive->scratch_bytes()};
 }
@@ -63,7 +94,7 @@ Prepared prepare_max_pool(const PrepareContext& c) {
   const Window w = pool_window(c);
   for (size_t axis = 0; axis < w.input.size(); ++axis) {
     // The reference kernel says what a window of nothing but padding gives.
-    if (may_miss_the_input(w, axis)) return {};
+    if (may_miss_the_input(w, axis)) return {.refusal = kMissesTheInput};
   }
   return {.run = [window = ChannelwiseWindow(w, c.shape(0)[1]), images = c.shape(0)[0]](const RunContext& r) {
     window.slide_over(images, r.in(0), nullptr, r.out(), {}, {});

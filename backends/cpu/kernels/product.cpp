@@ -70,7 +70,7 @@ Prepared prepare_unpacked_product(const PrepareContext& c, bool on_highway) {
   const ProductSettings settings(c);
   const ProductStacks s(c, settings);
   // With an alpha of 0, BLAS would not read the operands, and so would miss a NaN in them.
-  if (s.a.columns() == 0 || settings.alpha == 0) return {};
+  if (s.a.columns() == 0 || settings.alpha == 0) return {.refusal = "takes no empty sums, nor an alpha of 0"};
   Gemm gemm{s.a.rows(),          s.b.columns(),       s.a.columns(),         is_by_columns(s.a), is_by_columns(s.b),
             leading_stride(s.a), leading_stride(s.b), s.result.row_stride(), settings.alpha};
   gemm.on_highway = on_highway;

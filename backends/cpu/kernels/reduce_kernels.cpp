@@ -73,7 +73,7 @@ bool is_global_pool(const Node& node) { return node.op().starts_with("Global"); 
 
 Prepared prepare_reduce(const PrepareContext& c, const Recipe& recipe, Layout layout) {
   const Shape shape = c.shape(0), strides = strides_of(shape, layout);
-  if (element_count(shape) == 0) return {};
+  if (element_count(shape) == 0) return {.refusal = "takes no empty data"};
   std::vector<bool> reduced = is_global_pool(c.node()) ? std::vector<bool>(shape.size(), true) : reduced_axes(c);
   if (is_global_pool(c.node())) reduced[0] = reduced[1] = false;
   const int64_t results = element_count(c.output_shape()), length = element_count(shape) / results;

@@ -168,7 +168,8 @@ Prepared prepare_resize(const PrepareContext& c, Layout layout) {
   if (axes.empty()) return {.shares_input = 0};
   for (ResizedAxis& axis : axes) {
     const bool extrapolates = std::ranges::find(axis.sources, std::optional<double>()) != axis.sources.end();
-    if (extrapolates || c.shape(0)[axis.axis] > std::numeric_limits<int32_t>::max() / kShortestRow) return {};
+    if (extrapolates) return {.refusal = "does not extrapolate"};
+    if (c.shape(0)[axis.axis] > std::numeric_limits<int32_t>::max() / kShortestRow) return {};
     if (layout == Layout::channels_last && axis.axis > 0) axis.axis = axis.axis == 1 ? c.rank(0) - 1 : axis.axis - 1;
   }
   Resizing z = plan_passes(c, std::move(axes), memory_order(c.shape(0), layout));

@@ -67,7 +67,8 @@ Prepared prepare_layer_norm(const PrepareContext& c) {
     const size_t leading = own.size() - std::min(own.size(), shape.size() - axis);
     return element_count(own) == length && element_count(own, 0, leading) == 1;
   };
-  if (!spans_one_row(1) || (c.has_input(2) && !spans_one_row(2))) return {};
+  if (!spans_one_row(1) || (c.has_input(2) && !spans_one_row(2)))
+    return {.refusal = "needs a scale and a bias of one row"};
   return prepare_normalization(c, {length, 1, 1, 1, c.node().is("LayerNormalization")});
 }
 

@@ -21,24 +21,6 @@ bool is_generated_code(const dnnl::primitive_desc& descriptor) {
   return name.starts_with("brg") || name.starts_with("jit");
 }
 
-bool append_activation(dnnl::post_ops& post_ops, const simd::UnaryFunction& f) {
-  using dnnl::algorithm;
-  const auto append = [&](algorithm kind, float alpha, float beta) {
-    post_ops.append_eltwise(kind, alpha, beta);
-    return true;
-  };
-  switch (f.kind) {
-    case simd::Unary::relu: return append(algorithm::eltwise_relu, 0, 0);
-    case simd::Unary::leaky_relu: return f.alpha != 0 && append(algorithm::eltwise_relu, f.alpha, 0);
-    case simd::Unary::clip: return f.alpha <= f.beta && append(algorithm::eltwise_clip, f.alpha, f.beta);
-    case simd::Unary::gelu: return append(algorithm::eltwise_gelu_erf, 0, 0);
-    case simd::Unary::hard_sigmoid: return append(algorithm::eltwise_hardsigmoid, f.alpha, f.beta);
-    case simd::Unary::hard_swish: return append(algorithm::eltwise_hardswish, 1.0F / 6, 0.5F);
-    case simd::Unary::swish: return append(algorithm::eltwise_swish, f.alpha, 0);
-    default: return false;
-  }
-}
-
 }  // namespace
 
 PackedWeights::PackedWeights(const float* weights, const dnnl::memory::desc& stored, const DescriptorFor& typical) {
@@ -86,10 +68,8 @@ Prepared prepare_weighted(const PrepareContext& c, const WeightedNode& node) {
       fused_addend = addend;
     }
   }
-  if (const std::optional<simd::UnaryFunction> activation = fused_activation_of(c.node())) {
-    prepared.drops_nan = !c.must_keep_nan && !epilogue.has_additions() && append_activation(post_ops, *activation);
-    if (!prepared.drops_nan) epilogue.set_activation(activation);
-  }
+  // oneDNN's own activations would turn a NaN into a number.
+  epilogue.set_activation(fused_activation_of(c.node()));
   dnnl::primitive_attr attributes = base_attributes();
   attributes.set_post_ops(post_ops);
 

@@ -1,5 +1,5 @@
-// What oneDNN's convolutions and matrix products have in common: packed weights, and a fused bias, addend and
-// activation.
+// What oneDNN's convolutions and matrix products have in common: packed weights, and a fused bias and addend, and
+// an activation after them.
 #pragma once
 
 #include <functional>

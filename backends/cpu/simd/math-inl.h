@@ -50,7 +50,7 @@ struct Whole {
   HWY_INLINE Vector zero_spare(Vector v) const { return v; }
 };
 
-/// The end of an array. The default filler of the spare lanes raises no floating-point exception.
+/// The end of an array.
 struct Tail {
   int64_t at;
   size_t count;

@@ -104,7 +104,7 @@ HWY_INLINE void multiply_in_tiles(const PanelProduct& p) {
 
 void multiply_by_panel(const PanelProduct& p) { multiply_in_tiles(p); }
 
-/// Spare columns are filled with ones, which raise no floating-point exception whatever they are multiplied by.
+/// Spare columns are filled with ones.
 void copy_to_panel(const MatrixView& b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
   if (b.column_stride == 1) {
     for (int64_t row = 0; row < depth; ++row) {
