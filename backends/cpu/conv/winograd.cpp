@@ -1,4 +1,5 @@
 // 3×3 convolution by Winograd's method: tiles are transformed, multiplied point by point, and transformed back.
+// Rounding errors spread over a tile, so the few outputs that they could drown are computed directly.
 #include "backends/cpu/simd/winograd.h"
 #include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/conv/direct.h"
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 
 namespace twinrun::cpu {
 namespace {
@@ -18,6 +20,9 @@ constexpr int64_t kBlockTiles = 30;
 /// Keeps the points of one tile out of each other's cache sets.
 constexpr int64_t kStagger = 16;
 constexpr int64_t kMostPoints = 36;
+/// An output is computed directly if its input tile holds a value that is this many times as large as any in its
+/// window.
+constexpr float kMostPixelRatio = 16;
 
 /// A panel's rows go point by point, and within a point channel by channel.
 PackedMatrix transformed_filters(const Tensor& filters, int side) {
@@ -75,16 +80,18 @@ class Winograd {
     shares_.for_each([&](int64_t share, int64_t begin, int64_t end) {
       const simd::DenormalsFlushed flushed;
       float *inputs = r.scratch<float>() + share * share_floats(), *products = inputs + points() * input_stride_;
+      SmallWindows small_windows{};
       for (int64_t task = begin, panels = std::ssize(filters_->panels); task < end && is_safe; ++task) {
         const int64_t block = task / panels, first = tiles_ * block / blocks_,
                       count = tiles_ * (block + 1) / blocks_ - first;
-        if (task == begin || task % panels == 0) read_tiles(r.in(0), first, count, inputs);
+        if (task == begin || task % panels == 0) read_tiles(r.in(0), first, count, inputs, small_windows);
         const Panel& panel = filters_->panels[task % panels];
         multiply_points(inputs, count, panel, products);
-        if (!write_tiles(products, first, count, panel, r)) is_safe = false;
+        if (!write_tiles(products, first, count, panel, small_windows, r)) is_safe = false;
       }
     });
     if (is_safe) return finishing_.after_kernel(r);
+    r.report_kernel("conv.direct");
     const WindowRows windows(image_, kConvLayout, window_);
     convolve_directly(windows, pack_filters(r.input(1)), finishing_, r,
                       reinterpret_cast<float*>(allocate_bytes(windows.scratch_bytes()).get()));
@@ -94,27 +101,59 @@ class Winograd {
   struct Corner {
     int64_t image, y, x;
   };
+  /// For each tile of a block, what `simd::find_small_windows` gives.
+  using SmallWindows = std::array<uint16_t, kBlockTiles>;
 
   int64_t points() const { return (side_ + 2) * (side_ + 2); }
-  int64_t share_floats() const { return points() * (input_stride_ + product_stride_); }
+  /// The transformed inputs, their products, and one window.
+  int64_t share_floats() const { return points() * (input_stride_ + product_stride_) + 9 * row_length_; }
   Corner corner_of(int64_t tile) const {
     return {tile / across_ / down_, tile / across_ % down_ * side_, tile % across_ * side_};
   }
 
-  void read_tiles(const float* x, int64_t first, int64_t count, float* inputs) const {
+  /// The square of input pixels that starts with the window of the output at `corner`, row by row.
+  void find_pixels(const float* x, const Corner& corner, int64_t side, const float** pixels) const {
     const int64_t channels = image_[1], height = image_[2], width = image_[3];
+    const int64_t top = corner.y - window_.pads_begin[0], left = corner.x - window_.pads_begin[1];
+    for (int64_t row = top; row < top + side; ++row) {
+      for (int64_t column = left; column < left + side; ++column) {
+        const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
+        *pixels++ = is_inside ? x + ((corner.image * height + row) * width + column) * channels : zeros_.data();
+      }
+    }
+  }
+
+  void read_tiles(const float* x, int64_t first, int64_t count, float* inputs, SmallWindows& small_windows) const {
     for (int64_t tile = 0; tile < count; ++tile) {
       const Corner corner = corner_of(first + tile);
-      const int64_t top = corner.y - window_.pads_begin[0], left = corner.x - window_.pads_begin[1];
       std::array<const float*, kMostPoints> pixels;
-      const float** next = pixels.data();
-      for (int64_t row = top; row < top + side_ + 2; ++row) {
-        for (int64_t column = left; column < left + side_ + 2; ++column) {
-          const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
-          *next++ = is_inside ? x + ((corner.image * height + row) * width + column) * channels : zeros_.data();
-        }
+      find_pixels(x, corner, side_ + 2, pixels.data());
+      simd::transform_input(side_, pixels.data(), image_[1], inputs + tile * row_length_, input_stride_);
+      if (side_ == 2) continue;  // Each of its outputs is made from its own window alone.
+      small_windows[tile] =
+          simd::find_small_windows(pixels.data(), image_[1], std::min<int64_t>(side_, window_.output[0] - corner.y),
+                                   std::min<int64_t>(side_, window_.output[1] - corner.x), kMostPixelRatio);
+    }
+  }
+
+  /// Computes the marked channels of a tile's outputs again, each as one sum over its window.
+  void sum_directly(const Corner& corner, const simd::TileChannels& marked, const simd::OutputTile& output,
+                    const Panel& panel, float* window, const RunContext& r) const {
+    const int64_t depth = 9 * image_[1];
+    for (int64_t at = 0; at < std::ssize(marked); ++at) {
+      if (marked[at] == 0) continue;
+      std::array<const float*, 9> pixels;
+      find_pixels(r.in(0), {corner.image, corner.y + at / 4, corner.x + at % 4}, 3, pixels.data());
+      const bool has_data = simd::gather_window(pixels.data(), image_[1], window);
+      const int64_t pixel = at / 4 * output.image_width + at % 4;
+      const simd::Finish finish = output.finish.from(pixel, 0);
+      for (uint64_t left = marked[at]; left != 0; left &= left - 1) {
+        const int channel = std::countr_zero(left);
+        float sum = has_data ? simd::dot(window, r.in(1) + (panel.first_column + channel) * depth, depth) : 0;
+        if (finish.bias != nullptr) sum += finish.bias[channel];
+        if (finish.addend != nullptr) sum += finish.addend[channel];
+        output.first_pixel[pixel * output.pixel_stride + channel] = std::min(std::max(sum, finish.low), finish.high);
       }
-      simd::transform_input(side_, pixels.data(), channels, inputs + tile * row_length_, input_stride_);
     }
   }
 
@@ -132,9 +171,11 @@ class Winograd {
     }
   }
 
-  bool write_tiles(const float* products, int64_t first, int64_t count, const Panel& panel, const RunContext& r) const {
+  bool write_tiles(float* products, int64_t first, int64_t count, const Panel& panel, const SmallWindows& small_windows,
+                   const RunContext& r) const {
     const int64_t height = window_.output[0], width = window_.output[1], filters = filters_->columns;
     const simd::Finish finish = finishing_.in_kernel(r);
+    simd::TileChannels marked{};
     for (int64_t tile = 0; tile < count; ++tile) {
       const auto [image, y, x] = corner_of(first + tile);
       const int64_t pixel = (image * height + y) * width + x;
@@ -145,7 +186,15 @@ class Winograd {
                                     width,
                                     filters,
                                     finish.from(pixel, panel.first_column)};
-      if (!simd::transform_output(side_, products + tile * panel.stride, product_stride_, output, limit_)) return false;
+      const simd::TileSums sums =
+          simd::transform_output(side_, products + tile * panel.stride, product_stride_, output, limit_, marked);
+      if (sums == simd::TileSums::beyond_limit) return false;
+      if (sums == simd::TileSums::some_drowned || small_windows[tile] != 0) {
+        for (unsigned small = small_windows[tile]; small != 0; small &= small - 1)
+          marked[std::countr_zero(small)] = ~uint64_t{0} >> (64 - panel.columns);
+        sum_directly({image, y, x}, marked, output, panel, products + points() * product_stride_, r);
+        marked = {};
+      }
       for (int64_t row = 0; finishing_.activation() && row < output.height; ++row) {
         float* written = output.first_pixel + row * width * filters;
         simd::apply(*finishing_.activation(), written, written, panel.columns, output.width, filters);
@@ -192,9 +241,10 @@ bool suits_winograd(const Node& conv) {
 bool winograd_pays(const Node& conv, int side) { return is_large_enough(conv, side, 12); }
 bool winograd_beats_bf16(const Node& conv) { return is_large_enough(conv, 4, 24); }
 
-// The original filters are kept, and the addend is not overwritten, for a run that must be done again directly.
+// The original filters are kept, and the addend is not overwritten, for what must be done again directly.
 Kernel make_winograd_conv(const KernelRequest& request, int side) {
   Kernel kernel = conv_layouts();
+  kernel.error_pattern = side == 4 ? ErrorPattern{.reach = 2, .most_ratio = kMostPixelRatio} : ErrorPattern{.reach = 1};
   kernel.prepare = [side, filters = std::make_shared<const PackedMatrix>(
                               transformed_filters(*request.constant(1), side))](const PrepareContext& c) -> Prepared {
     const auto winograd = std::make_shared<const Winograd>(c, side, filters);

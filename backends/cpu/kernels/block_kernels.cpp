@@ -138,8 +138,10 @@ Offer make_block_product(const KernelRequest& request) {
   if (request.has_input(kBlockZeroPoints)) kernel.packed_inputs.push_back(kBlockZeroPoints);
   std::vector<int> addends{kFusedBias, kFusedAddend};
   std::erase_if(addends, [&](int input) { return !request.has_input(input); });
-  kernel.prepare = [addends,
-                    weights = std::make_shared<const PackedBlocks>(request)](const PrepareContext& c) -> Prepared {
+  const auto weights = std::make_shared<const PackedBlocks>(request);
+  // Digits are cut below a block's largest number, and zero points come off a block's sum, with that one's rounding.
+  if (has_vnni() || request.has_input(kBlockZeroPoints)) kernel.error_pattern.block = weights->block_size;
+  kernel.prepare = [addends, weights](const PrepareContext& c) -> Prepared {
     const auto product = std::make_shared<const BlockProduct>(c, weights, addends);
     return {.run = [product](const RunContext& r) { product->run(r); },
             .scratch_bytes = product->scratch_bytes(),

@@ -1,5 +1,8 @@
 #include "backends/cpu/simd/winograd.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -127,23 +130,107 @@ void input_of(const float* const* pixels, int64_t channels, float* points, int64
   });
 }
 
-template <int Side>
-bool output_of(const float* points, int64_t stride, const OutputTile& given, float limit) {
-  const OutputTile tile = given;  // A copy stays in registers.
-  auto is_within = hn::Not(hn::MaskFalse(kFloats));
-  for_each_vector(tile.channels, [&](auto part) TWINRUN_INLINED {
-    both_ways<Side + 2, Side>([](const auto& in, const auto& out) TWINRUN_INLINED { Line<Side>::output(in, out); },
-                              [&](int point) TWINRUN_INLINED { return part.load(points + point * stride); },
-                              [&](int y, int x, Vector v) TWINRUN_INLINED {
-                                if (x >= tile.width) return;
-                                const int64_t pixel = y * tile.image_width + x;
-                                is_within = hn::And(is_within, hn::Le(hn::Abs(part.zero_spare(v)), splat(limit)));
-                                part.store(finished(v, tile.finish.from(pixel, 0), part),
-                                           tile.first_pixel + pixel * tile.pixel_stride);
-                              },
-                              tile.height);
+/// Magnitudes are compared by their bits, where NaN is the largest.
+using Magnitudes = hn::Vec<decltype(kInts)>;
+HWY_INLINE Magnitudes magnitudes_of(Vector v) { return hn::BitCast(kInts, hn::Abs(v)); }
+
+/// Calls `take(y, x, sums)` for each output that lies inside the image.
+template <int Side, class Part, class Take>
+HWY_INLINE void for_each_output(const float* points, int64_t stride, const OutputTile& tile, Part part,
+                                const Take& take) {
+  both_ways<Side + 2, Side>([](const auto& in, const auto& out) TWINRUN_INLINED { Line<Side>::output(in, out); },
+                            [&](int point) TWINRUN_INLINED { return part.load(points + point * stride, 0); },
+                            [&](int y, int x, Vector v) TWINRUN_INLINED {
+                              if (x < tile.width) take(y, x, v);
+                            },
+                            tile.height);
+}
+
+template <int Side, class Part>
+HWY_NOINLINE void mark_drowned(const float* points, int64_t stride, const OutputTile& tile, Part part, Vector floor,
+                               TileChannels& drowned) {
+  for_each_output<Side>(points, stride, tile, part, [&](int y, int x, Vector v) TWINRUN_INLINED {
+    uint64_t bits = 0;
+    hn::StoreMaskBits(kFloats, hn::Lt(hn::Abs(v), floor), reinterpret_cast<uint8_t*>(&bits));
+    drowned[y * 4 + x] |= bits << part.at;
   });
-  return hn::AllTrue(kFloats, is_within);
+}
+
+template <int Side>
+TileSums output_of(const float* points, int64_t stride, const OutputTile& given, float limit, TileChannels& drowned) {
+  const OutputTile tile = given;  // A copy stays in registers.
+  TileSums verdict = TileSums::fine;
+  for_each_vector(tile.channels, [&](auto part) TWINRUN_INLINED {
+    Magnitudes least = magnitudes_of(splat(INFINITY)), most = hn::Zero(kInts);
+    for_each_output<Side>(points, stride, tile, part, [&](int y, int x, Vector v) TWINRUN_INLINED {
+      const int64_t pixel = y * tile.image_width + x;
+      least = hn::Min(least, magnitudes_of(v));
+      most = hn::Max(most, magnitudes_of(v));
+      part.store(finished(v, tile.finish.from(pixel, 0), part), tile.first_pixel + pixel * tile.pixel_stride);
+    });
+    if (!hn::AllFalse(kInts, hn::Gt(most, magnitudes_of(splat(limit))))) verdict = TileSums::beyond_limit;
+    // A pixel may meet only taps that are zero, and so show in no sum. Unless it is a corner, one of these has it.
+    constexpr int kRow = Side + 2;
+    for (const int point : {1, kRow, kRow + 1, 2 * kRow - 1, (kRow - 1) * kRow + 1})
+      most = hn::Max(most, magnitudes_of(part.load(points + point * stride, 0)));
+    const Vector floor = hn::Mul(hn::BitCast(kFloats, most), splat(1 / kMostSumRatio));
+    if (HWY_LIKELY(hn::AllFalse(kFloats, hn::Lt(hn::BitCast(kFloats, least), floor)))) return;
+    mark_drowned<Side>(points, stride, given, part, floor, drowned);
+    verdict = std::max(verdict, TileSums::some_drowned);
+  });
+  return verdict;
+}
+
+template <int Count>
+HWY_INLINE float largest_magnitude(const float* const* pixels, int64_t channels) {
+  Magnitudes most = hn::Zero(kInts);
+  for_each_vector(channels, [&](auto part) TWINRUN_INLINED {
+    HWY_UNROLL(36) for (int i = 0; i < Count; ++i) most = hn::Max(most, magnitudes_of(part.load(pixels[i], 0)));
+  });
+  return std::bit_cast<float>(hn::ReduceMax(kInts, most));
+}
+
+uint16_t small_windows(const float* const* pixels, int64_t channels, int64_t height, int64_t width, float ratio) {
+  const float largest = largest_magnitude<36>(pixels, channels);
+  const auto is_small = [&](int64_t y, int64_t x)
+                            HWY_ATTR { return largest_magnitude<1>(pixels + y * 6 + x, channels) * ratio < largest; };
+  // Every window holds one of the four pixels in the middle, so those settle nearly every tile.
+  bool is_even = true;
+  for (int64_t y = 2; y <= std::max<int64_t>(2, height - 1); ++y) {
+    for (int64_t x = 2; x <= std::max<int64_t>(2, width - 1); ++x) is_even = is_even && !is_small(y, x);
+  }
+  if (is_even) return 0;
+
+  uint64_t small_pixels = 0;
+  for (int i = 0; i < 36; ++i) small_pixels |= static_cast<uint64_t>(is_small(i / 6, i % 6)) << i;
+  constexpr uint64_t kWindow = 0b000111'000111'000111;
+  uint16_t small = 0;
+  for (int64_t y = 0; y < height; ++y) {
+    for (int64_t x = 0; x < width; ++x) {
+      if ((small_pixels >> (y * 6 + x) & kWindow) == kWindow) small |= 1U << (y * 4 + x);
+    }
+  }
+  return small;
+}
+
+bool window_of_pixels(const float* const* pixels, int64_t channels, float* window) {
+  if (largest_magnitude<9>(pixels, channels) == 0) return false;
+  for (int tap = 0; tap < 9; ++tap) {
+    const float* pixel = pixels[tap];
+    HWY_UNROLL(4) for (int64_t channel = 0; channel < channels; ++channel) window[channel * 9 + tap] = pixel[channel];
+  }
+  return true;
+}
+
+float dot_product(const float* a, const float* b, int64_t count) {
+  Vector sums[]{splat(0), splat(0), splat(0), splat(0)};
+  for (; count >= 4 * kLanes; count -= 4 * kLanes, a += 4 * kLanes, b += 4 * kLanes) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < 4; ++i) sums[i] = hn::MulAdd(Whole{i * kLanes}.load(a), Whole{i * kLanes}.load(b), sums[i]);
+  }
+  Vector sum = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+  for_each_vector(count, [&](auto part) TWINRUN_INLINED { sum = hn::MulAdd(part.load(a, 0), part.load(b, 0), sum); });
+  return hn::ReduceSum(kFloats, sum);
 }
 
 #undef TWINRUN_INLINED
@@ -156,8 +243,9 @@ void input_to_points(int side, const float* const* pixels, int64_t channels, flo
   (side == 4 ? input_of<4> : input_of<2>)(pixels, channels, points, stride);
 }
 
-bool points_to_output(int side, const float* points, int64_t stride, const OutputTile& tile, float limit) {
-  return (side == 4 ? output_of<4> : output_of<2>)(points, stride, tile, limit);
+TileSums points_to_output(int side, const float* points, int64_t stride, const OutputTile& tile, float limit,
+                          TileChannels& drowned) {
+  return (side == 4 ? output_of<4> : output_of<2>)(points, stride, tile, limit, drowned);
 }
 
 }  // namespace
@@ -170,6 +258,9 @@ namespace twinrun::cpu::simd {
 HWY_EXPORT(filters_to_points);
 HWY_EXPORT(input_to_points);
 HWY_EXPORT(points_to_output);
+HWY_EXPORT(small_windows);
+HWY_EXPORT(window_of_pixels);
+HWY_EXPORT(dot_product);
 
 void transform_filters(int side, const float* taps, int64_t count, float* points, int64_t point_stride) {
   HWY_DYNAMIC_DISPATCH(filters_to_points)(side, taps, count, points, point_stride);
@@ -179,9 +270,20 @@ void transform_input(int side, const float* const* pixels, int64_t channels, flo
   HWY_DYNAMIC_DISPATCH(input_to_points)(side, pixels, channels, points, point_stride);
 }
 
-bool transform_output(int side, const float* points, int64_t point_stride, const OutputTile& tile, float limit) {
-  return HWY_DYNAMIC_DISPATCH(points_to_output)(side, points, point_stride, tile, limit);
+TileSums transform_output(int side, const float* points, int64_t point_stride, const OutputTile& tile, float limit,
+                          TileChannels& drowned) {
+  return HWY_DYNAMIC_DISPATCH(points_to_output)(side, points, point_stride, tile, limit, drowned);
 }
+
+uint16_t find_small_windows(const float* const* pixels, int64_t channels, int64_t height, int64_t width, float ratio) {
+  return HWY_DYNAMIC_DISPATCH(small_windows)(pixels, channels, height, width, ratio);
+}
+
+bool gather_window(const float* const* pixels, int64_t channels, float* window) {
+  return HWY_DYNAMIC_DISPATCH(window_of_pixels)(pixels, channels, window);
+}
+
+float dot(const float* a, const float* b, int64_t count) { return HWY_DYNAMIC_DISPATCH(dot_product)(a, b, count); }
 
 }  // namespace twinrun::cpu::simd
 #endif

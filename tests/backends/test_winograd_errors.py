@@ -1,0 +1,80 @@
+"""Winograd's method mixes the pixels of a tile. An output must not suffer from those that it does not read."""
+
+import numpy as np
+import pytest
+from support.checks import outputs_of, plan_of
+from support.models import parse, random
+
+KERNELS = ["conv.winograd4", "conv.winograd2"]
+UNIT_ROUNDOFF = 2.0**-24
+
+
+def convolved(x, w):
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    return np.einsum("nchwij,kcij->nkhw", np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3)), w)
+
+
+def run(kernel, x, w, b=None, tail="y = Identity(c)"):
+    text = f"(float[{','.join(map(str, x.shape))}] x) => (y) {{ c = Conv<pads=[1,1,1,1]>(x, w, b) {tail} }}"
+    model = parse(text, w=w, b=np.zeros(len(w), np.float32) if b is None else b)
+    options = ("--kernel", f"Conv={kernel}", "--threads", 3)
+    assert kernel in [step["kernel"] for step in plan_of(model, *options)]
+    return outputs_of(model, {"x": x}, *options)[0]
+
+
+def with_holes(x):
+    """Squares of zeros at every place in a tile, and in the corners. Some hold one window, and some several."""
+    for number, (top, left) in enumerate(np.ndindex(5, 5)):
+        side = 3 + number % 2
+        x[..., 5 * top : 5 * top + side, 5 * left : 5 * left + side] = 0
+    x[..., -2:, -2:] = 0
+    return x
+
+
+@pytest.mark.parametrize("size", [1e-30, 1, 1e20])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_window_of_zeros_gives_exactly_the_bias(kernel, size):
+    x, w = with_holes(random(2, 19, 27, 26)) * np.float32(size), random(70, 19, 3, 3)
+    b = random(70) * np.float32(size) * (np.arange(70, dtype=np.float32) % 2)
+    is_empty = convolved(abs(x), abs(w)) == 0
+    assert is_empty[0, 0].sum() > 50
+    assert (run(kernel, x, w, b) == b[:, None, None])[is_empty].all()
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_residual_and_an_activation_reach_the_outputs_that_are_summed_directly(kernel):
+    x, w, b = random(1, 16, 23, 23), random(16, 16, 3, 3) / 8, random(16)
+    x[..., ::7, ::7] *= 1e6
+    unspoilt = convolved(abs(x), abs(w)) < 100
+    s = convolved(x, w) + b[:, None, None] + x
+    for activation, expected in [("Relu", np.maximum(s, 0)), ("LeakyRelu<alpha=0.5>", np.maximum(s, s / 2))]:
+        y = run(kernel, x, w, b, f"s = Add(c, x) y = {activation}(s)")
+        np.testing.assert_allclose(y[unspoilt], expected[unspoilt], rtol=0, atol=2e-5)
+
+
+def test_a_mask_for_each_channel_sums_to_zero():
+    """Every window is full in the other channels, which the filter does not read."""
+    x = np.ones((1, 16, 27, 26), np.float32)
+    with_holes(x[:, :1])
+    w = np.eye(16, dtype=np.float32)[..., None, None] * np.ones((3, 3), np.float32)
+    np.testing.assert_array_equal(run("conv.winograd4", x, w) > 0, convolved(x, w) > 0)
+
+
+@pytest.mark.parametrize("large", [3, 30, 1e3, 65535, 1e12])
+@pytest.mark.parametrize("channels", [slice(None), slice(17, 18)])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_large_pixel_spoils_no_neighbour(kernel, channels, large):
+    x, w = random(2, 19, 27, 26), random(33, 19, 3, 3)
+    x[:, channels, ::5, ::5] = large
+    error = abs(run(kernel, x, w) - convolved(x, w))
+    # What a plain sum of an output's 171 terms may be off by.
+    assert (error <= 171 * UNIT_ROUNDOFF * convolved(abs(x), abs(w))).all()
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", [(0, 0), (4, 3), (7, 8), (26, 25)])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_what_is_not_finite_reaches_only_the_outputs_that_read_it(kernel, place, odd):
+    x, w = random(2, 19, 27, 26), random(33, 19, 3, 3)
+    x[1, 18, *place] = odd
+    np.testing.assert_allclose(run(kernel, x, w), convolved(x, w), rtol=0, atol=5e-5)
