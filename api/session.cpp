@@ -89,7 +89,7 @@ void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const
 }
 
 void Session::release_memory() const {
-  impl_->compiled.executor->release_memory();
+  impl_->compiled.release_memory();
   trim_heap();
 }
 
@@ -103,7 +103,7 @@ void Internals::run(const Session& session, std::span<const Value> inputs, std::
   RunState state{.seed = impl.seed,
                  .run_number = draws_as_new ? 0 : impl.run_count.fetch_add(1, std::memory_order_relaxed),
                  .observer = observer};
-  impl.compiled.executor->run(inputs, outputs, state, /*for_caller=*/true);
+  impl.compiled.run(inputs, outputs, state, /*for_caller=*/true);
 }
 
 void Internals::run_sharing(const Session& session, std::span<const Value> inputs, std::span<Value> outputs) {
@@ -112,7 +112,7 @@ void Internals::run_sharing(const Session& session, std::span<const Value> input
   const Watch watch(impl.limits, impl.memory);
   const ThreadScope threads(impl.threads);
   RunState state{.seed = impl.seed, .run_number = impl.run_count.fetch_add(1, std::memory_order_relaxed)};
-  impl.compiled.executor->run(inputs, outputs, state);
+  impl.compiled.run(inputs, outputs, state);
 }
 
 }  // namespace twinrun

@@ -7,6 +7,7 @@
 // - An addend of bytes is dequantized by `addend_scale` and `addend_zero`. What it is added to is first rounded, as by
 //   quantizing to the same type with `unit` and `unit_zero`.
 // - The result is converted to the type `to`; to bytes by `result_scale` and the attribute `result_zero`.
+//   With `calibrated`, those stand for a quantizer that tuning has added, and a kernel reports what they clip.
 // Each scale, and w_zero, is one number or one for each column.
 //
 // BlockMatMul(x, fields, bias?, addend?, scales, zero_points?) has the weights and the attributes of MatMulNBits.
@@ -24,5 +25,10 @@ inline constexpr int64_t kLargestBlock = 256;
 
 /// A sum of more products of bytes, less their zero points, may not fit in int32.
 inline constexpr int64_t kMostByteTerms = 33'000;
+
+/// Whether tuning has added this quantizer. The model's own saturate by definition, but what this one clips is lost.
+inline bool is_calibrated_quantizer(const Node& node) {
+  return node.is("QuantizeLinear") && node.arithmetic == Arithmetic::int8;
+}
 
 }  // namespace twinrun

@@ -79,7 +79,7 @@ Wire* expand_block(Expansion& e) {
 }  // namespace
 
 void add_narrow_ops(OpRegistry& ops) {
-  static const std::string matmul = message("to result_zero unit unit_zero addend_scale addend_zero{}",
+  static const std::string matmul = message("to result_zero calibrated unit unit_zero addend_scale addend_zero{}",
                                             kActivationAttributes),
                            conv = message("{} {}", kConvAttributes, matmul),
                            block = message("K N bits block_size{}", kActivationAttributes);

@@ -22,6 +22,8 @@ struct CompileHooks {
   std::optional<std::set<int>> confined_to;
   /// Stands in for the precision and the settings file of the options.
   std::optional<Precisions> precisions;
+  /// No float32 plan is made, so a run goes on with the data that its int8 layers have clipped.
+  bool ignores_clipping = false;
 };
 
 }  // namespace twinrun

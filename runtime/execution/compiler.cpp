@@ -54,11 +54,8 @@ Graph with_constant_captures(const Graph& subgraph, const Node& owner) {
   return copy;
 }
 
-}  // namespace
-
-CompiledGraph compile(Graph graph, const Backends& backends, const SessionOptions& options,
-                      const Precisions& precisions, const CompileHooks& hooks) {
-  check_algorithms(backends, options);
+CompiledGraph compile_in(const Precisions& precisions, Graph graph, const Backends& backends,
+                         const SessionOptions& options, const CompileHooks& hooks) {
   const std::vector<RewritePass> passes = enabled_rewrites(*backends.front(), options.disabled_rewrites, precisions);
   CompiledGraph compiled;
   std::function<std::shared_ptr<const Executor>(Graph)> compile_one = [&](Graph own) {
@@ -78,6 +75,42 @@ CompiledGraph compile(Graph graph, const Backends& backends, const SessionOption
   compiled.executor = compile_one(std::move(graph));
   log_info("compiled to {} steps, after {} rewrites", compiled.executor->plan().steps.size(), compiled.rewrites.size());
   return compiled;
+}
+
+}  // namespace
+
+CompiledGraph compile(Graph graph, const Backends& backends, const SessionOptions& options,
+                      const Precisions& precisions, const CompileHooks& hooks) {
+  check_algorithms(backends, options);
+  const auto wants_int8 = [](const auto& layer) { return layer.second.arithmetic == Arithmetic::int8; };
+  if (hooks.ignores_clipping || std::ranges::none_of(precisions.layers, wants_int8))
+    return compile_in(precisions, std::move(graph), backends, options, hooks);
+
+  CompiledGraph compiled = compile_in(precisions, graph.clone(), backends, options, hooks);
+  const auto is_int8 = [](const Step& step) { return step.node->arithmetic == Arithmetic::int8; };
+  if (std::ranges::none_of(compiled.executor->plan().steps, is_int8)) return compiled;
+  // An algorithm that is forced on the lowered layers may take no float32.
+  SessionOptions unforced = options;
+  unforced.kernels.clear();
+  compiled.float32 = std::make_shared<const CompiledGraph>(compile_in({}, std::move(graph), backends, unforced, hooks));
+  return compiled;
+}
+
+void CompiledGraph::run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state,
+                        bool for_caller) const {
+  state.stops_at_clipping = float32 != nullptr;
+  executor->run(inputs, outputs, state, for_caller);
+  if (!state.clipped) return;
+  log_info("an int8 layer's data is beyond its calibrated range, so this run starts again in float32");
+  if (state.observer != nullptr) state.observer->restart();
+  state.clipped = false;
+  state.draws.clear();
+  float32->run(inputs, outputs, state, for_caller);
+}
+
+void CompiledGraph::release_memory() const {
+  executor->release_memory();
+  if (float32) float32->release_memory();
 }
 
 }  // namespace twinrun

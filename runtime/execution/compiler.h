@@ -13,6 +13,12 @@ namespace twinrun {
 struct CompiledGraph {
   std::shared_ptr<const Executor> executor;
   std::vector<AppliedRewrite> rewrites;
+  /// If the plan has calibrated int8 layers: the same graph with no layer lowered. Otherwise null.
+  std::shared_ptr<const CompiledGraph> float32;
+
+  /// As `Executor::run`. A run whose data is beyond a calibrated range starts again with `float32`.
+  void run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state, bool for_caller = false) const;
+  void release_memory() const;
 };
 
 /// A node goes to the first of `backends` that takes it. Kernels may refer to their backend, which must outlive them.

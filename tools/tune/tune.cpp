@@ -55,12 +55,18 @@ class Tuner {
     if (options_.progress) options_.progress(stage, static_cast<double>(done) / static_cast<double>(count));
   }
 
-  /// With `apart`, every layer has steps of its own, and keeps its weights.
+  /// With `apart`, every layer has steps of its own, and keeps its weights. What a layer clips counts as its error.
   Session compile(std::map<int, LayerPrecision> layers, bool apart = false) const {
     SessionOptions options = options_.session;
     if (apart) options.disabled_rewrites.insert(options.disabled_rewrites.end(), {"fuse-conv-pair", "fuse-narrowing"});
-    return Internals::session(model_, options,
-                              {.keeps_weights = apart, .precisions = Precisions{.layers = std::move(layers)}});
+    return Internals::session(
+        model_, options,
+        {.keeps_weights = apart, .precisions = Precisions{.layers = std::move(layers)}, .ignores_clipping = true});
+  }
+
+  /// As the settings file will run it.
+  Session compile_with_fallback(std::map<int, LayerPrecision> layers) const {
+    return Internals::session(model_, options_.session, {.precisions = Precisions{.layers = std::move(layers)}});
   }
 
   LayerPrecision precision(int layer, Arithmetic arithmetic) const {
@@ -155,10 +161,13 @@ class Tuner {
       tuning_.fitted_error = worst_error(session, 0, fitted_);
       tuning_.relative_rms_error = worst_error(session, fitted_, samples_.size());
       tuning_.ok = std::max(tuning_.fitted_error, tuning_.relative_rms_error) <= options_.max_error;
-      tuning_.speedup = count_ > 0 && tuning_.ok ? speed_ratio(exact, session, timed_) : 1;
+      // Unseen samples show what the runs cost that start again in float32.
+      tuning_.speedup = count_ > 0 && tuning_.ok ? speed_ratio(exact, compile_with_fallback(mix(count_)),
+                                                               std::span(samples_).subspan(fitted_))
+                                                 : 1;
       if (count_ == 0 || (tuning_.ok && tuning_.speedup > 1)) return;
       if (tuning_.ok) {
-        // Conversions between layers have cost more than the layers gained.
+        // Those, or conversions between layers, have cost more than the layers gained.
         moves_.clear();
         count_ = 0;
         continue;

@@ -1,6 +1,7 @@
 // Conversions between float32 and bytes or 16-bit floats.
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/narrowing.h"
+#include "ops/fused/narrow.h"
 #include "ops/quantization/quantize.h"
 
 #include <algorithm>
@@ -24,6 +25,7 @@ void for_pieces(int64_t count, const Body& body) {
 
 Prepared prepare_linear(const PrepareContext& c, Layout layout) {
   const bool quantizes = c.node().is("QuantizeLinear"), has_zero = c.has_input(2);
+  const bool is_calibrated = is_calibrated_quantizer(c.node());
   const bool is_signed = (quantizes ? c.output_type(0).dtype : c.dtype(0)) == DType::i8;
   const Shape shape = c.shape(0);
   const int64_t count = element_count(shape), length = element_count(c.shape(1));
@@ -36,15 +38,18 @@ Prepared prepare_linear(const PrepareContext& c, Layout layout) {
                  : is_signed ? static_cast<float>(r.in<int8_t>(2)[i])
                              : static_cast<float>(r.in<uint8_t>(2)[i]);
     const int64_t step = inner == 1 ? 1 : 0, stretch = inner == 1 ? length : inner;
+    simd::ClippingMeter clipping;
     for_pieces(count, [&](int64_t first, int64_t size) {
       for (const int64_t end = first + size; first < end; first += size) {
         size = std::min(end - first, stretch - first % stretch);
         const int64_t parameter = first / inner % length;
-        const simd::Quantization q{is_signed, r.in(1) + parameter, zeros + parameter, step};
+        const simd::Quantization q{is_signed, r.in(1) + parameter, zeros + parameter, step,
+                                   is_calibrated ? &clipping : nullptr};
         if (quantizes) simd::quantize(q, r.in(0) + first, r.out<uint8_t>() + first, size);
         if (!quantizes) simd::dequantize(q, r.in<uint8_t>(0) + first, r.out() + first, size);
       }
     });
+    if (clipping.is_excessive(count)) r.report_clipping();
   };
   return {.run = run, .scratch_bytes = length * sizeof(float)};
 }

@@ -48,9 +48,11 @@ using Finisher = Prepared (*)(const PrepareContext&, const std::shared_ptr<const
 Prepared finish_narrow(const PrepareContext& c, const std::shared_ptr<const Multiplier>& multiply) {
   const NarrowFinishing finishing(c, multiply->layout->columns);
   const auto run = [=](const RunContext& r) {
-    (*multiply)(
-        r, NarrowFinishing::Taker(finishing, r, reinterpret_cast<float*>(r.scratch() + multiply->scratch_bytes())));
+    simd::ClippingMeter clipping;
+    auto* scratch = reinterpret_cast<float*>(r.scratch() + multiply->scratch_bytes());
+    (*multiply)(r, NarrowFinishing::Taker(finishing, r, scratch, clipping));
     finishing.after_kernel(r);
+    if (clipping.is_excessive(r.output().size())) r.report_clipping();
   };
   return {.run = run,
           .scratch_bytes = multiply->scratch_bytes() + finishing.scratch_bytes(),
@@ -143,7 +145,7 @@ Offer make_words(const KernelRequest& request, const Operands& operands, Finishe
   if (convolves) kernel.output_layout = kConvLayout;
   kernel.prepare = [=](const PrepareContext& c) -> Prepared {
     const Shape data = c.shape(0);
-    if (element_count(data) == 0) return {};
+    if (element_count(data) == 0) return {.refusal = "takes no empty data"};
     const Window window = convolves ? window_of(c, spatial_part(data), spatial_part(weights)) : Window{};
     const WordProduct product(layout, c.dtype(0),
                               convolves ? data : Shape{element_count(data) / weights[0], weights[0]}, arriving, window);

@@ -30,6 +30,7 @@ NarrowFinishing::NarrowFinishing(const PrepareContext& c, int64_t columns)
     : columns_(columns),
       width_(ceil_div(columns, simd::lanes()) * simd::lanes()),
       adds_bytes_(c.has_input(kFusedAddend) && kBytes.contains(c.dtype(kFusedAddend))),
+      is_calibrated_(c.flag_attr("calibrated")),
       floats_(float_finishing(c, columns, adds_bytes_)),
       finish_{.are_integers = c.dtype(0) != DType::bf16, .zero = static_cast<int32_t>(c.int_attr("result_zero", 0))} {
   const DType result = c.output_type(0).dtype;
@@ -43,7 +44,8 @@ NarrowFinishing::NarrowFinishing(const PrepareContext& c, int64_t columns)
   finish_.addend_zero = static_cast<float>(c.int_attr("addend_zero"));
 }
 
-NarrowFinishing::Taker::Taker(const NarrowFinishing& f, const RunContext& r, float* scratch)
+NarrowFinishing::Taker::Taker(const NarrowFinishing& f, const RunContext& r, float* scratch,
+                              simd::ClippingMeter& clipping)
     : finish_(f.finish_), activation_(f.floats_.activation()) {
   const simd::Finish floats = f.floats_.in_kernel(r);
   const auto stride = [&](DType dtype) { return f.columns_ * static_cast<int64_t>(byte_width(dtype)); };
@@ -64,6 +66,7 @@ NarrowFinishing::Taker::Taker(const NarrowFinishing& f, const RunContext& r, flo
   finish_.high = floats.high;
   if (!kBytes.contains(result.dtype)) return;
 
+  if (f.is_calibrated_) finish_.clipping = &clipping;
   const std::span<const float> steps = r.input(kNarrowResultScale).values<float>();
   spread(steps, factor, [](float value) { return 1 / value; });
   const bool bounds_scale = steps.size() == 1 || (!f.adds_bytes_ && floats.low == 0 && std::isinf(floats.high));
@@ -84,7 +87,10 @@ void NarrowFinishing::Taker::count_in_steps(std::span<float> scale, std::span<fl
   finish_.unit *= factor[0];
   finish_.addend_scale *= factor[0];
   const auto lowest = static_cast<float>(lowest_integer(result.dtype) - finish_.zero);
-  for (float* bound : {&finish_.low, &finish_.high}) *bound = std::clamp(*bound * factor[0], lowest, lowest + 255);
+  for (float* bound : {&finish_.low, &finish_.high}) {
+    *bound *= factor[0];
+    if (finish_.clipping == nullptr) *bound = std::clamp(*bound, lowest, lowest + 255);
+  }
 }
 
 std::optional<simd::NarrowFinish> NarrowFinishing::Taker::finish_for(const simd::Sums& sums, int64_t top,
@@ -102,7 +108,8 @@ void NarrowFinishing::Taker::take(const simd::Sums& sums, int64_t top, int64_t l
   simd::apply(*activation_, sums.data, sums.data, sums.columns, sums.rows, sums.stride);
   simd::finish(sums, {.result = rows_from(result, top, left),
                       .factor = finish_.factor != nullptr ? finish_.factor + left : nullptr,
-                      .zero = finish_.zero});
+                      .zero = finish_.zero,
+                      .clipping = finish_.clipping});
 }
 
 }  // namespace twinrun::cpu

@@ -16,7 +16,7 @@ class NarrowFinishing {
   /// For one run.
   class Taker final : public SumsTaker {
    public:
-    Taker(const NarrowFinishing& finishing, const RunContext& r, float* scratch);
+    Taker(const NarrowFinishing& finishing, const RunContext& r, float* scratch, simd::ClippingMeter& clipping);
     std::optional<simd::NarrowFinish> finish_for(const simd::Sums& sums, int64_t top, int64_t left) const override;
     void take(const simd::Sums& sums, int64_t top, int64_t left) const override;
 
@@ -32,7 +32,7 @@ class NarrowFinishing {
 
  private:
   int64_t columns_, width_;
-  bool adds_bytes_;
+  bool adds_bytes_, is_calibrated_;
   /// The addends in float32, and the activation.
   Finishing floats_;
   simd::NarrowFinish finish_;

@@ -49,6 +49,7 @@ Outcome fuse_narrowing(Patch& p) {
   fused.inputs.resize(kNarrowResultScale);
   fused.inputs.push_back(p.input(1));
   fused.attributes.emplace_back("result_zero", p.has_input(2) ? get_int(*p.input(2)->type.constant(), 0) : 0);
+  if (is_calibrated_quantizer(p.node())) fused.attributes.emplace_back("calibrated", int64_t{1});
   return fused.add_to(p);
 }
 

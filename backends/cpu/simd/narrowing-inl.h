@@ -92,6 +92,26 @@ HWY_INLINE void add_bytes_to_tile(const NarrowFinish& f, int64_t top, Vector (&s
   f.addend.dtype == DType::u8 ? add(uint8_t{}) : add(int8_t{});
 }
 
+/// Adding this rounds, and leaves the integer in the lowest bits. It is quicker than store_bytes, but not for NaN.
+constexpr float kRounder = 0x1.8p23F;
+
+/// Clamps to unsigned bytes less the zero point, and measures what that changes.
+template <int Rows, int Vectors, class Last>
+HWY_INLINE void clip_tile(const NarrowFinish& f, Vector (&sums)[Rows][Vectors], Last last) {
+  // Whatever does not round to a byte, NaN included, leaves a higher bit set.
+  const auto offset = hn::Sub(hn::Set(kInts, f.zero), hn::BitCast(kInts, splat(kRounder)));
+  auto bits = hn::Zero(kInts);
+  for_each_sum(sums, static_cast<const float*>(nullptr), 0, last, [&](Vector y, const float*, auto part) HWY_ATTR {
+    bits = hn::Or(bits, hn::Add(hn::BitCast(kInts, hn::Add(part.zero_spare(y), splat(kRounder))), offset));
+  });
+  if (HWY_LIKELY(hn::AllTrue(kInts, hn::Eq(hn::ShiftRight<8>(bits), hn::Zero(kInts))))) return;
+  float steps[Rows * Vectors * kLanes];
+  for_each_sum(sums, &steps[0], Vectors * kLanes, last,
+               [](Vector y, float* row, auto part) HWY_ATTR { Whole{part.at}.store(part.zero_spare(y), row); });
+  f.clipping->add(steps, Rows * Vectors * kLanes, f.zero);
+  clamp_sums(sums, static_cast<float>(-f.zero), static_cast<float>(255 - f.zero));
+}
+
 template <int Rows, int Vectors, class Last>
 HWY_INLINE void store_tile(const NarrowFinish& f, int64_t top, Vector (&sums)[Rows][Vectors], Last last) {
   const auto store_as = [&]<class T>(T, const auto& body) HWY_ATTR __attribute__((always_inline)) {
@@ -108,14 +128,15 @@ HWY_INLINE void store_tile(const NarrowFinish& f, int64_t top, Vector (&sums)[Ro
     return store_as(uint16_t{},
                     [](Vector y, uint16_t* row, auto part) HWY_ATTR { store_halves<hwy::bfloat16_t>(y, row, part); });
   }
-  if (f.factor != nullptr) {
-    multiply_by_row(sums, f.factor, last);
+  if (f.factor != nullptr) multiply_by_row(sums, f.factor, last);
+  if (f.clipping != nullptr) {
+    clip_tile(f, sums, last);
+  } else if (f.factor != nullptr) {
     const auto lowest = static_cast<float>((f.result.dtype == DType::i8 ? -128 : 0) - f.zero);
     clamp_sums(sums, lowest, lowest + 255);
   }
   store_as(uint8_t{}, [zero = hn::Set(kInts, f.zero)](Vector y, uint8_t* row, auto part) HWY_ATTR {
-    // Adding this rounds, and leaves the integer in the lowest bits. It is quicker than store_bytes, but not for NaN.
-    const auto rounded = hn::BitCast(kInts, hn::Add(y, splat(0x1.8p23F)));
+    const auto rounded = hn::BitCast(kInts, hn::Add(y, splat(kRounder)));
     store(hn::TruncateTo(kNarrow<uint8_t>, hn::BitCast(kUnsigned, hn::Add(rounded, zero))), row, part);
   });
 }

@@ -59,9 +59,15 @@ HWY_INLINE void with_parameters(const Quantization& q, int64_t count, const Body
 
 void quantize_run(const Quantization& q, const float* x, uint8_t* y, int64_t count) {
   const Vector lowest = splat(q.is_signed ? -128 : 0), highest = splat(q.is_signed ? 127 : 255);
+  ClippingMeter* const clipping = q.clipping;
   with_parameters(q, count, [&](auto part, Vector scale, Vector zero) HWY_ATTR {
-    const Vector steps = at_most(at_least(hn::Div(part.load(x), scale), hn::Sub(lowest, zero)), hn::Sub(highest, zero));
-    store_bytes(steps, hn::ConvertInRangeTo(kInts, zero), y, part);
+    const Vector steps = hn::Div(part.load(x, 0), scale),
+                 clamped = at_most(at_least(steps, hn::Sub(lowest, zero)), hn::Sub(highest, zero));
+    store_bytes(clamped, hn::ConvertInRangeTo(kInts, zero), y, part);
+    if (clipping == nullptr || HWY_LIKELY(hn::AllTrue(kFloats, hn::Eq(steps, clamped)))) return;
+    float lanes[kLanes];
+    Whole{0}.store(steps, lanes);
+    clipping->add(lanes, kLanes, static_cast<int32_t>(*q.zero));
   });
 }
 

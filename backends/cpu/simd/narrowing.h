@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "backends/cpu/simd/clipping.h"
 #include "twinrun/tensor.h"
 
 namespace twinrun::cpu::simd {
@@ -19,6 +20,8 @@ struct Quantization {
   bool is_signed;
   const float *scale, *zero;
   int64_t step;
+  /// If it is not null, it is told what `quantize` clips. The bytes are then unsigned, with one zero point.
+  ClippingMeter* clipping = nullptr;
 };
 
 /// To the bit as QuantizeLinear and DequantizeLinear.
@@ -58,6 +61,8 @@ struct NarrowFinish {
   TypedRows<std::byte> result;
   const float* factor = nullptr;
   int32_t zero = 0;
+  /// If it is not null, unsigned bytes are clamped with or without a factor, and it is told what they lose.
+  ClippingMeter* clipping = nullptr;
 };
 
 void finish(const Sums& sums, const NarrowFinish& finish);
