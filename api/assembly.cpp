@@ -1,6 +1,7 @@
 #include "api/assembly.h"
 
 #include "api/internals.h"
+#include "runtime/core/forks.h"
 #include "runtime/graph/expansion.h"
 #include "runtime/graph/op_registry.h"
 #include "serializer/onnx/signature.h"
@@ -23,6 +24,7 @@ const OpDef& find_operator(std::string_view name) {
 
 std::vector<Wire*> add_operator(Graph& graph, const OpDef& def, std::vector<Wire*> inputs, size_t output_count,
                                 const AttributeValues& attributes, const SourceNode& source) {
+  const ForkHold hold;
   Node node{.def = &def, .opset = kNewestOpset, .inputs = std::move(inputs), .sources = {source}};
   while (!node.inputs.empty() && node.inputs.back() == nullptr) node.inputs.pop_back();
   for (size_t i = 0; i < output_count; ++i)

@@ -9,6 +9,7 @@
 #include "backends/plugin_host/custom_operators.h"
 #include "backends/plugin_host/library.h"
 #include "backends/plugin_host/plugin_backend.h"
+#include "runtime/core/forks.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -125,21 +126,25 @@ class Catalogue {
 }  // namespace
 
 std::vector<BackendInfo> backends(const BackendOptions& options) {
+  const ForkHold hold;
   const std::scoped_lock lock(Catalogue::get().mutex);
   return Catalogue::get().describe(options);
 }
 
 std::string load_plugin(const std::filesystem::path& file) {
+  const ForkHold hold;
   const std::scoped_lock lock(Catalogue::get().mutex);
   return Catalogue::get().load(file).name;
 }
 
 std::shared_ptr<const Backend> find_backend(std::string_view name, const BackendOptions& options) {
+  const ForkHold hold;
   const std::scoped_lock lock(Catalogue::get().mutex);
   return Catalogue::get().open(Catalogue::get().find(lowercase(name)), options);
 }
 
 void add_backend(std::shared_ptr<const Backend> backend) {
+  const ForkHold hold;
   const std::scoped_lock lock(Catalogue::get().mutex);
   Catalogue::get().add(std::move(backend));
 }

@@ -31,6 +31,7 @@ struct Session::Impl {
 
 struct Internals {
   static const Graph& graph(const Model& model) { return model.impl_->graph; }
+  static const ModelFiles& files(const Model& model) { return model.impl_->files; }
   static const std::vector<std::string>& overridden_inputs(const Model& model) {
     return model.impl_->overridden_inputs;
   }

@@ -2,15 +2,18 @@
 
 #include "api/internals.h"
 #include "ops/all_ops.h"
+#include "runtime/core/forks.h"
 #include "serializer/model_io.h"
 #include "serializer/onnx/save.h"
 #include "twinrun/builder.h"
+#include "twinrun/error.h"
 
 namespace twinrun {
 
 const OpRegistry& operators() { return extensible_operators(); }
 
 OpRegistry& extensible_operators() {
+  const ForkHold hold;
   // Filled where it stays, since some definitions refer back to it.
   static struct AllOperators : OpRegistry {
     AllOperators() { add_all_ops(*this); }
@@ -19,16 +22,31 @@ OpRegistry& extensible_operators() {
 }
 
 Model Model::load(const std::filesystem::path& file, const LoadOptions& options) {
+  const ForkHold hold;
   return Model(std::make_shared<const Impl>(load_model_file(file, operators(), options)));
 }
 
 Model Model::load_from_memory(std::span<const std::byte> bytes, const std::filesystem::path& folder,
                               const LoadOptions& options) {
+  const ForkHold hold;
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   return Model(std::make_shared<const Impl>(load_model_bytes(text, folder, operators(), options)));
 }
 
-void save(const Model& model, const std::filesystem::path& file) { save_graph(Internals::graph(model), file); }
+Model Model::reload(const LoadOptions& options) const {
+  if (!impl_->source) throw UsageError("only an ONNX model that was loaded as reloadable can be reloaded");
+  const ForkHold hold;
+  LoadedModel model = reload_onnx(impl_->source, operators(), options);
+  model.files = impl_->files;
+  return Internals::model(std::move(model));
+}
+
+void save(const Model& model, const std::filesystem::path& file) {
+  const ForkHold hold;
+  save_graph(Internals::graph(model), file, kLargestMessage, Opsets::recent, Internals::files(model));
+}
+
+const std::vector<std::string>& Model::stored_inputs() const { return impl_->stored_inputs; }
 
 const std::vector<Port>& Model::inputs() const { return impl_->inputs; }
 

@@ -5,6 +5,7 @@
 #include "api/internals.h"
 #include "api/layers.h"
 #include "api/ports.h"
+#include "runtime/core/forks.h"
 #include "runtime/core/heap.h"
 #include "runtime/core/machine.h"
 #include "runtime/core/threads.h"
@@ -53,6 +54,7 @@ Session Internals::session(Model model, const SessionOptions& options, const Com
     throw UsageError(
         message("{} threads are not possible; use 1 to {}, or 0 for every core", options.threads, kMostThreads));
   }
+  const ForkHold hold;
   auto impl = std::make_shared<Session::Impl>();
   impl->inputs = model.inputs();
   impl->outputs = model.outputs();
@@ -89,6 +91,7 @@ void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const
 }
 
 void Session::release_memory() const {
+  const ForkHold hold;
   impl_->compiled.release_memory();
   trim_heap();
 }

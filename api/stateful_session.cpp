@@ -7,6 +7,7 @@
 #include "api/internals.h"
 #include "api/ports.h"
 #include "runtime/core/elements.h"
+#include "runtime/core/forks.h"
 #include "runtime/core/permutation.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/late_step.h"
@@ -78,6 +79,7 @@ struct StatefulSession::Impl {
 
 StatefulSession::StatefulSession(Model model, const Bindings& bindings, const SessionOptions& options)
     : states_(bindings.size()) {
+  const ForkHold hold;
   const auto impl = std::make_shared<Impl>();
   const CompileHooks hooks{.precisions = precisions_for(model, options)};
   Graph graph = Internals::graph(model).clone();
@@ -106,6 +108,7 @@ const std::vector<Port>& StatefulSession::outputs() const { return impl_->output
 const std::vector<std::string>& StatefulSession::notices() const { return impl_->session->notices(); }
 
 std::vector<Value> StatefulSession::run(const Inputs& inputs) {
+  const ForkHold hold;
   const Impl& impl = *impl_;
   const std::vector<Value> given = in_order(impl.inputs, inputs);
   check_inputs(impl.inputs, given);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "runtime/core/text.h"
+#include "serializer/files.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -42,6 +43,12 @@ ModelFormat format_to_read(std::string_view bytes, const std::filesystem::path& 
   if (text.starts_with('{')) return ModelFormat::onnx_json;
   if (text.starts_with('<') && text.find("opset_import") != std::string_view::npos) return ModelFormat::onnx_text;
   return text.starts_with("ir_version") ? ModelFormat::onnx_textproto : ModelFormat::onnx;
+}
+
+ModelFormat format_of_file(const std::filesystem::path& file) {
+  const FileBytes head = read_head(file);
+  const bool is_blank = without_byte_order_mark(head.text()).find_first_not_of(" \t\r\n") == std::string_view::npos;
+  return format_to_read((is_blank ? read_file(file) : head).text(), file);
 }
 
 ModelFormat format_to_write(const std::filesystem::path& file) {

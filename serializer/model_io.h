@@ -11,6 +11,9 @@ LoadedModel load_model_file(const std::filesystem::path& file, const OpRegistry&
 LoadedModel load_model_bytes(std::string_view bytes, const std::filesystem::path& folder, const OpRegistry& ops,
                              const LoadOptions& options);
 
+/// The files that loading would read. It parses the model, but builds no graph.
+ModelFiles files_of_model(const std::filesystem::path& file);
+
 /// Writes `from` in the form of ONNX that the extension of `to` names. `ops` matter only to an nGraph file.
 void convert_model(const std::filesystem::path& from, const std::filesystem::path& to, const OpRegistry& ops,
                    size_t external_above = kLargestMessage);

@@ -17,6 +17,7 @@ constexpr std::string_view kExtension = ".npy";
 class Archive {
  public:
   explicit Archive(std::string_view bytes) { require(mz_zip_reader_init_mem(&zip_, bytes.data(), bytes.size(), 0)); }
+  explicit Archive(const std::filesystem::path& file) { require(mz_zip_reader_init_file(&zip_, file.c_str(), 0)); }
   ~Archive() { mz_zip_reader_end(&zip_); }
   Archive(const Archive&) = delete;
   Archive& operator=(const Archive&) = delete;
@@ -30,7 +31,11 @@ class Archive {
     return names;
   }
 
-  Tensor read(mz_uint index) {
+  Tensor read(std::string_view name) {
+    const std::vector<std::string> all = names();
+    const auto found = std::ranges::find(all, name);
+    if (found == all.end() && all.size() != 1) throw FileError(message("it has no array '{}'; it holds {}", name, all));
+    const mz_uint index = found == all.end() ? 0 : found - all.begin();
     const size_t size = entry(index).m_uncomp_size;
     const auto bytes = allocate_bytes(size);
     require(mz_zip_reader_extract_to_mem(&zip_, index, bytes.get(), size, 0));
@@ -40,6 +45,7 @@ class Archive {
  private:
   void require(mz_bool succeeded) {
     if (succeeded != 0) return;
+    if (mz_zip_peek_last_error(&zip_) == MZ_ZIP_ALLOC_FAILED) throw std::bad_alloc();
     throw FileError(
         message("it is truncated, or is not a .npz file: {}", mz_zip_get_error_string(mz_zip_get_last_error(&zip_))));
   }
@@ -57,13 +63,10 @@ class Archive {
 
 std::vector<std::string> names_in_npz(std::string_view bytes) { return Archive(bytes).names(); }
 
-Tensor parse_npz(std::string_view bytes, std::string_view name) {
-  Archive archive(bytes);
-  const std::vector<std::string> names = archive.names();
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end() && names.size() != 1)
-    throw FileError(message("it has no array '{}'; it holds {}", name, names));
-  return archive.read(found == names.end() ? 0 : found - names.begin());
-}
+Tensor parse_npz(std::string_view bytes, std::string_view name) { return Archive(bytes).read(name); }
+
+std::vector<std::string> names_in_npz_file(const std::filesystem::path& file) { return Archive(file).names(); }
+
+Tensor read_npz_file(const std::filesystem::path& file, std::string_view name) { return Archive(file).read(name); }
 
 }  // namespace twinrun

@@ -21,6 +21,10 @@ constexpr std::string_view kFormat = "twinrun-settings";
 constexpr int kVersion = 1;
 constexpr size_t kMostBytes = size_t{256} << 20;
 
+void require_readable_size(size_t size) {
+  if (size > kMostBytes) throw FileError(message("it has more than {} bytes", kMostBytes));
+}
+
 /// The library starts its messages with a tag of its own.
 std::string_view reason_of(const Json::exception& error) {
   const std::string_view text = error.what();
@@ -54,7 +58,7 @@ LayerPrecision read_layer(const Json& entry, const std::string& name) {
 }
 
 Settings read_document(std::string_view text) {
-  if (text.size() > kMostBytes) throw FileError(message("it has more than {} bytes", kMostBytes));
+  require_readable_size(text.size());
   require_shallow_nesting(text);
   const Json document = Json::parse(text);
   if (!document.is_object() || !document.contains("format") || document["format"] != Json(kFormat))
@@ -83,15 +87,18 @@ Settings parse_settings(std::string_view text) {
     return read_document(text);
   } catch (const Json::exception& error) {
     throw FileError(diagnosis(text, std::string(reason_of(error))));
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (const std::exception& error) {
     throw FileError(diagnosis(text, error.what()));
   }
 }
 
 Settings read_settings(const std::filesystem::path& file) {
-  const MappedBytes bytes = map_file(file);
+  const size_t size = size_of_file(file);
   try {
-    return parse_settings(bytes.text());
+    require_readable_size(size);
+    return parse_settings(read_file(file, 0, size).text());
   } catch (const FileError& error) {
     throw FileError(message("cannot use the settings in '{}': {}", file.string(), error.what()));
   }

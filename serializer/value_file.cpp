@@ -13,15 +13,15 @@ namespace {
 
 std::string extension_of(const std::filesystem::path& file) { return lowercase(file.extension().string()); }
 
-template <class Parse>
-auto parsed(const std::filesystem::path& file, const Parse& parse) {
-  const MappedBytes contents = map_file(file);
+template <class Read>
+auto naming(const std::filesystem::path& file, const Read& read) {
+  const FileBytes head = read_head(file);
   try {
-    return parse(contents.text());
+    return read();
   } catch (const StoppedError&) {
     throw;
   } catch (const Error& error) {
-    throw FileError(message("cannot read '{}': {}", file.string(), diagnosis(contents.text(), error.what())));
+    throw FileError(message("cannot read '{}': {}", file.string(), diagnosis(head.text(), error.what())));
   }
 }
 
@@ -29,17 +29,24 @@ auto parsed(const std::filesystem::path& file, const Parse& parse) {
 
 Value read_value(const std::filesystem::path& file, const Port& port) {
   const std::string extension = extension_of(file);
-  if (extension != ".npy" && extension != ".npz" && extension != ".pb")
+  if (!is_value_file(file))
     throw FileError(message("'{}' is not a tensor file; expected the extension .npy, .npz or .pb", file.string()));
-  return parsed(file, [&](std::string_view bytes) -> Value {
-    if (extension == ".pb") return parse_onnx_value(bytes, port);
-    return extension == ".npy" ? parse_npy(bytes) : parse_npz(bytes, port.name);
+  return naming(file, [&]() -> Value {
+    if (extension == ".pb") return parse_onnx_value(read_file(file).text(), port);
+    return extension == ".npy" ? parse_npy(read_file(file).text()) : read_npz_file(file, port.name);
   });
+}
+
+bool is_value_file(const std::filesystem::path& file) {
+  const std::string extension = extension_of(file);
+  return extension == ".npy" || extension == ".npz" || extension == ".pb";
 }
 
 bool is_archive(const std::filesystem::path& file) { return extension_of(file) == ".npz"; }
 
-std::vector<std::string> names_in_archive(const std::filesystem::path& file) { return parsed(file, names_in_npz); }
+std::vector<std::string> names_in_archive(const std::filesystem::path& file) {
+  return naming(file, [&] { return names_in_npz_file(file); });
+}
 
 std::string_view extension_for(const Value& value) {
   return value.is_tensor() && npy_can_hold(value.dtype()) ? ".npy" : ".pb";

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cpu/blas_buffers.h"
 #include "backends/cpu/simd/gemm.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/text.h"
@@ -22,6 +23,7 @@ void call_blas(Routine routine, const Gemm& g, const T* a, const T* b, T* c) {
   if (std::max({g.m, g.n, g.k, g.a_stride, g.b_stride, g.c_stride}) > std::numeric_limits<blasint>::max()) {
     throw ModelError(message("a product of {} x {} x {} is too large for OpenBLAS", g.m, g.n, g.k));
   }
+  const BlasBufferClaim buffer;
   routine(CblasRowMajor, g.a_transposed ? CblasTrans : CblasNoTrans, g.b_transposed ? CblasTrans : CblasNoTrans, g.m,
           g.n, g.k, g.alpha, a, g.a_stride, b, g.b_stride, g.beta, c, g.c_stride);
 }

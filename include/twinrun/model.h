@@ -40,9 +40,14 @@ struct LoadOptions {
   std::vector<std::string> overridden_initializers;
   /// Input axes with the same symbol must be equally long. Set this for a model that uses its symbols loosely.
   bool independent_dims = false;
+  /// Maps external data instead of reading it, so that processes share the weights that no kernel packs. Its files must
+  /// then not be written to while the model or a session of it lives; replacing or removing them is safe.
+  bool map_weights = false;
+  /// Keeps what `Model::reload` needs.
+  bool reloadable = false;
 };
 
-/// A loaded model. It is immutable, and copies share it.
+/// A loaded model. It is immutable, copies share it, and it no longer needs its files.
 class Model {
  public:
   static Model load(const std::filesystem::path& file, const LoadOptions& options = {});
@@ -50,7 +55,12 @@ class Model {
   static Model load_from_memory(std::span<const std::byte> bytes, const std::filesystem::path& folder = {},
                                 const LoadOptions& options = {});
 
+  /// The same `reloadable` model under other options. It shares this one's weights, and reads no file.
+  Model reload(const LoadOptions& options) const;
+
   const std::vector<Port>& inputs() const;
+  /// The inputs that have a stored value, which `overridden_initializers` may name.
+  const std::vector<std::string>& stored_inputs() const;
   const std::vector<Port>& outputs() const;
   const Metadata& metadata() const;
 

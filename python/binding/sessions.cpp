@@ -40,13 +40,18 @@ nb::class_<AnySession> bind_session(nb::module_& module, const char* name) {
       .def("run", run<AnySession>, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none());
 }
 
-Model load_file(const std::filesystem::path& file, std::vector<std::string> overridden, bool independent_dims) {
-  return unlocked([&] { return Model::load(file, {std::move(overridden), independent_dims}); });
+LoadOptions load_options(std::vector<std::string> overridden_initializers, bool independent_dims, bool map_weights,
+                         bool reloadable) {
+  return {std::move(overridden_initializers), independent_dims, map_weights, reloadable};
 }
 
-Model load_bytes(const nb::bytes& bytes, std::vector<std::string> overridden, bool independent_dims) {
+Model load_file(const std::filesystem::path& file, const LoadOptions& options) {
+  return unlocked([&] { return Model::load(file, options); });
+}
+
+Model load_bytes(const nb::bytes& bytes, const LoadOptions& options) {
   const std::span data(static_cast<const std::byte*>(bytes.data()), bytes.size());
-  return unlocked([&] { return Model::load_from_memory(data, {}, {std::move(overridden), independent_dims}); });
+  return unlocked([&] { return Model::load_from_memory(data, {}, options); });
 }
 
 SessionOptions session_options(std::string backend, int threads, bool fallback,
@@ -79,8 +84,17 @@ void bind_model(nb::module_& module) {
       .def_prop_ro("inputs", &Model::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Model::outputs, nb::rv_policy::copy)
       .def_prop_ro("metadata", &Model::metadata, nb::rv_policy::copy)
-      .def("save", save, "file"_a)
+      .def_prop_ro("stored_inputs", &Model::stored_inputs)
+      .def(
+          "save", [](const Model& model, const std::filesystem::path& file) { unlocked([&] { save(model, file); }); },
+          "file"_a)
       .def("__reduce__", [](nb::handle self) { return nb::module_::import_("twinrun.loading").attr("pickled")(self); });
+  nb::class_<LoadOptions>(module, "LoadOptions");  // NOLINT(bugprone-unused-raii): it registers the type.
+  module.def("load_options", load_options, "overridden_initializers"_a = std::vector<std::string>(),
+             "independent_dims"_a = false, "map_weights"_a = false, "reloadable"_a = false);
+  module.def("reload", [](const Model& model, const LoadOptions& options) {
+    return unlocked([&] { return model.reload(options); });
+  });
   module.def("load_file", load_file);
   module.def("load_bytes", load_bytes);
 }

@@ -1,18 +1,6 @@
-"""The `twinrun` command."""
+"""`python -m twinrun` is the `twinrun` command."""
 
-import os
-import signal
-import sys
-
-from .installation import COMMAND
-
-
-def main() -> None:
-    # Python ignores these, and the command would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    os.execv(COMMAND, ["twinrun", *sys.argv[1:]])
-
+from twinrun_command import main
 
 if __name__ == "__main__":
     main()

@@ -12,9 +12,8 @@ from ._core import Metadata as ModelMetadata
 from ._core import __version__ as __version__
 from ._values import NAMES, Feed
 from .errors import UsageError
-from .loading import Source, anchored
-from .options import Options
-from .session import Session
+from .loading import Source, anchored, load_with
+from .options import Options, for_core
 
 CPU = "CPUExecutionProvider"
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -127,6 +126,11 @@ def uses_symbols_loosely(ports: Sequence[_core.Port], feed: Feed) -> bool:
     )
 
 
+def allows_variants(model: _core.Model) -> bool:
+    symbols = [size for port in model.inputs for size in port.shape or [] if isinstance(size, str)]
+    return bool(model.stored_inputs) or len(set(symbols)) < len(symbols)
+
+
 class InferenceSession:
     def __init__(
         self,
@@ -143,9 +147,14 @@ class InferenceSession:
         self._options: Options = {"threads": self._settings.intra_op_num_threads}
         if self._settings.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL:
             self._options["disabled_rewrites"] = ["all"]
-        self._session = Session(path_or_bytes, **self._options)
-        self._run = self._session._session.run
-        self._variant: tuple[tuple[list[str], bool], Session] | None = None
+        model = load_with(path_or_bytes, _core.load_options(reloadable=True))
+        self._metadata = model.metadata
+        # A run may need another plan, and by then the files may have changed. Else the weights go as they are packed.
+        self._model = model if allows_variants(model) else None
+        takes_model = self._model is None and model is not path_or_bytes
+        self._session = _core.compile(model, for_core(self._options), takes_model)
+        self._run = self._session.run
+        self._variant: tuple[tuple[list[str], bool], _core.Session] | None = None
 
     def _warn_of(self, keywords: Mapping[str, Any]) -> None:
         for name in self._settings._ignored():
@@ -175,15 +184,17 @@ class InferenceSession:
                 raise
         return lenient.run(output_names, input_feed, run_options)
 
-    def _lenient_session(self, feed: Feed) -> Session | None:
+    def _lenient_session(self, feed: Feed) -> _core.Session | None:
         """A run that replaces a stored input, or gives axes of one name two lengths, needs a plan of its own."""
         names = sorted(feed.keys() - {port.name for port in self._session.inputs}, key=str)
         needs = names, uses_symbols_loosely(self._session.inputs, feed)
-        if not any(needs) or not all(isinstance(name, str) for name in names):
+        if self._model is None or not any(needs) or not all(isinstance(name, str) for name in names):
             return None
         variant = self._variant
         if variant is None or variant[0] != needs:
-            session = Session(self._source, overridden_initializers=names, independent_dims=needs[1], **self._options)
+            session = _core.compile(
+                _core.reload(self._model, _core.load_options(*needs)), for_core(self._options), True
+            )
             self._variant = variant = needs, session
         return variant[1]
 
@@ -194,7 +205,7 @@ class InferenceSession:
         return [node_arg(port) for port in self._session.outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._session.metadata
+        return self._metadata
 
     def get_session_options(self) -> SessionOptions:
         return copy.deepcopy(self._settings)

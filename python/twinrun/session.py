@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -35,21 +37,21 @@ class Session:
         *,
         overridden_initializers: Sequence[str] = (),
         independent_dims: bool = False,
+        map_weights: bool = False,
         **options: Unpack[Options],
     ) -> None:
         compiling = for_core(options)
-        loaded = load(model, overridden_initializers=overridden_initializers, independent_dims=independent_dims)
+        loading: dict[str, Any] = {
+            "overridden_initializers": overridden_initializers,
+            "independent_dims": independent_dims,
+            "map_weights": map_weights,
+        }
+        loaded = load(model, **loading)
         self.metadata = loaded.metadata
         self._session = _core.compile(loaded, compiling, loaded is not model)
         self.inputs = self._session.inputs
         self.outputs = self._session.outputs
-        self._remake = functools.partial(
-            Session,
-            anchored(model),
-            overridden_initializers=overridden_initializers,
-            independent_dims=independent_dims,
-            **options,
-        )
+        self._remake = functools.partial(Session, anchored(model), **loading, **options)
         warn(self._session.notices)
 
     def run(
@@ -74,7 +76,7 @@ class StatefulSession:
 
     def __init__(self, model: Source, bindings: Mapping[str, str], **options: Unpack[Options]) -> None:
         self._session = _core.compile_stateful(load(model), dict(bindings), for_core(options))
-        self._turn = threading.Lock()
+        self._take_new_lock()
         self.inputs = self._session.inputs
         self.outputs = self._session.outputs
         warn(self._session.notices)
@@ -102,5 +104,22 @@ class StatefulSession:
         """Shares the compiled model, and goes its own way from the present state."""
         other = copy.copy(self)
         with self._turn:
-            other._session, other._turn = self._session.copy(), threading.Lock()
+            other._session = self._session.copy()
+        other._take_new_lock()
         return other
+
+    def _take_new_lock(self) -> None:
+        self._turn = threading.Lock()
+        _stateful_sessions.add(self)
+
+
+_stateful_sessions: weakref.WeakSet[StatefulSession] = weakref.WeakSet()
+
+
+def _unlock_in_child() -> None:
+    """The thread whose turn it was does not exist here. A run changes the state only as it ends."""
+    for session in list(_stateful_sessions):
+        session._take_new_lock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)

@@ -5,18 +5,26 @@
 #include <algorithm>
 #include <exception>
 
+#include "runtime/core/address_space.h"
+#include "runtime/core/forks.h"
 #include "runtime/core/watch.h"
 
 namespace twinrun {
 
 int thread_count() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
 
-ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()), current_(threads) {
+ThreadScope::ThreadScope(int threads) : previous_(0), current_(threads) {
+  const ForkHold hold;
+  previous_ = omp_get_max_threads();  // It may take a lock.
+  reserve_threads(current_);
   if (current_ != previous_) omp_set_num_threads(current_);
+  // All that runs kernels does so in such a scope.
+  ForkHold::acquire();
 }
 
 ThreadScope::~ThreadScope() {
   if (current_ != previous_) omp_set_num_threads(previous_);
+  ForkHold::release();
 }
 
 void run_in_parallel(int64_t count, int64_t work_per_item, void (*body)(const void*, int64_t, int64_t),

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/core/forks.h"
 #include "runtime/core/machine.h"
 #include "runtime/core/text.h"
 #include "twinrun/error.h"
@@ -19,6 +20,12 @@ bool try_to_add(MemoryAccount& account, size_t bytes, size_t limit) {
     if (account.compare_exchange_weak(held, held + bytes, std::memory_order_relaxed)) return true;
   }
   return false;
+}
+
+/// The caller's function may wait for a thread that forks.
+bool ask(const std::function<bool()>& cancelled) {
+  const ForkWindow window;
+  return cancelled();
 }
 
 }  // namespace
@@ -42,7 +49,7 @@ void Watch::check() const {
   for (const Watch* watch = this; watch != nullptr; watch = watch->outer_) {
     const Limits& limits = watch->limits_;
     if (watch->is_cancelled_ ||
-        (limits.cancelled && watch->owner_ == std::this_thread::get_id() && limits.cancelled())) {
+        (limits.cancelled && watch->owner_ == std::this_thread::get_id() && ask(limits.cancelled))) {
       watch->is_cancelled_ = true;
       throw StoppedError("the work was cancelled");
     }

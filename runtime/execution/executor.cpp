@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "runtime/core/forks.h"
 #include "runtime/core/log.h"
 #include "runtime/core/storage.h"
 #include "runtime/core/watch.h"
@@ -103,6 +104,7 @@ class Executor::Workspace {
       const StepValues seen(plan_, *scheduled.step, values_.data(), outcome);
       if (state.observer != nullptr) state.observer->before(seen);
       try {
+        yield_to_fork();
         if (watch != nullptr) watch->check();
         run_step(scheduled, state, outcome);
       } catch (...) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/core/address_space.h"
 #include "runtime/core/dtype.h"
 #include "runtime/graph/op_registry.h"
 #include "twinrun/error.h"
@@ -137,8 +138,11 @@ void rethrow_at(const Node& node) {
   } catch (const StoppedError& error) {
     throw StoppedAtNode(node.label() + ": " + error.what());
   } catch (const std::bad_alloc&) {
-    NodeView(node).fail("out of memory");
+    throw StoppedAtNode(node.label() + ": " + out_of_memory_text());
   } catch (const std::exception& error) {
+    // Libraries and plug-ins have their own errors for it, which must not be taken for a fault of the node.
+    if (!has_address_space(kLibraryHeadroom))
+      throw StoppedAtNode(message("{}: {} ({})", node.label(), out_of_memory_text(), error.what()));
     NodeView(node).fail_with(error.what());
   }
 }

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "runtime/core/forks.h"
 #include "runtime/core/text.h"
 #include "twinrun/error.h"
 
@@ -15,6 +16,7 @@ std::mutex registries_mutex;
 }  // namespace
 
 void OpRegistry::add(OpDef def) {
+  const ForkHold hold;
   const std::scoped_lock lock(registries_mutex);
   auto& versions = defs_[{def.domain, def.name}];
   if (versions.contains(def.since)) throw Error(message("{} is defined twice for opset {}", def.name, def.since));
@@ -23,6 +25,7 @@ void OpRegistry::add(OpDef def) {
 }
 
 const OpDef* OpRegistry::find(std::string_view domain, std::string_view name, int opset) const {
+  const ForkHold hold;
   const std::scoped_lock lock(registries_mutex);
   const auto versions = defs_.find({domain, name});
   if (versions == defs_.end()) return nullptr;
@@ -31,6 +34,7 @@ const OpDef* OpRegistry::find(std::string_view domain, std::string_view name, in
 }
 
 std::vector<const OpDef*> OpRegistry::all() const {
+  const ForkHold hold;
   const std::scoped_lock lock(registries_mutex);
   std::vector<const OpDef*> defs;
   for (const auto& [key, versions] : defs_) {

@@ -89,6 +89,9 @@ class GraphReader {
     LoadedModel model{Graph(ops_)};
     Scope scope{model.graph, opsets};
     read_initializers(proto, scope);
+    for (const auto& input : proto.input()) {
+      if (scope.wires.contains(input.name())) model.stored_inputs.push_back(input.name());
+    }
     for (const std::string& name : options.overridden_initializers) {
       const bool is_input = std::ranges::any_of(proto.input(), [&](const auto& input) { return input.name() == name; });
       if (is_input && scope.wires.erase(name) > 0) model.overridden_inputs.push_back(name);

@@ -133,8 +133,9 @@ class GraphWriter {
 
 }  // namespace
 
-void save_graph(const Graph& graph, const std::filesystem::path& file, size_t external_above, Opsets opsets) {
-  write_model_file(GraphWriter().write_model(graph, opsets), file, external_above);
+void save_graph(const Graph& graph, const std::filesystem::path& file, size_t external_above, Opsets opsets,
+                const ModelFiles& sources) {
+  write_model_file(GraphWriter().write_model(graph, opsets), file, external_above, sources);
 }
 
 std::string serialize_graph(const Graph& graph) {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "runtime/graph/graph.h"
+#include "serializer/overwriting.h"
 
 namespace twinrun {
 
@@ -15,11 +16,12 @@ inline constexpr size_t kLargestMessage = std::numeric_limits<int>::max();
 /// Another runtime's optimizer and kernels go by the opset, so only `as_loaded` is sure to show the same faults.
 enum class Opsets : uint8_t { recent, as_loaded };
 
-/// Writes by rename, in the form that the extension names. Names are made unique. A model of more than
-/// `external_above` bytes keeps its weights in `file` + ".data".
+/// Writes in the form that the extension names. Names are made unique. A model of more than
+/// `external_above` bytes keeps its weights in `file` + ".data". After any failure, `file` is the old model
+/// or the new one, each with its own weights. `sources` are not overwritten, unless `file` is their model.
 /// Throws ModelError, naming the node, for one that none of those opsets has with the same meaning.
 void save_graph(const Graph& graph, const std::filesystem::path& file, size_t external_above = kLargestMessage,
-                Opsets opsets = Opsets::recent);
+                Opsets opsets = Opsets::recent, const ModelFiles& sources = {});
 
 /// The same in memory, with the opsets as loaded.
 std::string serialize_graph(const Graph& graph);

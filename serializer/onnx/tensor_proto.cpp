@@ -89,6 +89,8 @@ Tensor take_tensor(onnx::TensorProto& proto, const ExternalData& external) {
     return with_valid_bools(take_unnamed(proto, external));
   } catch (const FileError& error) {
     throw FileError(message("tensor '{}': {}", proto.name(), error.what()));
+  } catch (const StoppedError&) {
+    throw;
   } catch (const Error& error) {
     throw ModelError(message("tensor '{}': {}", proto.name(), error.what()));
   }

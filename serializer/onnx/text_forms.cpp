@@ -70,6 +70,8 @@ void parse_onnx_text(const std::string& text, onnx::ModelProto& model) {
     if (fault.empty() && !parser.EndOfInput()) fault = "there is more after the model " + parser.GetCurrentPos();
   } catch (const std::out_of_range&) {
     fault = "a number is too large or is subnormal " + parser.GetCurrentPos();
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (const std::exception& error) {
     fault = error.what();
   }

@@ -11,7 +11,7 @@ from support.checks import check, check_refused
 from support.command import BACKENDS, refusal, shared_folder, twinrun, twinrun_json
 from support.models import ints, parse, random
 
-# Large enough to be mapped rather than copied.
+# Large enough for --map-weights to map it.
 WEIGHTS = random(200, 100)
 
 
@@ -41,10 +41,11 @@ def output_of(tmp_path):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("offset", [0, 3, 4100])
-def test_external_data_at_any_offset(tmp_path, output_of, backend, offset):
+@pytest.mark.parametrize("options", [(), ("--map-weights",)])
+def test_external_data_at_any_offset(tmp_path, output_of, backend, offset, options):
     write(tmp_path / "data/weights", bytes(offset) + WEIGHTS.tobytes() + b"more")
     model = write(tmp_path / "model.onnx", external_model("./data/weights", offset=offset))
-    assert np.array_equal(output_of(model, "--backend", backend), -WEIGHTS)
+    assert np.array_equal(output_of(model, "--backend", backend, *options), -WEIGHTS)
 
 
 def test_external_data_as_onnx_saves_it(tmp_path, output_of, monkeypatch):

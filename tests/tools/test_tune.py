@@ -88,7 +88,7 @@ def test_a_budget_that_float32_misses_writes_nothing(saved, tmp_path):
 
 def test_tune_refuses_to_replace_the_model(saved):
     model = saved(network())
-    assert "names the model itself" in refusal("tune", model, "--max-error", 0.1, "--output", model)
+    assert "is the model itself" in refusal("tune", model, "--max-error", 0.1, "--output", model)
 
 
 def test_settings_of_format_1_run_a_layer_in_bytes(tuned, edited, tmp_path):

@@ -73,7 +73,6 @@ ExitStatus bench_command(const Options& options) {
   // Whatever can be wrong with a file is found before the time is spent.
   const std::optional<Baseline> baseline =
       bench.baseline.empty() ? std::nullopt : std::optional(Baseline(bench.baseline));
-  require_folders({options.csv, options.html, bench.trace});
 
   BenchReport report;
   for (const std::string& name : split("cpu," + join(options.backends, ","), ','))

@@ -125,7 +125,7 @@ std::string report_trace(const BenchReport& report) {
 }
 
 Baseline::Baseline(const std::filesystem::path& file) {
-  const MappedBytes bytes = map_file(file);
+  const FileBytes bytes = read_file(file);
   const auto refuse = [&](std::string_view reason) {
     return FileError(message("'{}' is not a baseline as `twinrun bench --json` writes it: {}", file.string(), reason));
   };

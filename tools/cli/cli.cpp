@@ -7,6 +7,7 @@
 #include "tools/cli/option_values.h"
 #include "tools/cli/options.h"
 #include "tools/cli/output.h"
+#include "tools/cli/output_files.h"
 #include "twinrun/command.h"
 #include "twinrun/error.h"
 
@@ -84,7 +85,7 @@ void add_input_options(CLI::App& app, Options& o, bool takes_lists) {
                  for (const auto& file : parse_input(text)) set(o.inputs.files, file);
                });
   app.add_option("--input-dir", o.inputs.folder,
-                 "Holds input_N.npy or input_N.pb; for verify and tune, or folders of them")
+                 "Holds NAME or input_N as .npy or .pb, or a .npz; for verify and tune, or folders of them")
       ->type_name("DIR");
   add_sizes("--shape", "NAME=1x128", "The shape of a generated input",
             [](InputSources& inputs, const std::string& text) { set(inputs.shapes, parse_shape(text)); });
@@ -253,6 +254,8 @@ class Parser {
     add_plugin_options(add("backends", backends_command, "List the backends and what they run on", "--json"), o);
     for (CLI::App* command : {&run, &verify, &reduce, &bench, &tune, &inspect}) {
       add_plan_options(*command, o);
+      command->add_flag("--map-weights", o.load.map_weights,
+                        "Map external data, to share it between processes; it must not change meanwhile");
       add_input_options(*command, o, /*takes_lists=*/command != &run && command != &inspect);
     }
   }
@@ -274,6 +277,7 @@ class Parser {
       return kBadUsage;
     }
     const LimitScope scope(options_.limits);
+    check_output_files(options_);
     // The fuzzer opens its backends in processes of its own.
     if (command_ != fuzz_command) complete(options_, /*allows_several_backends=*/command_ == bench_command);
     return command_(options_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/core/text.h"
+#include "tools/inputs/input_folder.h"
 #include "tools/verify/test_cases.h"
 #include "twinrun/error.h"
 
@@ -11,25 +12,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool holds_inputs(const fs::path& folder) {
-  return std::ranges::any_of(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
-    return !entry.is_directory() && entry.path().filename().string().starts_with("input_");
-  });
-}
-
 /// A single empty path if every input is generated.
-std::vector<fs::path> input_folders(const Options& options) {
+std::vector<fs::path> input_folders(const Options& options, const Model& model) {
   const fs::path& given = options.inputs.folder;
   if (given.empty() && fs::is_directory(options.paths.front())) return data_sets_of(options.paths.front());
-  if (!fs::is_directory(given) || holds_inputs(given)) return {given};
+  if (given.empty()) return {given};
+  const InputFolder top(given, model);
+  if (!top.is_useless()) return {given};
   std::vector<fs::path> folders;
   for (const fs::directory_entry& entry : fs::directory_iterator(given)) {
-    if (entry.is_directory() && holds_inputs(entry)) folders.push_back(entry);
+    if (!entry.is_directory()) continue;
+    const InputFolder set(entry, model);
+    if (!set.is_useless()) folders.push_back(entry);
+    // It would be a set that nobody checks.
+    if (set.is_useless() && !set.unread().empty()) set.refuse();
   }
-  if (folders.empty())
-    throw FileError(message("'{}' holds no input_N.npy or input_N.pb, and no folder of them", given.string()));
   std::ranges::sort(folders);
-  return folders;
+  return folders.empty() ? std::vector{given} : folders;
 }
 
 std::string sizes_text(const InputSources& sources) {
@@ -47,8 +46,8 @@ fs::path model_file(const Options& options) {
   return fs::is_directory(path) && fs::exists(path / "model.onnx") ? path / "model.onnx" : path;
 }
 
-std::vector<NamedInputs> input_sets(const Options& options) {
-  const std::vector<fs::path> folders = input_folders(options);
+std::vector<NamedInputs> input_sets(const Options& options, const Model& model) {
+  const std::vector<fs::path> folders = input_folders(options, model);
   const std::vector<InputSources> variants = input_variants(options);
   std::vector<NamedInputs> sets;
   for (const fs::path& folder : folders) {

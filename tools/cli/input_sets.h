@@ -14,7 +14,7 @@ struct NamedInputs {
 /// The path that was given, or the model in that folder.
 std::filesystem::path model_file(const Options& options);
 /// Every combination of input folder, listed shape and seed.
-std::vector<NamedInputs> input_sets(const Options& options);
+std::vector<NamedInputs> input_sets(const Options& options, const Model& model);
 VerifyOptions verify_options(const Options& options);
 
 }  // namespace twinrun::cli

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "runtime/core/address_space.h"
 #include "twinrun/error.h"
 
 namespace twinrun::cli {
@@ -13,6 +14,14 @@ const char* kind_of(const std::exception& error) {
   if (dynamic_cast<const FileError*>(&error) != nullptr) return "file";
   if (dynamic_cast<const ModelError*>(&error) != nullptr) return "model";
   return dynamic_cast<const StoppedError*>(&error) != nullptr ? "stopped" : "usage";
+}
+
+/// Libraries have their own errors for it, such as the one for a thread that cannot start.
+bool lacks_memory(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return true;
+  const auto* failure = dynamic_cast<const std::system_error*>(&error);
+  return failure != nullptr && failure->code() == std::errc::resource_unavailable_try_again &&
+         address_space_limit() > 0;
 }
 
 }  // namespace
@@ -31,21 +40,16 @@ void print_json(const Json& document) {
 
 void print_error(const std::exception& error, bool as_json) noexcept {
   try {
-    fmt::println(stderr, "twinrun: {}", printable(error.what()));
-    if (as_json) print_json({{"error", error.what()}, {"kind", kind_of(error)}});
+    const bool is_out_of_memory = lacks_memory(error);
+    const std::string text = is_out_of_memory ? out_of_memory_text() : error.what();
+    fmt::println(stderr, "twinrun: {}", printable(text));
+    if (as_json) print_json({{"error", text}, {"kind", is_out_of_memory ? "stopped" : kind_of(error)}});
   } catch (...) {  // NOLINT(bugprone-empty-catch): there is nowhere left to report to.
   }
 }
 
 Json to_json(const StepInfo& step) {
   return {{"nodes", step.nodes}, {"op", step.op}, {"backend", step.backend}, {"kernel", step.kernel}};
-}
-
-void require_folders(std::initializer_list<std::filesystem::path> files) {
-  for (const std::filesystem::path& file : files) {
-    if (file.has_parent_path() && !std::filesystem::is_directory(file.parent_path()))
-      throw FileError(message("cannot write '{}': there is no such folder", file.string()));
-  }
 }
 
 void print_generated(const std::vector<Port>& ports, const InputSet& inputs) {

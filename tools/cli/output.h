@@ -22,9 +22,6 @@ void print_error(const std::exception& error, bool as_json) noexcept;
 
 Json to_json(const StepInfo& step);
 
-/// Refuses a file that is named but whose folder is missing, before time is spent on what it is to hold.
-void require_folders(std::initializer_list<std::filesystem::path> files);
-
 /// Say which inputs were made up, and how.
 void print_generated(const std::vector<Port>& ports, const InputSet& inputs);
 Json generated_json(const std::vector<Port>& ports, const InputSet& inputs);

@@ -8,7 +8,7 @@ namespace twinrun::cli {
 
 ExitStatus reduce_command(const Options& options) {
   Trial trial{.model = Model::load(model_file(options), options.load), .options = verify_options(options)};
-  const std::vector<NamedInputs> sets = input_sets(options);
+  const std::vector<NamedInputs> sets = input_sets(options, trial.model);
   std::optional<Examiner> examiner;
   InputSet inputs;
   for (const NamedInputs& set : sets) {

@@ -6,6 +6,7 @@
 #include "serializer/value_file.h"
 #include "tools/cli/options.h"
 #include "tools/cli/output.h"
+#include "tools/cli/output_files.h"
 #include "tools/verify/dump.h"
 
 namespace twinrun::cli {
@@ -55,6 +56,7 @@ Json save_dumps(const std::vector<DumpedValue>& dumps, const std::filesystem::pa
 
 ExitStatus run_command(const Options& options) {
   Model model = Model::load(options.paths.front(), options.load);
+  check_run_outputs(options, model);
   const InputSet inputs = gather_inputs(model, options.inputs);
   // Only a dump needs the model's own weights, so otherwise they are freed early.
   const std::optional<Model> source = options.dumps.empty() ? std::nullopt : std::optional(model);

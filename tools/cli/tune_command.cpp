@@ -48,7 +48,7 @@ std::vector<Inputs> read_samples(const Model& model, Options options, bool& has_
       !std::filesystem::is_directory(options.paths.front()))
     options.seeds = kSamples;
   std::vector<Inputs> samples;
-  for (const NamedInputs& named : input_sets(options)) {
+  for (const NamedInputs& named : input_sets(options, model)) {
     const InputSet set = gather_inputs(model, named.sources);
     has_generated |= std::ranges::any_of(set.generated, [](const std::string& how) { return !how.empty(); });
     Inputs& sample = samples.emplace_back();
@@ -114,11 +114,7 @@ void print_tuning(const Tuning& tuning, const Options& options) {
 }  // namespace
 
 ExitStatus tune_command(const Options& options) {
-  require_folders({options.output_file});
   const std::filesystem::path file = model_file(options);
-  std::error_code absent;
-  if (std::filesystem::equivalent(file, options.output_file, absent))
-    throw UsageError("--output names the model itself");
   const Model model = Model::load(file, options.load);
   bool has_generated = false;
   const std::vector<Inputs> samples = read_samples(model, options, has_generated);

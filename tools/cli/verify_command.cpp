@@ -50,10 +50,9 @@ void print_fallback_notice(const Session& session) {
 }  // namespace
 
 ExitStatus verify_command(const Options& options) {
-  require_folders({options.html, options.csv, options.junit});
   const std::filesystem::path file = model_file(options);
   const Model model = Model::load(file, options.load);
-  const std::vector<NamedInputs> sets = input_sets(options);
+  const std::vector<NamedInputs> sets = input_sets(options, model);
   InputSet first = gather_inputs(model, sets.front().sources);
   std::optional<Examiner> examiner;
   const auto examine = [&](const std::vector<Value>& inputs, bool blames) {

@@ -10,6 +10,7 @@
 #include "runtime/graph/op_registry.h"
 #include "serializer/value_file.h"
 #include "tools/inputs/conversion.h"
+#include "tools/inputs/input_folder.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -99,21 +100,18 @@ void check_names(const std::vector<Port>& ports, const InputSources& sources) {
   }
 }
 
-/// By the input's name. A folder numbers only the inputs that have no initializer, overridden or not.
-std::map<std::string, std::filesystem::path> input_files(const Model& model, const InputSources& sources) {
-  auto files = sources.files;
-  if (sources.folder.empty()) return files;
-  if (!std::filesystem::is_directory(sources.folder))
-    throw FileError(message("there is no folder '{}'", sources.folder.string()));
-  size_t count = 0;
-  for (const Port& port : model.inputs()) {
-    if (std::ranges::count(Internals::overridden_inputs(model), port.name) > 0) continue;
-    if (auto file = numbered_file(sources.folder, "input", count++); !file.empty()) files.emplace(port.name, file);
-  }
-  if (const auto extra = numbered_file(sources.folder, "input", count); !extra.empty()) {
-    throw UsageError(message("'{}' is one too many: the model takes {} inputs", extra.string(), count));
-  }
-  return files;
+/// A misspelt name must not pass for a wish to generate that input, or to keep its stored value.
+void tell_of_unread(const InputFolder& folder, const Model& model, bool generates, const InputSources& sources) {
+  if (!sources.notice) return;
+  std::vector<std::string> unread = folder.unread();
+  std::erase_if(unread, [&](const std::string& name) {
+    const std::string stem = std::filesystem::path(name).stem();
+    if (std::ranges::count(model.stored_inputs(), stem) == 0) return false;
+    sources.notice(message("{} is not read, since the model stores '{}'; give it with --input", name, stem));
+    return true;
+  });
+  if (generates && !unread.empty())
+    sources.notice(message("an input is generated, though the folder has tensors that fit no input: {}", join(unread)));
 }
 
 Value read_input(const std::filesystem::path& file, const Port& port, const InputSources& sources) {
@@ -142,6 +140,22 @@ std::filesystem::path numbered_file(const std::filesystem::path& folder, std::st
     if (std::filesystem::exists(file)) return file;
   }
   return {};
+}
+
+std::map<std::string, std::filesystem::path> input_files(const Model& model, const InputSources& sources) {
+  auto files = sources.files;
+  if (sources.folder.empty()) return files;
+  const InputFolder folder(sources.folder, model);
+  if (folder.is_useless() && !model.inputs().empty()) folder.refuse();
+  bool generates = false;
+  for (const Port& port : model.inputs()) {
+    if (files.contains(port.name) || sources.given.contains(port.name)) continue;
+    const std::filesystem::path file = folder.file_for(port.name);
+    if (!file.empty()) files.emplace(port.name, file);
+    generates |= file.empty();
+  }
+  tell_of_unread(folder, model, generates, sources);
+  return files;
 }
 
 InputSet gather_inputs(const Model& model, const InputSources& sources) {

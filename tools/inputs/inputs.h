@@ -14,7 +14,7 @@ namespace twinrun {
 struct InputSources {
   Inputs given;
   std::map<std::string, std::filesystem::path> files;
-  /// Holds input_N.npy or input_N.pb. `files` come first.
+  /// See `InputFolder`. `files` come first.
   std::filesystem::path folder;
   // For generated inputs.
   std::map<std::string, Shape> shapes;
@@ -23,7 +23,8 @@ struct InputSources {
   /// For floating-point inputs that `ranges` leaves out.
   ValueRange default_range{-1, 1};
   uint64_t seed = 0;
-  /// Told of each file whose type is converted to its input's. Without it, such a file is refused.
+  /// Told of each file whose type is converted to its input's, which is refused without it, and of files that
+  /// seem to be left unread by mistake.
   std::function<void(const std::string&)> notice;
 };
 
@@ -32,6 +33,9 @@ struct InputSet {
   /// For each input, how it was generated; empty for one that was read.
   std::vector<std::string> generated;
 };
+
+/// The files that `gather_inputs` reads, by the input's name.
+std::map<std::string, std::filesystem::path> input_files(const Model& model, const InputSources& sources);
 
 InputSet gather_inputs(const Model& model, const InputSources& sources);
 

@@ -6,6 +6,7 @@
 #include "api/internals.h"
 #include "api/layers.h"
 #include "api/ports.h"
+#include "serializer/staged_file.h"
 #include "tools/tune/calibration.h"
 #include "tools/tune/layer_times.h"
 #include "tools/tune/moves.h"
@@ -224,6 +225,10 @@ Tuning tune(const Model& model, const std::vector<Inputs>& samples, const std::f
   if (samples.size() < 2)
     throw UsageError(message(
         "tuning needs two samples or more, to confirm on some that it has not fitted on; it has {}", samples.size()));
+  std::vector<FileInUse> sources = Internals::files(model).in_use();
+  sources.push_back({options.session.config, "the settings file in use"});
+  require_not_in_use("the settings", settings_file, sources);
+  destination_of(settings_file);
   return Tuner(model, samples, options).run(settings_file);
 }
 

@@ -25,7 +25,7 @@ ToleranceOverride with_case_defaults(ToleranceOverride tolerance, const fs::path
   const fs::path file = folder / "data.json";
   if (!fs::exists(file)) return tolerance;
   try {
-    const nlohmann::json data = nlohmann::json::parse(map_file(file).text());
+    const nlohmann::json data = nlohmann::json::parse(read_file(file).text());
     const auto read = [&](const char* key, std::optional<double>& setting) {
       if (setting || !data.contains(key)) return;
       if (!data[key].is_number() || data[key] < 0) {
@@ -84,7 +84,7 @@ std::vector<fs::path> data_sets_of(const fs::path& folder) {
 }
 
 void require_no_test_case(const fs::path& folder) {
-  for (const char* name : {"model.onnx", "test_data_set_0", "data.json"}) {
+  for (const char* name : {"model.onnx", "model.onnx.data", "test_data_set_0", "data.json"}) {
     if (fs::exists(folder / name))
       throw FileError(message("'{}' exists already; remove it, or name another folder", (folder / name).string()));
   }
@@ -128,6 +128,8 @@ std::string run_test_case(const fs::path& folder, const SessionOptions& options,
     }
     return {};
   } catch (const StoppedError&) {
+    throw;
+  } catch (const std::bad_alloc&) {
     throw;
   } catch (const UsageError& error) {
     // A misspelt option is not the case's fault.

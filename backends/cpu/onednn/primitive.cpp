@@ -1,5 +1,6 @@
 #include "backends/cpu/onednn/primitive.h"
 
+#include "runtime/core/address_space.h"
 #include "runtime/core/log.h"
 
 namespace twinrun::cpu {
@@ -20,6 +21,8 @@ dnnl::memory::desc any_layout(const Shape& shape) {
 }
 
 dnnl::primitive_attr base_attributes() {
+  // Every primitive starts here, and oneDNN does not check all of its allocations.
+  require_address_space(kLibraryHeadroom);
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
