@@ -8,6 +8,7 @@ import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 import numpy as np
 import ray
@@ -26,6 +27,24 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Batch = Mapping[str, Array]
+
+
+def connect(address: str | None = None) -> None:
+    """Uses the Ray that is running, or joins the cluster at `address`, or starts a local one, as `ray.init` does.
+
+    A cluster that this starts asks no cloud metadata service and sends no usage reports. It has no dashboard or TPUs.
+    """
+    if ray.is_initialized():
+        return
+    # Ray's dashboard process asks which cloud it is in, even with the dashboard and the reports turned off. No setting
+    # prevents that, so the process is not started. If Ray renames the function, this raises and starts nothing.
+    no_dashboard = mock.patch("ray._private.services.start_api_server", return_value=("", None))
+    # A node that sees a TPU asks for its type and name.
+    no_tpus = mock.patch(
+        "ray._private.accelerators.tpu.TPUAcceleratorManager.get_current_node_num_accelerators", return_value=0
+    )
+    with no_dashboard, no_tpus:
+        ray.init(address=address, include_dashboard=False)
 
 
 def with_assigned_threads(options: Options) -> Options:
@@ -54,9 +73,16 @@ class Predictor:
     The columns that are named as the model's inputs give way to its outputs, or those of `outputs`; the others stay.
     """
 
-    def __init__(self, model: Source, outputs: Sequence[str] | None = None, **options: Unpack[Options]) -> None:
+    def __init__(
+        self,
+        model: Source,
+        outputs: Sequence[str] | None = None,
+        *,
+        map_weights: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
         self.options = with_assigned_threads(options)
-        self.session = Session(model, **self.options)
+        self.session = Session(model, map_weights=map_weights, **self.options)
         self.outputs = list(outputs or (port.name for port in self.session.outputs))
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
@@ -161,14 +187,13 @@ def verify(
 ) -> FleetReport:
     """Verifies every batch of a dataset, or of a dict of arrays, and keeps the `worst` of each type of processor.
 
-    It uses the Ray that is running; else it joins the cluster at `address`, or starts a local one. By default there is
-    a worker for every `cpus_per_worker`, apart from one processor that is left for reading the data.
+    It finds or starts a cluster as `connect` does. By default there is a worker for every `cpus_per_worker`, apart
+    from one processor that is left for reading the data.
     """
     if worst < 1:
         raise UsageError("`worst` must be 1 or more")
     load(model)  # A bad file is refused here, not on every worker.
-    if not ray.is_initialized():
-        ray.init(address=address)
+    connect(address)
     if isinstance(dataset, Mapping):
         rows = zip(*dataset.values(), strict=True)
         dataset = ray.data.from_items([dict(zip(dataset, row, strict=True)) for row in rows])

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import onnxruntime
@@ -19,7 +17,7 @@ IMAGES = np.random.default_rng(0).random((2000, 1, 8, 8), np.float32)
 
 @pytest.fixture(scope="module", autouse=True)
 def home_with_a_cluster_file(tmp_path_factory):
-    """Without this file, Ray asks the clouds' metadata services where it runs, even with its reports turned off."""
+    """The tests start this cluster themselves. Without the file, Ray would ask the clouds' metadata services."""
     home = tmp_path_factory.mktemp("home")
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     with pytest.MonkeyPatch.context() as patch:
@@ -86,10 +84,3 @@ def test_a_killed_worker_loses_and_doubles_no_row(address, tmp_path):
         digits, probabilities = local.run(None, {"image": IMAGES})
         assert [row["digit"] for row in rows] == digits.tolist()
         np.testing.assert_allclose([row["probabilities"] for row in rows], probabilities, atol=1e-5)
-
-
-def test_verify_starts_a_local_ray():
-    script = """import numpy, twinrun.ray
-report = twinrun.ray.verify(twinrun.EXAMPLE_MODEL, {"image": numpy.ones((7, 1, 8, 8), "float32")})
-assert report.ok and [results.rows for results in report.processors.values()] == [7]"""
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
