@@ -67,8 +67,11 @@ def test_a_large_pixel_spoils_no_neighbour(kernel, channels, large):
     x, w = random(2, 19, 27, 26), random(33, 19, 3, 3)
     x[:, channels, ::5, ::5] = large
     error = abs(run(kernel, x, w) - convolved(x, w))
-    # What a plain sum of an output's 171 terms may be off by.
-    assert (error <= 171 * UNIT_ROUNDOFF * convolved(abs(x), abs(w))).all()
+    # A plain sum of 171 terms may be off by 171 roundings. In a window that holds it, the pixel may meet any tap.
+    reads_it = convolved(x == large, np.ones_like(w)) > 0
+    largest_taps = np.broadcast_to(abs(w).max((2, 3), keepdims=True), w.shape)
+    sizes = np.where(reads_it, convolved(abs(x), largest_taps), convolved(abs(x), abs(w)))
+    assert (error <= 171 * UNIT_ROUNDOFF * sizes).all()
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])

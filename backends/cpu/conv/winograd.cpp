@@ -11,6 +11,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cmath>
 
 namespace twinrun::cpu {
 namespace {
@@ -52,6 +53,22 @@ float largest_safe_sum(const Node& node) {
   const bool is_bounded =
       f->kind == simd::Unary::sigmoid || f->kind == simd::Unary::hard_sigmoid || f->kind == simd::Unary::tanh;
   return is_bounded ? kMostSqueeze : kNearOverflow;
+}
+
+/// The growth is fitted to errors measured against float64, with a margin of about 1.5. The transforms round as often
+/// for a filter with few weights as for a full one, so the emptiest filter decides.
+ErrorPattern error_pattern_of(const Tensor& filters, int side) {
+  const int64_t depth = filters.shape()[1] * 9;
+  int64_t fewest = depth;
+  for (int64_t start = 0; start < filters.size(); start += depth) {
+    const int64_t weights = depth - std::ranges::count(filters.values<float>().subspan(start, depth), 0.0F);
+    if (weights > 0) fewest = std::min(fewest, weights);
+  }
+  const auto terms = static_cast<double>(fewest);
+  const double growth = (1.5 + 15 / std::sqrt(terms)) * std::sqrt(std::min(static_cast<double>(depth) / terms, 9.0));
+  if (side == 4) return {.reach = 2, .most_ratio = kMostPixelRatio, .growth = growth};
+  // No pixel outside the window counts, but a reach of 0 would promise a plain sum.
+  return {.reach = 1, .growth = std::max(1.0, growth / 6)};
 }
 
 class Winograd {
@@ -244,7 +261,7 @@ bool winograd_beats_bf16(const Node& conv) { return is_large_enough(conv, 4, 24)
 // The original filters are kept, and the addend is not overwritten, for what must be done again directly.
 Kernel make_winograd_conv(const KernelRequest& request, int side) {
   Kernel kernel = conv_layouts();
-  kernel.error_pattern = side == 4 ? ErrorPattern{.reach = 2, .most_ratio = kMostPixelRatio} : ErrorPattern{.reach = 1};
+  kernel.error_pattern = error_pattern_of(*request.constant(1), side);
   kernel.prepare = [side, filters = std::make_shared<const PackedMatrix>(
                               transformed_filters(*request.constant(1), side))](const PrepareContext& c) -> Prepared {
     const auto winograd = std::make_shared<const Winograd>(c, side, filters);
