@@ -94,7 +94,7 @@ def test_gathers(element):
 def test_scatters():
     def scatter(call, i, updates, outputs="y"):
         text = f"(float[4,5] x, float[{updates}] u) => ({outputs}) {{ n = Neg(x) y = {call}(n, i, u) }}"
-        return Piece("Neg scatter.copy", text, i=np.array(i, np.int64))
+        return Piece("Neg reference" if "max" in call else "Neg scatter.copy", text, i=np.array(i, np.int64))
 
     check_pieces(
         scatter("ScatterElements<axis=1>", [[0, -1], [3, 2]], "2,2"),

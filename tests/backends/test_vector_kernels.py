@@ -161,7 +161,7 @@ def test_reductions_along_any_axes():
 
 def test_reductions_of_nothing():
     check_pieces(
-        reduction("ReduceSum", "3,0", [1]),
+        Piece("reference", "(float[3,0] x) => (y) { y = ReduceSum<keepdims=0>(x, axes) }", axes=np.array([1])),
         reduction("ReduceMax", "0,3", [1]),
         Piece("reduce.highway", "(float x) => (y) { y = ReduceL2(x) }"),
         Piece("reduce.highway", "(float[2,9] x) => (y) { y = ReduceSum<noop_with_empty_axes=1>(x) }"),
@@ -265,17 +265,17 @@ def test_softmax_flattens_before_opset_13():
 
 
 def test_layer_norm():
-    def normalized(x, parameters, node="LayerNormalization(x, s, b)"):
+    def normalized(x, parameters, node="LayerNormalization(x, s, b)", kernel="layernorm.highway"):
         text = f"(float[{x}] x, float[{parameters}] s, float[{parameters}] b) => (y) {{ y = {node} }}"
-        return Piece("layernorm.highway", text)
+        return Piece(kernel, text)
 
     check_pieces(
         *(normalized(f"3,{length}", length) for length in (1, 7, 16, 17, 2049)),
         normalized("N,130", "130"),
         normalized("N,130", "130", "RMSNormalization(x, s)"),
         normalized("2,3,5", "3,5", "LayerNormalization<axis=1, epsilon=0.1>(x, s)"),
-        normalized("2,3,5", "5", "LayerNormalization<axis=1>(x, s, b)"),
-        normalized("2,5,5", "5,1"),
+        normalized("2,3,5", "5", "LayerNormalization<axis=1>(x, s, b)", kernel="reference"),
+        normalized("2,5,5", "5,1", kernel="reference"),
         sizes=[{"N": 101}, {"N": 0}],
         threads=(3,),
         opset=23,

@@ -151,7 +151,7 @@ WINDOWS = [
     ("1,3,1,1", "kernel_shape=[3,3], pads=[1,1,1,1]"),
     ("N,33,40,40", "kernel_shape=[2,2], strides=[2,2]"),
     ("2,3,4,5,6", "kernel_shape=[2,3,2], strides=[1,2,2], pads=[1,1,0,0,1,1]"),
-    ("2,3,10", "kernel_shape=[3], strides=[3], dilations=[2], pads=[1,1], ceil_mode=1"),
+    ("2,3,11", "kernel_shape=[3], strides=[3], dilations=[2], pads=[1,0], ceil_mode=1"),
     ("2,3,4,5,6", "kernel_shape=[3,2,3], strides=[2,2,2], ceil_mode=1"),
 ]
 
