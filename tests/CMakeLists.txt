@@ -25,7 +25,7 @@ target_compile_definitions(twinrun-api-tests PRIVATE TWINRUN_DIGITS="${PROJECT_S
 
 file(GLOB runtime_tests CONFIGURE_DEPENDS runtime/*.cpp)
 add_executable(twinrun-tests ${runtime_tests})
-target_link_libraries(twinrun-tests PRIVATE twinrun_test_support twinrun_bench GTest::gmock_main)
+target_link_libraries(twinrun-tests PRIVATE twinrun_test_support twinrun_bench twinrun_tune GTest::gmock_main)
 
 add_executable(twinrun-faulty support/faulty_main.cpp)
 target_link_libraries(twinrun-faulty PRIVATE twinrun_cli)

@@ -112,8 +112,7 @@ class Tuner {
   void measure_times() {
     show("calibrating", 0, 1);
     std::map<Arithmetic, Session> sessions{{Arithmetic::f32, compile({}, /*apart=*/true)}};
-    // Some fitted samples are left out, so that the fit meets data beyond the calibrated range.
-    calibrated_ = calibrate(sessions.at(Arithmetic::f32), ids_, std::span(samples_).first(fitted_ - fitted_ / 4));
+    calibrated_ = calibrate(sessions.at(Arithmetic::f32), ids_, std::span(samples_).first(fitted_));
     show("timing each layer", 0, 1);
     std::map<int, LayerPrecision> halves;
     for (const int id : ids_) halves[id] = {Arithmetic::bf16};
@@ -158,14 +157,13 @@ class Tuner {
     count_ = fit(kMargin * options_.max_error, moves_.size() + 1);
     for (const Session exact = compile({});;) {
       show("confirming", 0, 1);
-      const Session session = compile(mix(count_));
+      const Session session = compile_with_fallback(mix(count_));
       tuning_.fitted_error = worst_error(session, 0, fitted_);
       tuning_.relative_rms_error = worst_error(session, fitted_, samples_.size());
       tuning_.ok = std::max(tuning_.fitted_error, tuning_.relative_rms_error) <= options_.max_error;
       // Unseen samples show what the runs cost that start again in float32.
-      tuning_.speedup = count_ > 0 && tuning_.ok ? speed_ratio(exact, compile_with_fallback(mix(count_)),
-                                                               std::span(samples_).subspan(fitted_))
-                                                 : 1;
+      tuning_.speedup =
+          count_ > 0 && tuning_.ok ? speed_ratio(exact, session, std::span(samples_).subspan(fitted_)) : 1;
       if (count_ == 0 || (tuning_.ok && tuning_.speedup > 1)) return;
       if (tuning_.ok) {
         // Those, or conversions between layers, have cost more than the layers gained.
