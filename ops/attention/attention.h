@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 
 #include "runtime/graph/expansion.h"
 
@@ -18,6 +19,12 @@ inline double scale_of(const NodeView& node, int64_t head_size) {
 
 /// From opset 24, a mask with too few columns hides the remaining keys. Before that it had to broadcast.
 inline bool pads_mask(const NodeView& node) { return node.opset() >= 24; }
+
+/// How many positions before and after its own a query sees. Causality is a window that ends at the query.
+struct Window {
+  std::optional<int64_t> before, after;
+};
+Window window_of(const NodeView& node);
 
 /// Two matrix products around a Softmax. Declines unless the numbers of heads and the head size are known.
 std::vector<Wire*> expand_to_products(Expansion& e);

@@ -41,7 +41,18 @@ Wire* padded(Expansion& e, Wire* bias, Wire* k) {
   return reshape(e, concat(e, {bias, filler}, -1), {rows, keys});
 }
 
-/// What the mask, causality and the counts of keys add to the scores, or null.
+/// Each query's position among the keys, as [queries, 1] or [batch, 1, queries, 1].
+Wire* query_positions(Expansion& e, Wire* q) {
+  Wire *length = size_of(e, q, 2), *first = nullptr;
+  if (e.has_input(kPastKey)) {
+    first = size_of(e, e.input(kPastKey), 2);
+  } else if (e.has_input(kKeyCounts)) {
+    first = unsqueeze(e, e.add("Sub", {e.input(kKeyCounts), length}), {1, 2});
+  }
+  return unsqueeze(e, plus(e, positions_below(e, length), first), {-1});
+}
+
+/// What the mask, the window and the counts of keys add to the scores, or null.
 Wire* score_bias(Expansion& e, Wire* q, Wire* k) {
   Wire* bias = nullptr;
   const auto keep_only = [&](Wire* visible) {
@@ -56,11 +67,10 @@ Wire* score_bias(Expansion& e, Wire* q, Wire* k) {
     }
     bias = padded(e, bias, k);
   }
-  if (e.flag_attr("is_causal")) {
-    Wire* past = e.has_input(kPastKey) ? size_of(e, e.input(kPastKey), 2) : nullptr;
-    Wire* query_positions = plus(e, positions_below(e, size_of(e, q, 2)), past);
-    keep_only(e.add("LessOrEqual", {key_positions(), unsqueeze(e, query_positions, {1})}));
-  }
+  const auto moved = [&](int64_t by) { return plus(e, query_positions(e, q), by != 0 ? e.ints({by}) : nullptr); };
+  const Window window = window_of(e);
+  if (window.after) keep_only(e.add("LessOrEqual", {key_positions(), moved(*window.after)}));
+  if (window.before) keep_only(e.add("GreaterOrEqual", {key_positions(), moved(-*window.before)}));
   if (e.has_input(kKeyCounts))
     keep_only(e.add("Less", {key_positions(), unsqueeze(e, e.input(kKeyCounts), {1, 2, 3})}));
   return bias;
@@ -68,7 +78,7 @@ Wire* score_bias(Expansion& e, Wire* q, Wire* k) {
 
 /// Zeroes the rows of queries that see no key.
 Wire* without_blind_rows(Expansion& e, Wire* rows, Wire* bias) {
-  if (!e.has_input(kMask) && !e.has_input(kKeyCounts)) return rows;
+  if (!e.has_input(kMask) && !e.has_input(kKeyCounts) && !window_of(e).before) return rows;
   Wire* peak = bias->type.rank() == 0 ? bias : e.add("ReduceMax", {bias, e.ints({-1})});
   return e.add("Where", {e.add("Equal", {peak, e.scalar_like(bias, -kInfinity)}), e.scalar_like(rows, 0), rows});
 }

@@ -9,6 +9,19 @@
 
 namespace twinrun {
 namespace attention {
+
+Window window_of(const NodeView& node) {
+  const auto bound = [&](std::string_view attribute) -> std::optional<int64_t> {
+    const int64_t size = node.int_attr(attribute, -1);
+    if (size < -1) node.fail("{} is {}; expected -1 or more", attribute, size);
+    // No tensor is this long, and positions can be added to it without overflow.
+    constexpr int64_t kUnbounded = int64_t{1} << 60;
+    return size >= 0 && size < kUnbounded ? std::optional(size) : std::nullopt;
+  };
+  const Window window{bound("left_window_size"), bound("right_window_size")};
+  return binary_attr(node, "is_causal") ? Window{window.before, 0} : window;
+}
+
 namespace {
 
 void check_attributes(const ShapeContext& c) {
@@ -17,6 +30,9 @@ void check_attributes(const ShapeContext& c) {
   // Softmax is always at least as precise as the inputs, and never narrower than float32.
   const DType precision = c.dtype_attr("softmax_precision", DType::f32);
   if (!kFloats.contains(precision)) c.fail("softmax_precision is {}; expected {}", precision, kFloats);
+  // ONNX applies a negative cap, and ONNX Runtime ignores it.
+  if (c.float_attr("softcap", 0) < 0) c.fail("softcap is {}; expected 0 or more", c.float_attr("softcap"));
+  window_of(c);
 }
 
 /// The shape of the keys or values with their past in front.
@@ -75,20 +91,26 @@ Tensor present(const ShapeContext& c, Input input, Input past) {
   return joined;
 }
 
-/// What the mask, causality and the counts of keys add to each score: minus infinity hides a key.
+/// The position of a sequence's first query among its keys. In a static cache the queries are the last valid tokens.
+int64_t first_position(const ShapeContext& c, int64_t key_count, int64_t queries) {
+  if (c.has_input(kPastKey)) return c.shape(kPastKey)[2];
+  return c.has_input(kKeyCounts) ? key_count - queries : 0;
+}
+
+/// What the mask, the window and the counts of keys add to each score: minus infinity hides a key.
 std::vector<double> score_bias(const ShapeContext& c, const Shape& scores) {
   std::vector<double> bias(element_count(scores), -kInfinity);
   if (bias.empty()) return bias;
   Shape covered = scores;
   if (c.has_input(kMask) && pads_mask(c) && c.rank(kMask) > 0) covered[3] = c.shape(kMask).back();
   const Tensor mask = broadcast_to(c.has_input(kMask) ? c.input(kMask) : Tensor(DType::f32, {}), covered);
-  const int64_t past = c.has_input(kPastKey) ? c.shape(kPastKey)[2] : 0;
-  const bool causal = c.flag_attr("is_causal");
+  const Window window = window_of(c);
   for (int64_t row = 0; row < element_count(scores, 0, 3); ++row) {
-    int64_t visible = covered[3];
-    if (causal) visible = std::min(visible, past + row % scores[2] + 1);
-    if (c.has_input(kKeyCounts)) visible = std::min(visible, get_int(c.input(kKeyCounts), row / scores[2] / scores[1]));
-    for (int64_t key = 0; key < visible; ++key) {
+    const int64_t count =
+        c.has_input(kKeyCounts) ? get_int(c.input(kKeyCounts), row / scores[2] / scores[1]) : scores[3];
+    for (int64_t key = 0; key < std::min(covered[3], count); ++key) {
+      const int64_t ahead = key - (first_position(c, count, scores[2]) + row % scores[2]);
+      if ((window.after && ahead > *window.after) || (window.before && -ahead > *window.before)) continue;
       const double value = get_double(mask, row * covered[3] + key);
       bias[row * scores[3] + key] = mask.dtype() != DType::boolean ? value : value != 0 ? 0 : -kInfinity;
     }
@@ -172,6 +194,11 @@ void add_attention_ops(OpRegistry& ops) {
   ops.add(def);
   def.since = 24;
   def.inputs = {3, 7};
+  ops.add(def);
+  def.since = 25;
+  def.attributes =
+      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap "
+      "softmax_precision";
   ops.add(def);
 
   ops.add({.name = "FlexAttention",

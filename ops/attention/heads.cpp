@@ -20,6 +20,12 @@ int64_t head_count(const NodeView& node, std::string_view attribute) {
   return count;
 }
 
+bool binary_attr(const NodeView& node, std::string_view attribute, bool fallback) {
+  const int64_t value = node.int_attr(attribute, fallback ? 1 : 0);
+  if (value != 0 && value != 1) node.fail("{} is {}; expected 0 or 1", attribute, value);
+  return value == 1;
+}
+
 Dims head_dims(const ShapeContext& c, int input, std::string_view attribute) {
   c.require_rank(input, 3, 4);
   const Dims& dims = c.dims(input);

@@ -9,6 +9,9 @@ namespace twinrun {
 /// The value of an attribute that counts heads.
 int64_t head_count(const NodeView& node, std::string_view attribute);
 
+/// A flag that is 0 or 1. Implementations disagree on any other value.
+bool binary_attr(const NodeView& node, std::string_view attribute, bool fallback = false);
+
 /// The four sizes of an input in either layout; the attribute counts the heads of one that has rank 3.
 Dims head_dims(const ShapeContext& c, int input, std::string_view attribute);
 /// The input with rank 4.

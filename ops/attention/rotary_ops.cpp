@@ -19,6 +19,7 @@ int64_t turned_features(const NodeView& node, int64_t head_size) {
 void rotary_shape(ShapeContext& c) {
   c.require_same_type({kData, kCosines, kSines});
   c.require_type(kPositions, {DType::i64});
+  binary_attr(c, "interleaved");
   same_shape(c);
   const Dims x = head_dims(c, kData, "num_heads");
   const int64_t pairs = turned_features(c, c.number(x[3])) / 2;

@@ -1,6 +1,7 @@
 // GroupQueryAttention and RotaryEmbedding, of which ONNX Runtime's language models are built.
 #include "ops/attention/attention.h"
 #include "ops/attention/heads.h"
+#include "ops/microsoft/checks.h"
 #include "ops/microsoft/microsoft.h"
 
 namespace twinrun {
@@ -62,15 +63,23 @@ enum Input : uint8_t {
   kScoreBias,
   kSinks,
   kKeyScale,
-  kValueScale
+  kValueScale,
+  kQueryNorm,
+  kKeyNorm,
+  kQueryLengths
 };
 enum ScoreOutput : uint8_t { kNone, kBeforeSoftmax, kAfterSoftmax };
 
-void refuse_quantized_cache(const Expansion& e) {
+void refuse_unsupported(const Expansion& e) {
   for (const char* attribute : {"k_quant_type", "v_quant_type"}) e.choice_attr(attribute, {"NONE"});
   require_default(e, "kv_cache_bit_width");
   require_absent(e, kKeyScale, "k_scale");
   require_absent(e, kValueScale, "v_scale");
+  require_default(e, "sliding_window_cache");
+  require_absent(e, kQueryNorm, "q_norm_weight");
+  require_absent(e, kKeyNorm, "k_norm_weight");
+  require_absent(e, kQueryLengths, "query_seqlens");
+  if (e.has_input(kPastKey) != e.has_input(kPastValue)) e.fail("past_key and past_value must be given together");
 }
 
 /// Queries, keys and values of rank 4. They come apart, or one after the other in the features of the first input.
@@ -84,19 +93,51 @@ std::vector<Wire*> operands(Expansion& e) {
                         3, {{"axis", int64_t{1}}});
 }
 
-Wire* rotated(Expansion& e, Wire* x, Wire* positions) {
-  const std::optional<int64_t> pairs = known_size(e, e.input(kCosines), 1);
-  return e.add("RotaryEmbedding",
-               {x, e.input(kCosines), e.input(kSines), e.has_input(kPositions) ? e.input(kPositions) : positions},
-               {{"interleaved", e.int_attr("rotary_interleaved", 0)},
-                {"rotary_embedding_dim", checked_multiply(2, pairs.value_or(0))}});
+/// The position of the first of each sequence's last `count` tokens. A prompt that is padded at its end has fewer.
+Wire* start_of_last(Expansion& e, Wire* count, Wire* last) {
+  return e.add("Max", {e.add("Sub", {plus(e, last, e.ints({1})), count}), e.ints({0})});
 }
 
-/// Which keys each query sees, as [batch, 1, queries, total].
-Wire* visible_keys(Expansion& e, Wire* positions, Wire* total) {
+/// Where the new keys go in the cache. A layer that shares another's cache has none.
+Wire* key_starts(Expansion& e, Wire* q, Wire* k, Wire* last) {
+  Wire *queries = size_of(e, q, 2), *keys = size_of(e, k, 2), *starts = start_of_last(e, keys, last);
+  if (are_equally_long(q, k, 2)) return starts;
+  return checked(e, starts, e.add("Or", {e.add("Equal", {keys, queries}), e.add("Equal", {keys, e.ints({0})})}),
+                 "the new keys must be as many as the queries, or none");
+}
+
+/// On a first prompt only the first of the given positions counts, and every sequence's tokens follow on from it.
+Wire* given_positions(Expansion& e, Wire* length, Wire* total) {
+  Wire* given = with_length(e, e.input(kPositions), 2, length);
+  Wire* consecutive = plus(e, slice(e, slice(e, given, 0, 0, 1), 1, 0, 1), positions_below(e, length));
+  return e.add("Where", {e.add("Equal", {length, total}), consecutive, given});
+}
+
+/// The tables tell how many features at the front of each head turn.
+Wire* rotated(Expansion& e, Wire* x, Wire* positions) {
+  const std::optional<int64_t> pairs = known_size(e, e.input(kCosines), 1);
+  const auto turned = [&](Wire* data) {
+    return e.add("RotaryEmbedding", {data, e.input(kCosines), e.input(kSines), positions},
+                 {{"interleaved", int64_t{binary_attr(e, "rotary_interleaved") ? 1 : 0}},
+                  {"rotary_embedding_dim", checked_multiply(2, pairs.value_or(0))}});
+  };
+  if (pairs) return turned(x);
+  Wire *count = e.add("Mul", {size_of(e, e.input(kCosines), 1), e.ints({2})}), *axis = e.ints({3});
+  Wire* front = turned(e.add("Slice", {x, e.ints({0}), count, axis}));
+  Wire* rest = e.add("Slice", {x, count, e.ints({kToTheEnd}), axis});
+  return reshape(e, concat(e, {front, rest}, 3), {e.add("Shape", {x})});
+}
+
+/// Which keys each query sees, as [batch, 1, queries or 1, total]. `last` is each sequence's last real token.
+Wire* visible_keys(Expansion& e, Wire* positions, Wire* last, Wire* total) {
   Wire *queries = unsqueeze(e, positions, {1, 3}), *keys = positions_below(e, total);
-  Wire* visible = e.add("LessOrEqual", {keys, queries});
   const int64_t window = e.int_attr("local_window_size", -1);
+  last = unsqueeze(e, last, {1, 2, 3});
+  if (!binary_attr(e, "causal", true)) {
+    if (window != -1) e.fail("local_window_size = {} needs causal = 1", window);
+    return e.add("LessOrEqual", {keys, last});
+  }
+  Wire* visible = e.add("LessOrEqual", {keys, e.add("Where", {e.add("Less", {queries, last}), queries, last})});
   if (window < 0) return visible;
   return e.add("And", {visible, e.add("Greater", {keys, e.add("Sub", {queries, e.ints({window})})})});
 }
@@ -109,25 +150,30 @@ Wire* prepended(Expansion& e, Wire* value, Wire* x, int64_t axis) {
 }
 
 std::vector<Wire*> expand(Expansion& e) {
-  refuse_quantized_cache(e);
+  refuse_unsupported(e);
   std::vector<Wire*> x = operands(e);
   Wire *length = size_of(e, x[0], 2), *total = cast(e, e.input(kTotal), DType::i64);
-  // A prompt that is padded at its end has fewer tokens than `length`, and starts at 0 too.
   Wire* last = cast(e, e.add("Reshape", {e.input(kLastPositions), e.ints({-1})}), DType::i64);
-  Wire* starts = e.add("Max", {e.add("Sub", {plus(e, last, e.ints({1})), length}), e.ints({0})});
-  Wire* positions = plus(e, unsqueeze(e, starts, {1}), positions_below(e, length));
-  if (e.flag_attr("do_rotary")) {
-    for (int i : {kQuery, kKey}) x[i] = rotated(e, x[i], positions);
+  Wire* starts = key_starts(e, x[kQuery], x[kKey], last);
+  Wire* positions = plus(e, unsqueeze(e, start_of_last(e, length, last), {1}), positions_below(e, length));
+  if (binary_attr(e, "do_rotary")) {
+    Wire* angles = e.has_input(kPositions) ? given_positions(e, length, total) : positions;
+    x[kQuery] = rotated(e, x[kQuery], angles);
+    if (!are_equally_long(x[kQuery], x[kKey], 2))
+      angles = e.add("Slice", {angles, e.ints({0}), size_of(e, x[kKey], 2), e.ints({1})});
+    x[kKey] = rotated(e, x[kKey], angles);
   }
   Wire* present_key = e.add("twinrun::AppendToCache", {x[kKey], starts, total, e.node().input(kPastKey)});
   Wire* present_value = e.add("twinrun::AppendToCache", {x[kValue], starts, total, e.node().input(kPastValue)});
 
   Wire *q = x[kQuery], *k = present_key, *v = present_value, *zero = e.scalar_like(q, 0);
-  Wire* visible = visible_keys(e, positions, total);
+  Wire* visible = visible_keys(e, positions, last, total);
   Wire* bias =
       e.add("Where", {visible, e.has_input(kScoreBias) ? e.input(kScoreBias) : zero, e.scalar_like(q, -kInfinity)});
   // A sink takes a share of each softmax and gives nothing back: it acts as one more key, whose value is zero.
-  const bool has_sink = e.has_input(kSinks) || e.flag_attr("smooth_softmax");
+  // The default of smooth_softmax is -1, and ONNX Runtime's optimizer writes it out.
+  const bool has_sink =
+      e.has_input(kSinks) || (e.int_attr("smooth_softmax", -1) != -1 && binary_attr(e, "smooth_softmax"));
   if (has_sink) {
     Wire* sinks = e.has_input(kSinks) ? unsqueeze(e, e.input(kSinks), {1, 2}) : zero;
     bias = prepended(e, sinks, e.add("Expand", {bias, e.ints({head_count(e, "num_heads"), 1, 1})}), 3);
@@ -155,24 +201,34 @@ std::vector<Wire*> expand(Expansion& e) {
 std::vector<Wire*> expand_rotary(Expansion& e) {
   require_default(e, "is_packed_batching");
   if (e.float_attr("scale", 1) != 1) e.fail("scale = {} is not supported", e.float_attr("scale"));
-  Wire *x = e.input(0), *positions = e.input(1), *cosines = e.input(2);
-  const bool has_heads = x->type.rank() == 4;
+  Wire *x = e.input(0), *positions = e.input(1), *cosines = e.input(2), *length = size_of(e, x, -2);
   // Anything but a matrix of positions is the position of the first token.
   if (positions->type.rank() == 0 || positions->type.rank() == 1) {
-    Wire* first = e.add("Reshape", {positions, e.ints({1, 1})});
-    positions = plus(e, first, positions_below(e, size_of(e, x, has_heads ? 2 : 1)));
+    positions = plus(e, e.add("Reshape", {positions, e.ints({1, 1})}), positions_below(e, length));
+  } else {
+    positions = with_length(e, positions, 2, length);
   }
   Attributes attributes = attributes_named(e, "interleaved rotary_embedding_dim");
-  if (!has_heads) {
-    int64_t heads = e.int_attr("num_heads", 0);
-    if (e.int_attr("rotary_embedding_dim", 0) == 0) {
-      // Whole heads turn, so the tables tell their size.
-      const std::optional<int64_t> hidden = known_size(e, x, -1), pairs = known_size(e, cosines, -1);
-      if (hidden && pairs > 0) heads = *hidden / 2 / *pairs;
-    }
-    attributes.emplace_back("num_heads", heads);
+  const auto turned = [&](Wire* data) {
+    return e.add("RotaryEmbedding", {data, cosines, e.input(3), positions}, attributes);
+  };
+  if (x->type.rank() == 4) return {turned(x)};
+  if (e.int_attr("num_heads", 0) != 0 || e.int_attr("rotary_embedding_dim", 0) != 0) {
+    attributes.emplace_back("num_heads", head_count(e, "num_heads"));
+    return {turned(x)};
   }
-  return {e.add("RotaryEmbedding", {x, cosines, e.input(3), positions}, std::move(attributes))};
+  // Whole heads turn, so the tables tell their size.
+  const std::optional<int64_t> hidden = known_size(e, x, -1), pairs = known_size(e, cosines, -1);
+  if (hidden && pairs > 0) {
+    const int64_t size = checked_multiply(2, *pairs);
+    if (*hidden % size != 0) e.fail("{} features do not make heads of size {}", *hidden, size);
+    attributes.emplace_back("num_heads", *hidden / size);
+    return {turned(x)};
+  }
+  expect_rank(e, x, 3);
+  Wire* size = e.add("Mul", {size_of(e, cosines, -1), e.ints({2})});
+  Wire* apart = reshape(e, x, {size_of(e, x, 0), length, e.add("Div", {size_of(e, x, -1), size}), size});
+  return {reshape(e, merge_heads(e, turned(transpose(e, apart, {0, 2, 1, 3}))), {e.add("Shape", {x})})};
 }
 
 }  // namespace
@@ -186,10 +242,11 @@ void add_decoder_ops(OpRegistry& ops) {
            .reference = cache::reference});
   add_microsoft_op(ops,
                    {.name = "GroupQueryAttention",
-                    .inputs = {7, 14},
+                    .inputs = {7, 17},
                     .outputs = {1, 4},
-                    .attributes = "do_rotary k_quant_type kv_cache_bit_width kv_num_heads local_window_size num_heads "
-                                  "qk_output rotary_interleaved scale smooth_softmax softcap v_quant_type",
+                    .attributes = "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads "
+                                  "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output "
+                                  "rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type",
                     .types = kFloats,
                     .expand = group_query::expand});
   add_microsoft_op(ops, {.name = "RotaryEmbedding",

@@ -1,6 +1,7 @@
 // Attention, QAttention and MultiHeadAttention, which share their kinds of mask.
 #include "ops/attention/attention.h"
 #include "ops/attention/heads.h"
+#include "ops/microsoft/checks.h"
 #include "ops/microsoft/microsoft.h"
 #include "ops/quantization/quantize.h"
 
@@ -49,21 +50,44 @@ struct Operands {
   Wire *query, *key, *value, *mask, *bias, *past_key, *past_value;
 };
 
+/// Which keys each query of a unidirectional node sees, as [queries, past and new keys].
+Wire* earlier_keys(Expansion& e, const Operands& x) {
+  Wire *queries = size_of(e, x.query, 2), *fresh = size_of(e, x.key, 2);
+  Wire* past = x.past_key != nullptr ? size_of(e, x.past_key, 2) : nullptr;
+  // A single query is the newest token. With more, ONNX Runtime shows the last one all keys and the first only one.
+  Wire* is_single = e.add("LessOrEqual", {queries, e.ints({1})});
+  Wire* keys = plus(e, fresh, past);
+  Wire* positions = e.add("Where", {is_single, keys, plus(e, positions_below(e, queries), past)});
+  return checked(e, e.add("LessOrEqual", {positions_below(e, keys), unsqueeze(e, positions, {1})}),
+                 e.add("Or", {is_single, e.add("LessOrEqual", {fresh, queries})}),
+                 "unidirectional = 1 has no one meaning for several queries that are fewer than the new keys");
+}
+
 /// The first `count` outputs of the standard's Attention, with the heads of the result merged.
 std::vector<Wire*> attend(Expansion& e, const Operands& x, int count) {
-  Wire* bias = x.bias;
+  Wire* keys = plus(e, size_of(e, x.key, 2), x.past_key != nullptr ? size_of(e, x.past_key, 2) : nullptr);
+  Wire* bias = x.bias != nullptr ? with_length(e, x.bias, 4, keys) : nullptr;
   if (x.mask != nullptr) {
-    Wire* keys = plus(e, size_of(e, x.key, 2), x.past_key != nullptr ? size_of(e, x.past_key, 2) : nullptr);
     Wire* sizes = concat(e, {size_of(e, x.query, 0), size_of(e, x.query, 2), keys}, 0);
     Wire* padding = e.add("twinrun::KeyPaddingBias", {x.mask, sizes}, attributes_named(e, "mask_filter_value"));
     bias = plus(e, padding, bias != nullptr ? cast(e, bias, DType::f32) : nullptr);
   }
-  Attributes attributes{{"is_causal", e.int_attr("unidirectional", 0)},
+  const bool is_causal = binary_attr(e, "unidirectional"), gives_scores = count > attention::kScores;
+  Wire* visible = is_causal && (gives_scores || !are_equally_long(x.query, x.key, 2)) ? earlier_keys(e, x) : nullptr;
+  if (visible != nullptr) {
+    if (bias == nullptr) bias = e.scalar_like(x.query, 0);
+    bias = e.add("Where", {visible, bias, e.scalar_like(bias, -kInfinity)});
+  }
+  Attributes attributes{{"is_causal", int64_t{is_causal && visible == nullptr ? 1 : 0}},
                         {"qk_matmul_output_mode", int64_t{attention::kMasked}}};
   if (e.float_attr("scale", 0) != 0) attributes.emplace_back("scale", e.float_attr("scale"));
   std::vector<Wire*> outputs = e.add_multiple("Attention", {x.query, x.key, x.value, bias, x.past_key, x.past_value},
                                               count, std::move(attributes));
   outputs[0] = merge_heads(e, outputs[0]);
+  if (is_causal && gives_scores) {
+    Wire*& scores = outputs[attention::kScores];
+    scores = e.add("Where", {visible, scores, e.scalar_like(scores, std::numeric_limits<float>::lowest())});
+  }
   return outputs;
 }
 
@@ -157,14 +181,13 @@ void add_multi_head_ops(OpRegistry& ops) {
            .types = kIndices,
            .shape = padding_bias_shape,
            .reference = padding_bias_reference});
-  add_microsoft_op(
-      ops, {.name = "Attention",
-            .inputs = {2, 7},
-            .outputs = {1, 2},
-            .attributes =
-                "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes scale unidirectional",
-            .types = kFloats,
-            .expand = expand_attention});
+  add_microsoft_op(ops, {.name = "Attention",
+                         .inputs = {2, 7},
+                         .outputs = {1, 2},
+                         .attributes = "do_rotary mask_filter_value num_heads past_present_share_buffer "
+                                       "qkv_hidden_sizes rotary_embedding_dim scale unidirectional",
+                         .types = kFloats,
+                         .expand = expand_attention});
   add_microsoft_op(
       ops, {.name = "QAttention",
             .inputs = {5, 9},

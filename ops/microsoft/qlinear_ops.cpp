@@ -49,7 +49,7 @@ std::vector<Wire*> expand_binary(Expansion& e) {
 std::vector<Wire*> expand_softmax(Expansion& e) {
   Wire* x = dequantized(e, 0);
   const bool flattens = e.int_attr("opset") < 13;
-  const Attributes axis{{"axis", e.int_attr("axis", flattens ? 1 : -1)}};
+  const Attributes axis{{"axis", e.int_attr("axis", -1)}};
   if (!flattens) return {quantized(e, e.add("Softmax", {x}, axis), 3)};
   return {quantized(e, reshape(e, e.add("Softmax", {e.add("Flatten", {x}, axis)}), {e.add("Shape", {x})}), 3)};
 }

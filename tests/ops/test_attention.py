@@ -62,6 +62,43 @@ def test_a_short_mask_broadcasts_in_opset_23_and_hides_keys_in_24():
     check_node("Attention", [q, k, v, mask], plain_attention(q, k[:, :, :1], v[:, :, :1]), opset=24)
 
 
+def attention_in_a_window(q, k, v, first_positions, counts, before=np.inf, after=np.inf):
+    """The rule of ONNX's pull request 8068: query i is at first_position + i. One that sees nothing gives zeros."""
+    keys = np.arange(k.shape[2])
+    ahead = keys - np.arange(q.shape[2])[:, None] - np.reshape(first_positions, (-1, 1, 1, 1))
+    visible = (-before <= ahead) & (ahead <= after) & (keys < np.reshape(counts, (-1, 1, 1, 1)))
+    sees = visible.any(-1, keepdims=True)
+    return np.where(sees, plain_attention(q, k, v, np.where(visible | ~sees, 0, -np.inf)), 0)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("queries", [1, 3])
+def test_causal_queries_are_the_last_valid_tokens_of_a_static_cache(queries, dynamic):
+    q, k, v, counts = random(4, 2, queries, 4), random(4, 1, 6, 4), random(4, 1, 6, 5), ints(6, 4, 2, 0)
+    expected = attention_in_a_window(q, k, v, counts - queries, counts, after=0)
+    check_node("Attention", [q, k, v, None, None, None, counts], expected, opset=24, is_causal=1, dynamic=dynamic)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "window"),
+    [
+        ({"left_window_size": 1, "is_causal": 1}, {"before": 1, "after": 0}),
+        ({"left_window_size": 0, "right_window_size": 1}, {"before": 0, "after": 1}),
+        ({"left_window_size": -1, "right_window_size": 2}, {"after": 2}),
+        ({"left_window_size": 2**63 - 1}, {}),
+    ],
+)
+def test_windows_follow_the_position_of_the_query(attributes, window):
+    q, k, v, counts = random(2, 2, 3, 4), random(2, 2, 6, 4), random(2, 2, 6, 5), ints(5, 2)
+    for inputs, first, valid in [
+        ([q, k, v], 0, 6),
+        ([q, k[:, :, :1], v[:, :, :1]], 0, 1),
+        ([q, k[:, :, 2:], v[:, :, 2:], None, k[:, :, :2], v[:, :, :2]], 2, 6),
+        ([q, k, v, None, None, None, counts], counts - 3, counts),
+    ]:
+        check_node("Attention", inputs, attention_in_a_window(q, k, v, first, valid, **window), opset=25, **attributes)
+
+
 def test_float64_keeps_its_precision_and_nan_stays_in_its_row():
     q, k, v = (random(1, 2, 3, 4, dtype=np.float64, seed=seed) for seed in range(3))
     q[0, 1, 2, 0] = np.nan
@@ -87,9 +124,12 @@ TABLES = [random(5, 2)] * 2
         ("Attention", [*QKV, random(3, 4)], {}, "does not broadcast"),
         ("Attention", [*QKV, None, QKV[0]], {}, "together"),
         ("Attention", [random(1, 3, 8)] * 3, {"q_num_heads": 3, "kv_num_heads": 1}, "do not make 3 heads"),
+        ("Attention", QKV, {"is_causal": 2}, "expected 0 or 1"),
+        ("Attention", QKV, {"softcap": -1.0}, "softcap is -1"),
+        ("Attention", QKV, {"left_window_size": -2}, "expected -1 or more"),
         ("RotaryEmbedding", [QKV[0], *TABLES, ints(0, 1, 5)[None]], {}, "out of range"),
         ("RotaryEmbedding", [QKV[0], *TABLES, ints(0, 1, 2)[None]], {"rotary_embedding_dim": 6}, "cannot turn"),
     ],
 )
 def test_refusals(op, inputs, attributes, words):
-    check_refused(*single_node(op, inputs, opset=24, **attributes), op, words)
+    check_refused(*single_node(op, inputs, opset=25, **attributes), op, words)

@@ -1,12 +1,11 @@
-"""ONNX Runtime's attention operators, against ONNX Runtime."""
+"""ONNX Runtime's attention operators, against ONNX Runtime, and against NumPy where its releases differ."""
 
 from functools import partial
 
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support.checks import check, check_node, check_refused, onnxruntime_outputs, outputs_of
-from support.command import BACKENDS
+from support.checks import check, check_node, check_refused, onnxruntime_outputs
 from support.models import ints, parse, quantized, random, single_node
 
 check_op = partial(check_node, domain="com.microsoft")
@@ -14,6 +13,18 @@ op_model = partial(single_node, domain="com.microsoft")
 i32 = np.int32
 X, WEIGHTS, BIAS = random(2, 3, 8), random(8, 24), random(24)
 Q, K, V = random(2, 3, 8), random(2, 4, 8), random(2, 4, 12)
+
+
+def split_heads(x, heads):
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
+
+
+def attend(q, k, v, visible=True):
+    """Takes [batch, heads, length, head size], and merges the heads of the result."""
+    k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
+    weights = np.exp(np.float64(q) @ k.swapaxes(2, 3) / np.sqrt(q.shape[3])) * visible
+    y = weights / weights.sum(-1, keepdims=True) @ v
+    return np.float32(y.swapaxes(1, 2).reshape(q.shape[0], q.shape[2], -1))
 
 
 @pytest.mark.parametrize(
@@ -56,6 +67,12 @@ def test_quantized_attention(per_column):
 )
 def test_multi_head_attention(inputs, attributes):
     check_op("MultiHeadAttention", inputs, num_heads=2, **attributes)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_single_unidirectional_query_sees_every_key(dynamic):
+    expected = attend(*(split_heads(x, 2) for x in (Q[:, :1], K, V)))
+    check_op("MultiHeadAttention", [Q[:, :1], K, V], expected, num_heads=2, unidirectional=1, dynamic=dynamic)
 
 
 def test_multi_head_attention_gives_out_its_scores():
@@ -102,13 +119,51 @@ def test_group_query_attention(inputs, attributes):
     check_op("GroupQueryAttention", inputs, **GROUPS | attributes)
 
 
-def test_group_query_attention_with_a_padded_prompt():
-    """The results for the padding itself mean nothing."""
-    model, feeds = op_model("GroupQueryAttention", group_query_inputs(4, [4, 2], None), **GROUPS)
-    real = np.arange(4) < np.array([[4], [2]])
-    expected = onnxruntime_outputs(model, feeds)[0]
-    for backend in BACKENDS:
-        np.testing.assert_allclose(outputs_of(model, feeds, "--backend", backend)[0][real], expected[real], atol=1e-6)
+@pytest.mark.parametrize("attributes", [{}, {"causal": 1, "smooth_softmax": -1}, {"causal": 0}])
+def test_no_token_sees_the_padding_of_a_prompt(attributes):
+    inputs = group_query_inputs(4, [4, 2], None)
+    q, k, v = map(split_heads, inputs[:3], (4, 2, 2))
+    visible = (np.arange(4) < np.reshape([4, 2], (2, 1, 1, 1))) & (np.tri(4) >= attributes.get("causal", 1))
+    check_op("GroupQueryAttention", inputs, [attend(q, k, v, visible), k, v], **GROUPS | attributes)
+
+
+def test_a_window_in_a_padded_prompt():
+    inputs = group_query_inputs(4, [4, 3], None)
+    q, k, v = map(split_heads, inputs[:3], (4, 2, 2))
+    visible = (np.arange(4) < np.reshape([4, 3], (2, 1, 1, 1))) * (np.tri(4) - np.tri(4, k=-2))
+    check_op("GroupQueryAttention", inputs, [attend(q, k, v, visible), k, v], local_window_size=2, **GROUPS)
+
+
+def turned(x, positions):
+    cosines, sines = (table[positions][:, None] for table in TABLES)
+    real, imaginary = np.split(x, 2, axis=-1)
+    return np.concatenate([real * cosines - imaginary * sines, real * sines + imaginary * cosines], axis=-1)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("length", "totals"), [(1, [6, 3]), (2, [5]), (6, [6, 6])])
+def test_a_layer_with_no_keys_of_its_own_attends_to_a_shared_cache(length, totals, dynamic):
+    q, _, _, *cache, last, total = group_query_inputs(length, totals, 6)
+    cache = [x * (np.arange(6)[:, None] <= last.reshape(-1, 1, 1, 1)) for x in cache]
+    positions = last[:, None] + 1 - length + np.arange(length)
+    y = attend(turned(split_heads(q, 4), positions), *cache, np.arange(6) <= positions[:, None, :, None])
+    empty = random(len(totals), 0, 32)
+    inputs = [q, empty, empty, *cache, last, total, *TABLES]
+    check_op("GroupQueryAttention", inputs, [y, *cache], do_rotary=1, dynamic=dynamic, **GROUPS)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_first_prompt_counts_on_from_the_first_position_id(dynamic):
+    """As the operator's schema says: "the kernel uses only the first element"."""
+    inputs = group_query_inputs(3, [3, 3], None, *TABLES, np.int64([[5, 9, 2], [7, 1, 3]]))
+    q, k, v = map(split_heads, inputs[:3], (4, 2, 2))
+    q, k = (turned(x, np.array([[5, 6, 7]])) for x in (q, k))
+    check_op("GroupQueryAttention", inputs, [attend(q, k, v, np.tri(3)), k, v], do_rotary=1, dynamic=dynamic, **GROUPS)
+
+
+def test_tables_whose_size_only_a_run_tells_may_turn_part_of_each_head():
+    inputs = group_query_inputs(3, [3], None, *TABLES)
+    check_op("GroupQueryAttention", inputs, do_rotary=1, dynamic=True, num_heads=2, kv_num_heads=1, outputs=3)
 
 
 def test_packed_group_query_attention_decodes_step_by_step():
@@ -138,7 +193,28 @@ def test_packed_group_query_attention_decodes_step_by_step():
     ],
 )
 def test_rotary_embedding(x, positions, attributes):
-    check_op("RotaryEmbedding", [x, positions, *TABLES], **attributes)
+    for dynamic in (False, True):
+        check_op("RotaryEmbedding", [x, positions, *TABLES], dynamic=dynamic, **attributes)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "words"),
+    [
+        ("MultiHeadAttention", [Q, K, V], {"num_heads": 2, "unidirectional": 1}, "no one meaning"),
+        (
+            "GroupQueryAttention",
+            [random(1, 2, 64), *group_query_inputs(3, [5], 2)[1:]],
+            GROUPS,
+            "as many as the queries, or none",
+        ),
+        ("GroupQueryAttention", group_query_inputs(2, [5], 3, *TABLES, [[4]]), GROUPS | {"do_rotary": 1}, "[1, 1]"),
+        ("RotaryEmbedding", [random(1, 3, 32), [[4]], *TABLES], {}, "[1, 1]"),
+        ("MultiHeadAttention", [Q, K, V, None, None, random(1, 2, 3, 2)], {"num_heads": 2}, "[1, 2, 3, 2]"),
+    ],
+)
+def test_sizes_with_no_one_meaning_are_refused(op, inputs, attributes, words, dynamic):
+    check_refused(*op_model(op, inputs, dynamic=dynamic, **attributes), op, words)
 
 
 @pytest.mark.parametrize(
@@ -151,6 +227,13 @@ def test_rotary_embedding(x, positions, attributes):
         ("GroupQueryAttention", group_query_inputs(1, [7], 4), GROUPS, "total length is 7"),
         ("GroupQueryAttention", [*group_query_inputs(1, [9], 4)[:6], i32(5)], GROUPS, "cannot follow 8"),
         ("GroupQueryAttention", group_query_inputs(1, [5], 4), GROUPS | {"k_quant_type": "PER_TENSOR"}, "k_quant_type"),
+        ("GroupQueryAttention", group_query_inputs(1, [5], 4), GROUPS | {"causal": 2}, "expected 0 or 1"),
+        (
+            "GroupQueryAttention",
+            group_query_inputs(1, [5], 4),
+            GROUPS | {"causal": 0, "local_window_size": 2},
+            "needs causal = 1",
+        ),
     ],
 )
 def test_refusals(op, inputs, attributes, words):

@@ -47,9 +47,9 @@ def test_qlinear_family(op, inputs, attributes):
     check_op("QLinear" + op, inputs, constants=range(1, len(inputs)), **attributes)
 
 
-@pytest.mark.parametrize("opset", [11, 13])
-def test_qlinear_softmax_follows_the_opset_in_its_attribute(opset):
-    node = f"com.microsoft.QLinearSoftmax<axis=1, opset={opset}>(x, scale, zero, y_scale, y_zero)"
+@pytest.mark.parametrize("attributes", ["axis=1, opset=11", "axis=1, opset=13", "opset=11"])
+def test_qlinear_softmax_follows_the_opset_in_its_attribute(attributes):
+    node = f"com.microsoft.QLinearSoftmax<{attributes}>(x, scale, zero, y_scale, y_zero)"
     x, scale, zero = operand(2, 3, 4)
     parameters = {"scale": scale, "zero": zero, "y_scale": f32(1 / 256), "y_zero": u8(0)}
     check(parse(f"(uint8[2,3,4] x) => (y) {{ y = {node} }}", **parameters), {"x": x})
