@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "runtime/core/log.h"
+#include "runtime/graph/declared_shapes.h"
 #include "runtime/graph/graph.h"
 #include "twinrun/error.h"
 
@@ -57,7 +58,7 @@ Type stacked_type(const NodeView& node, int output, const Dim& length, int64_t a
 Type unrun_output(const NodeView& node, int output, const std::vector<Type>& inputs) {
   const Graph& body = node.graph_attr("body");
   const Wire* wire = body.outputs()[output].wire;
-  const Type refined = inferred_with(body, inputs, wire);
+  const Type refined = with_declared_sizes(node.node(), output, inferred_with(body, inputs, wire));
   // What was known at load has been promised, so the second look only fills its gaps.
   const DType dtype = wire->type.dtype != DType::undefined ? wire->type.dtype : refined.dtype;
   if (dtype == DType::undefined) node.fail("its body never runs, and the type of '{}' cannot be told", wire->name);

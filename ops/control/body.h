@@ -14,7 +14,7 @@ const Graph& checked_body(const NodeView& node, int inputs, int outputs);
 Type stacked_type(const NodeView& node, int output, const Dim& length, int64_t axis);
 
 /// For a body that never runs: the type that its output number `output` would have had, given these inputs.
-/// A size that cannot be told is 0, and a value of unknown rank is a scalar.
+/// A size that is neither inferred nor declared is 0, and a value of unknown rank is a scalar.
 Type unrun_output(const NodeView& node, int output, const std::vector<Type>& inputs);
 
 }  // namespace twinrun

@@ -106,7 +106,7 @@ void add_control_ops(OpRegistry& ops) {
   ops.add({.name = "Loop",
            .inputs = {0, kMany},
            .outputs = {1, kMany},
-           .attributes = "body",
+           .attributes = "body declared_shapes",
            .shape = loop_shape,
            .reference = loop_reference});
 }

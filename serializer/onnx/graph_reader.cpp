@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "runtime/graph/declared_shapes.h"
 #include "runtime/graph/expansion.h"
 #include "runtime/graph/op_registry.h"
 #include "serializer/onnx/attribute_proto.h"
@@ -198,11 +199,16 @@ class GraphReader {
       node.inputs.push_back(outer);
       ++node.capture_count;
     }
+    std::vector<Type> declared;
     for (auto& attribute : *proto.mutable_attribute()) {
+      for (const auto& output : attribute.g().output()) {
+        if (node.is("Loop")) declared.push_back(read_type(output.type()));
+      }
       node.attributes.emplace_back(attribute.name(),
                                    attribute.has_g() ? read_subgraph(*attribute.mutable_g(), arguments, captured, scope)
                                                      : read_attribute(attribute, node));
     }
+    if (node.is("Loop")) keep_declared_shapes(node, declared);
     return add_or_expand(scope.graph, std::move(node));
   }
 

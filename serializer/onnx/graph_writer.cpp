@@ -1,6 +1,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "runtime/graph/declared_shapes.h"
 #include "runtime/graph/op_registry.h"
 #include "serializer/onnx/attribute_proto.h"
 #include "serializer/onnx/model_file.h"
@@ -42,7 +43,7 @@ class GraphWriter {
 
  private:
   void write_graph(const Graph& graph, std::span<const std::string> captures, const std::string& name,
-                   onnx::GraphProto& proto) {
+                   onnx::GraphProto& proto, const Node* holder = nullptr) {
     proto.set_name(name);
     WireNames names{{nullptr, ""}};
     const size_t own_inputs = graph.inputs().size() - captures.size();
@@ -64,7 +65,8 @@ class GraphWriter {
       } else if (!is_input_itself) {
         copies.emplace_back(wire, output);
       }
-      declare(graph, output, wire->type, *proto.add_output());
+      const Type type = holder != nullptr ? with_declared_sizes(*holder, proto.output_size(), wire->type) : wire->type;
+      declare(graph, output, type, *proto.add_output());
     }
 
     for (const Node& node : graph.nodes()) write_node(node, names, proto);
@@ -112,13 +114,16 @@ class GraphWriter {
       (is_own ? *proto.add_input() : captures.emplace_back()) =
           name_of_wire(node.inputs[i], proto.name() + "_constant", names, graph);
     }
+    // The standard wants a Loop's trip count and condition named even where they are left out.
+    while (node.is("Loop") && proto.input_size() < 2) proto.add_input();
     for (const Wire* output : node.outputs) proto.add_output(name_of_wire(output, proto.name() + "_out", names, graph));
     for (const auto& [name, value] : node.attributes) {
+      if (name == kDeclaredShapes) continue;
       onnx::AttributeProto& attribute = *proto.add_attribute();
       if (const auto* body = std::get_if<Subgraph>(&value)) {
         attribute.set_name(name);
         attribute.set_type(onnx::AttributeProto::GRAPH);
-        write_graph(**body, captures, name, *attribute.mutable_g());
+        write_graph(**body, captures, name, *attribute.mutable_g(), &node);
       } else {
         write_attribute(name, value, attribute);
       }

@@ -55,8 +55,8 @@ std::string obstacle(const WrittenNode& written, const Domain& domain, int opset
   } catch (const std::exception& error) {
     return split(error.what(), '\n').front();
   }
-  const std::string reason =
-      type_obstacle(*schema, schema->inputs(), std::span(node->inputs).first(proto->input_size()), opset);
+  const std::string reason = type_obstacle(
+      *schema, schema->inputs(), std::span(node->inputs).first(node->inputs.size() - node->capture_count), opset);
   return reason.empty() ? type_obstacle(*schema, schema->outputs(), node->outputs, opset) : reason;
 }
 

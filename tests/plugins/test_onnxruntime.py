@@ -35,6 +35,40 @@ def test_subgraphs_and_shapes_that_depend_on_data():
     check(parse(text, zero=np.float32(0)), feeds, options=(*LIBRARY, "--no-fallback"), backends=["onnxruntime"])
 
 
+IDLE_LOOP = """last, rows = Loop<body = inner (int64 i, bool c, float[2, 3] v)
+    => (bool again, float[2, 3] next, float[3, 2] row) { again = Identity(c)  next = Neg(v)  row = Transpose(v) }>
+    (trips, "", START)"""
+HOLDERS = {
+    "graph": "y = Identity(rows)",
+    "If": """y = If<then_branch = a () => (float[N, 3, 2] rows) { LOOP },
+        else_branch = b () => (float[N, 3, 2] e) { e = Unsqueeze(other, zero) }>(go)""",
+    "Loop": """final, y = Loop<body = outer (int64 j, bool d, float[2, 3] w)
+        => (bool more, float[2, 3] last, float[N, 3, 2] rows) { more = Identity(d)  LOOP }>(two, go, x)""",
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_loop_that_never_runs_keeps_the_shape_of_its_scan_output(holder):
+    loop = IDLE_LOOP.replace("START", "w" if holder == "Loop" else "x")
+    nodes = f"{loop} {HOLDERS[holder]}" if holder == "graph" else HOLDERS[holder].replace("LOOP", loop)
+    constants = {"zero": ints(0), "two": np.int64(2), "other": random(3, 2)}
+    model = parse(f"(float[2, 3] x, int64 trips, bool go) => (y) {{ {nodes} }}", **constants)
+    feeds = [{"x": random(2, 3), "trips": np.array(trips), "go": np.array(True)} for trips in (0, 2)]
+    check(model, feeds, options=(*LIBRARY, "--no-fallback"), backends=["onnxruntime", "interpreter"])
+
+
+def test_sizes_that_only_the_file_tells_reach_every_backend():
+    text = """(float[4] x, int64 trips) => (rows) { rows = Loop<body = b (int64 i, bool c) => (bool d, float[1, 4] row)
+        { d = Identity(c)  places = NonZero(x)  row = Cast<to = 1>(places) }>(trips, "") }"""
+    feeds = [{"x": random(4), "trips": np.array(trips)} for trips in (0, 2)]
+    check(parse(text), feeds)
+    check(parse(text), feeds, options=(*LIBRARY, "--no-fallback"), backends=["onnxruntime"])
+
+
+def test_it_is_not_blamed_for_a_loop_that_never_runs():
+    twinrun("verify", shared_folder("cases") / "loop_zero_iterations", *ON_ORT)
+
+
 def test_a_node_that_it_lacks_goes_to_the_next_backend(saved):
     model = parse("(double[1, 1, 5] x) => (y) { a = Neg(x)  c = Conv(a, a)  y = Neg(c) }")
     plan = plan_of(model, *ON_ORT)
