@@ -5,6 +5,7 @@
 #include "runtime/core/threads.h"
 #include "runtime/execution/device.h"
 #include "runtime/graph/op_registry.h"
+#include "runtime/graph/opaque_model.h"
 #include "runtime/graph/partition.h"
 #include "serializer/onnx/save.h"
 
@@ -143,7 +144,9 @@ const char* Description::to_onnx(const TwinrunGraph* graph, const void** bytes, 
   if (self.ops_ == nullptr) return "to_onnx works only inside offer and compile";
   try {
     const Node* node = &self.node_;
-    if (is_partition(*node)) {
+    if (const std::string* model = opaque_model_in(*node)) {
+      self.exported_ = *model;
+    } else if (is_partition(*node)) {
       self.exported_ = serialize_graph(NodeView(*node).graph_attr("body"));
     } else {
       self.exported_ = serialize_graph(excerpt_of({&node, 1}, *self.ops_).graph);

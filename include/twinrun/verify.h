@@ -177,6 +177,8 @@ struct FuzzOptions {
   std::function<void(int64_t)> progress;
   /// For a backend that may end the process: each graph and its inputs are saved here before they run, if it is given.
   std::filesystem::path last_graph;
+  /// Any other backend must read ONNX itself, as "onnxruntime" does. It is given models of one node, as written.
+  std::string reference = "interpreter";
 };
 
 struct FuzzMismatch {
@@ -192,6 +194,8 @@ struct FuzzReport {
   std::vector<FuzzMismatch> mismatches;
   /// In how many graphs each of the backend's rewrites applied and each of its kernels ran, 0 included.
   std::map<std::string, int64_t> rewrites, kernels;
+  /// With another reference: how many graphs of each operator it ran.
+  std::map<std::string, int64_t> operators;
 };
 
 /// Verifies every step of random graphs.

@@ -19,6 +19,8 @@ def table(file):
 
 
 EXCEPTIONS = {row["case"]: row["reason"] for row in table(Path(__file__).with_name("exceptions.tsv"))}
+# Shared cases that Twinrun cannot run. It must say so, and never give another answer.
+REFUSED = {row["case"]: row["refusal"] for row in table(Path(__file__).with_name("refused_cases.tsv"))}
 
 
 def results(*arguments):
@@ -50,20 +52,24 @@ def test_the_manual_counts_the_cases_that_need_no_fallback_on_opencl():
     assert f"{count:,} pass with `--no-fallback`" in (ROOT / "docs/backends.md").read_text()
 
 
-def rtol_of(folder):
-    """That of the case's most precise floating-point output. Integers are compared exactly at any tolerance."""
+def tolerance_of(folder):
+    """The case's own, or that of its most precise floating-point output. Integers are always compared exactly."""
+    if (folder / "data.json").exists():
+        return ()
     types = {onnx.load_tensor(file).data_type for file in folder.glob("test_data_set_*/output_*.pb")}
-    return min((FLOAT_RTOL[dtype] for dtype in types & FLOAT_RTOL.keys()), default=0)
+    return "--rtol", min((FLOAT_RTOL[dtype] for dtype in types & FLOAT_RTOL.keys()), default=0), "--atol", 0
 
 
 @pytest.mark.parametrize("backend", [*BACKENDS, "opencl"])
 def test_faults_of_other_runtimes(backend):
-    root = shared_folder("cases")
-    folders = [root / row["name"] for row in table(root / "cases.tsv")]
+    folders = [folder for folder in shared_folder("cases").iterdir() if folder.is_dir()]
     wrong = {}
-    for rtol in {rtol_of(folder) for folder in folders}:
-        alike = [folder for folder in folders if rtol_of(folder) == rtol]
-        wrong |= results(*alike, "--backend", backend, "--rtol", rtol, "--atol", 0)
+    for tolerance in set(map(tolerance_of, folders)):
+        alike = [folder for folder in folders if tolerance_of(folder) == tolerance]
+        wrong |= results(*alike, "--backend", backend, *tolerance)
     assert len(wrong) == len(folders) > 0
-    failures = [f"{name}: {message}" for name, message in wrong.items() if message]
+    failures = [f"{name}: {message}" for name, message in wrong.items() if message and name not in REFUSED]
     assert not failures, "\n".join(failures)
+    for name, words in REFUSED.items():
+        assert wrong[name], f"{name} passes; remove it from refused_cases.tsv"
+        assert words in wrong[name]

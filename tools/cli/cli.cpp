@@ -130,6 +130,8 @@ void add_fuzz_options(CLI::App& app, Options& o) {
   const auto from = [](int64_t least) { return CLI::Range(least, int64_t{1} << 60).description(""); };
   app.add_option("--count", o.fuzz.count, "How many graphs; default: 1000")->check(from(1));
   app.add_option("--first", o.fuzz.first, "The number of the first graph, to repeat one")->check(from(0));
+  app.add_option("--reference", o.reference, "Compare with a backend that reads ONNX itself: onnxruntime")
+      ->type_name("NAME");
   app.add_option("--seconds", o.fuzz.seconds, "Stop early after this long")
       ->check(CLI::Range(0.0, 1e9).description(""));
   app.add_option("--output-dir", o.output_dir, "Where mismatches are saved, reduced; default: fuzz-mismatches")

@@ -35,10 +35,12 @@ ExitStatus fuzz_command(const Options& options) {
                 {"mismatches", report.mismatches.size()},
                 {"findings", findings},
                 {"rewrites", report.rewrites},
-                {"kernels", report.kernels}});
+                {"kernels", report.kernels},
+                {"operators", report.operators}});
   } else {
     print_reach("rewrite", report.rewrites);
     print_reach("kernel", report.kernels);
+    print_reach("operator", report.operators);
     for (const auto& [graph, text, flags, folder] : report.mismatches) {
       print_line(message("Graph {}{}: {}", graph, flags.empty() ? "" : ", with " + flags, text));
       if (!folder.empty()) print_line(message("  saved in '{}'", folder.string()));

@@ -15,7 +15,7 @@
 
 namespace twinrun {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FuzzMismatch, graph, message, options, folder)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FuzzReport, graphs, mismatches, rewrites, kernels)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FuzzReport, graphs, mismatches, rewrites, kernels, operators)
 }  // namespace twinrun
 
 namespace twinrun::cli {
@@ -54,7 +54,11 @@ int in_child(bool as_json, const std::function<void(const Send&)>& work, const S
 
 FuzzOptions settings_for_child(Options options) {
   complete(options, /*allows_several_backends=*/false);
-  return {.session = options.session, .seed = options.session.seed, .count = 1, .folder = options.output_dir};
+  return {.session = options.session,
+          .seed = options.session.seed,
+          .count = 1,
+          .folder = options.output_dir,
+          .reference = options.reference};
 }
 
 void add(FuzzReport& total, const FuzzReport& part) {
@@ -62,6 +66,7 @@ void add(FuzzReport& total, const FuzzReport& part) {
   total.mismatches.insert(total.mismatches.end(), part.mismatches.begin(), part.mismatches.end());
   for (const auto& [name, count] : part.rewrites) total.rewrites[name] += count;
   for (const auto& [name, count] : part.kernels) total.kernels[name] += count;
+  for (const auto& [name, count] : part.operators) total.operators[name] += count;
 }
 
 std::string ending(int status) {

@@ -6,6 +6,7 @@
 #include "runtime/core/stopwatch.h"
 #include "tools/fuzz/guards.h"
 #include "tools/fuzz/motifs.h"
+#include "tools/fuzz/peer_fuzz.h"
 #include "tools/reduce/reduce.h"
 #include "tools/verify/test_cases.h"
 #include "twinrun/error.h"
@@ -197,6 +198,9 @@ class Fuzzer {
 }  // namespace
 }  // namespace fuzzing
 
-FuzzReport fuzz(const FuzzOptions& options) { return fuzzing::Fuzzer(options).run(); }
+FuzzReport fuzz(const FuzzOptions& options) {
+  return lowercase(options.reference) == "interpreter" ? fuzzing::Fuzzer(options).run()
+                                                       : fuzzing::fuzz_against_peer(options);
+}
 
 }  // namespace twinrun

@@ -31,6 +31,34 @@ build/release/bin/twinrun-operator-table > docs/operators.md
 | replaced at load | The loader writes the node as other operators, for every backend. |
 
 `twinrun inspect MODEL --plan` shows the choice for each node of a model.
+
+## Operators that are replaced at load
+
+Both sides of `verify` run the same replacement, so it is tested from outside: by ONNX's conformance suite, and by
+
+```sh
+twinrun fuzz --reference onnxruntime --option onnxruntime.library=PATH
+```
+
+This writes random models of one node, and Twinrun and [ONNX Runtime](backends.md) each load the same bytes. The report
+counts the models of each operator that both ran. A mismatch is saved with ONNX Runtime's outputs, for `twinrun test`.
+Use ONNX Runtime 1.32 or later, since older releases have faults in attention. Nodes on which that release is known to be
+wrong are not drawn. One is QLinearAveragePool with both `ceil_mode` and `count_include_pad`: Twinrun divides as AveragePool does.
+
+## Attention
+
+The standard's operators follow ONNX 1.24, and those of `com.microsoft` follow ONNX Runtime 1.32 on a processor.
+
+| Operator | Case | Result |
+|---|---|---|
+| Attention | `is_causal` or a window, with `nonpad_kv_seqlen` | The queries are the last valid tokens of the cache |
+| Attention | A query that sees no key | Zeros |
+| Attention | A negative `softcap` | Refused: ONNX applies it and ONNX Runtime ignores it |
+| MultiHeadAttention | `unidirectional` with one query | It sees every key |
+| MultiHeadAttention | `unidirectional` with several queries and more new keys | Refused: it has no one meaning |
+| GroupQueryAttention | Keys and values of length 0 | The queries are the last tokens of the past, a shared KV cache |
+| GroupQueryAttention | `position_ids` on a first prompt | Every sequence counts on from the very first element |
+| GroupQueryAttention | A quantized or sliding KV cache, `q_norm_weight`, `query_seqlens` | Refused: not supported |
 )";
 
 std::string backend_of(const OpDef& def) {
