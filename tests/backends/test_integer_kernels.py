@@ -202,6 +202,19 @@ def test_a_row_by_packed_weights_is_as_exact_as_float32(bits, block, columns):
         assert (error <= 2e-6 * np.abs(x) @ np.abs(weights.T)).all()
 
 
+@pytest.mark.parametrize("rows", [1, 3, 40])
+def test_weights_at_their_zero_point_add_exactly_nothing(rows):
+    inputs = [
+        random(rows, 64),
+        np.full((20, 2, 16), 0x33, np.uint8),
+        np.ones(40, np.float32),
+        np.full(20, 0x33, np.uint8),
+    ]
+    attributes = {"K": 64, "N": 20, "bits": 4, "block_size": 32, "domain": "com.microsoft"}
+    model, feeds = single_node("MatMulNBits", inputs, constants=(1, 2, 3), **attributes)
+    check(model, feeds, np.zeros((rows, 20), np.float32), rtol=0, atol=0)
+
+
 def test_packed_zero_points_are_read_as_onnxruntime_reads_them():
     inputs = [random(2, 96), quantized(20, 3, 16), random(60, low=0.01, high=0.1), quantized(40, seed=1)]
     attributes = {"K": 96, "N": 20, "bits": 4, "block_size": 32, "domain": "com.microsoft"}

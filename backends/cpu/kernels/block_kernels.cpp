@@ -21,6 +21,8 @@ namespace {
 constexpr int64_t kFewRows = 3;
 constexpr int64_t kPieceDepth = 128;
 
+bool works_in_digits(const PackedBlocks& weights) { return has_vnni() && !weights.has_zero_points(); }
+
 class BlockProduct {
  public:
   BlockProduct(const PrepareContext& c, std::shared_ptr<const PackedBlocks> weights, const std::vector<int>& addends)
@@ -64,28 +66,24 @@ class BlockProduct {
   }
 
  private:
-  /// A staged row is in whole blocks. The sum of each follows, and then what goes with its digits.
+  /// A staged row is in whole blocks. What goes with its digits follows.
   int64_t row_floats() const {
-    return weights_->blocks * (weights_->block_size + 1 + sizeof(simd::DigitBlock) / sizeof(float));
+    return weights_->blocks * (weights_->block_size + sizeof(simd::DigitBlock) / sizeof(float));
   }
 
   void stage_row(const float* x, float* row) const {
     const simd::BlockPanel panel = (*weights_)[weights_->panels()[0]];
     const int64_t blocks = weights_->blocks, size = panel.block_size;
-    float* totals = row + blocks * size;
-    std::fill(std::copy_n(x, weights_->depth, row), totals, 0.0F);
-    for (int64_t block = 0; panel.has_zero_points && block < blocks; ++block)
-      totals[block] = std::reduce(row + block * size, row + (block + 1) * size);
-    if (in_digits_)
-      simd::split_into_digits(row, blocks, size, panel.bits, reinterpret_cast<simd::DigitBlock*>(totals + blocks));
+    float* end = row + blocks * size;
+    std::fill(std::copy_n(x, weights_->depth, row), end, 0.0F);
+    if (in_digits_) simd::split_into_digits(row, blocks, size, panel.bits, reinterpret_cast<simd::DigitBlock*>(end));
   }
 
   void multiply_staged_row(const simd::BlockPanel& panel, const float* row, float* sums) const {
     const int64_t blocks = weights_->blocks;
-    const float* totals = row + blocks * panel.block_size;
-    if (!in_digits_) return simd::multiply_row(panel, blocks, row, totals, sums);
-    simd::multiply_digits(panel, blocks, {row, reinterpret_cast<const simd::DigitBlock*>(totals + blocks), totals},
-                          sums);
+    if (!in_digits_) return simd::multiply_row(panel, blocks, row, sums);
+    simd::multiply_digits(panel, blocks,
+                          {row, reinterpret_cast<const simd::DigitBlock*>(row + blocks * panel.block_size)}, sums);
   }
 
   void multiply_rows(const simd::BlockPanel& panel, const float* x, simd::PanelProduct product) const {
@@ -129,7 +127,7 @@ class BlockProduct {
 
   std::shared_ptr<const PackedBlocks> weights_;
   int64_t rows_;
-  bool in_digits_ = has_vnni();
+  bool in_digits_ = works_in_digits(*weights_);
   Finishing finishing_;
 };
 
@@ -139,8 +137,8 @@ Offer make_block_product(const KernelRequest& request) {
   std::vector<int> addends{kFusedBias, kFusedAddend};
   std::erase_if(addends, [&](int input) { return !request.has_input(input); });
   const auto weights = std::make_shared<const PackedBlocks>(request);
-  // Digits are cut below a block's largest number, and zero points come off a block's sum, with that one's rounding.
-  if (has_vnni() || request.has_input(kBlockZeroPoints)) kernel.error_pattern.block = weights->block_size;
+  // Digits are cut below a block's largest number.
+  if (works_in_digits(*weights)) kernel.error_pattern.block = weights->block_size;
   kernel.prepare = [addends, weights](const PrepareContext& c) -> Prepared {
     const auto product = std::make_shared<const BlockProduct>(c, weights, addends);
     return {.run = [product](const RunContext& r) { product->run(r); },

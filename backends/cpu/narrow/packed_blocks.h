@@ -19,6 +19,7 @@ class PackedBlocks {
   }
 
   int64_t depth, columns, block_size, blocks;
+  bool has_zero_points() const { return has_zero_points_; }
 
  private:
   std::vector<float> signed_zero_points(const Tensor* stored) const;

@@ -81,7 +81,7 @@ void multiply_by_fields(const BlockPanel& p, int64_t blocks, const DigitRow& x, 
   const float *next = p.data, *digits = x.digits;
   for (int64_t block = 0, words = p.words(); block < blocks; ++block) {
     const float* scales = next;
-    next += p.has_zero_points ? 2 * kWidth : kWidth;
+    next += kWidth;
     Ints sums[kDigits][Vectors];
     HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) {
       sums[0][j] = hn::Set(kInts, x.blocks[block].low_start);
@@ -95,9 +95,8 @@ void multiply_by_fields(const BlockPanel& p, int64_t blocks, const DigitRow& x, 
     }
     HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) {
       const Vector low = hn::ConvertTo(kFloats, hn::Add(sums[0][j], hn::ShiftLeft<8>(sums[1][j])));
-      Vector sum =
+      const Vector sum =
           hn::Mul(hn::MulAdd(hn::ConvertTo(kFloats, sums[2][j]), splat(0x1p16F), low), splat(x.blocks[block].unit));
-      if (p.has_zero_points) sum = hn::NegMulAdd(read_ahead(scales + kWidth + j * kLanes), splat(x.totals[block]), sum);
       results[j] = hn::MulAdd(sum, read_ahead(scales + j * kLanes), results[j]);
     }
   }

@@ -21,11 +21,9 @@ void split_into_digits(float* x, int64_t blocks, int64_t block_size, int bits, D
 struct DigitRow {
   const float* digits;
   const DigitBlock* blocks;
-  /// Of each block, as numbers.
-  const float* totals;
 };
 
-/// As `multiply_row`.
+/// As `multiply_row`, for weights without zero points.
 void multiply_digits(const BlockPanel& panel, int64_t blocks, const DigitRow& x, float* y);
 
 }  // namespace twinrun::cpu::simd

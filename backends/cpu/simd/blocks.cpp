@@ -27,10 +27,11 @@ HWY_INLINE Vector field_of(Vector words, int index) {
   return hn::ConvertTo(kFloats, hn::ShiftRight<32 - Bits>(hn::ShiftLeftSame(bits, 32 - Bits * (index + 1))));
 }
 
-template <int Bits, int Vectors = kTileVectors>
-void multiply_by_fields(const BlockPanel& p, int64_t blocks, const float* x, const float* totals, float* y) {
+/// A zero point comes off each field. Taking it off a block's sum would leave that sum's rounding where weights are 0.
+template <int Bits, bool HasZeroPoints, int Vectors = kTileVectors>
+void multiply_by_fields(const BlockPanel& p, int64_t blocks, const float* x, float* y) {
   if constexpr (Vectors > 1) {
-    if (p.width < Vectors * kLanes) return multiply_by_fields<Bits, Vectors - 1>(p, blocks, x, totals, y);
+    if (p.width < Vectors * kLanes) return multiply_by_fields<Bits, HasZeroPoints, Vectors - 1>(p, blocks, x, y);
   }
   constexpr int kFields = 32 / Bits;
   constexpr int64_t kWidth = Vectors * kLanes;
@@ -41,19 +42,21 @@ void multiply_by_fields(const BlockPanel& p, int64_t blocks, const float* x, con
     const float* scales = next;
     next += kWidth;
     // Two sums for each vector hide their latency.
-    Vector parts[2][Vectors];
+    Vector parts[2][Vectors], zeros[Vectors];
     HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) {
-      parts[0][j] = splat(0);
-      parts[1][j] = p.has_zero_points ? hn::Mul(read_ahead(next + j * kLanes), splat(-totals[block])) : splat(0);
+      parts[0][j] = parts[1][j] = splat(0);
+      zeros[j] = HasZeroPoints ? read_ahead(next + j * kLanes) : splat(0);
     }
-    if (p.has_zero_points) next += kWidth;
+    if (HasZeroPoints) next += kWidth;
     for (int64_t word = 0; word < words; ++word, next += kWidth, x += kFields) {
       Vector row[Vectors];
       HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) row[j] = read_ahead(next + j * kLanes);
       HWY_UNROLL(8) for (int k = 0; k < kFields; ++k) {
         HWY_UNROLL(4)
-        for (int j = 0; j < Vectors; ++j)
-          parts[k % 2][j] = hn::MulAdd(field_of<Bits>(row[j], k), splat(x[k]), parts[k % 2][j]);
+        for (int j = 0; j < Vectors; ++j) {
+          const Vector field = field_of<Bits>(row[j], k);
+          parts[k % 2][j] = hn::MulAdd(HasZeroPoints ? hn::Sub(field, zeros[j]) : field, splat(x[k]), parts[k % 2][j]);
+        }
       }
     }
     HWY_UNROLL(4)
@@ -81,8 +84,10 @@ void expand_fields(const BlockPanel& given, int64_t first, int64_t count, float*
   }
 }
 
-void multiply_one_row(const BlockPanel& panel, int64_t blocks, const float* x, const float* totals, float* y) {
-  (panel.bits == 4 ? multiply_by_fields<4> : multiply_by_fields<8>)(panel, blocks, x, totals, y);
+void multiply_one_row(const BlockPanel& panel, int64_t blocks, const float* x, float* y) {
+  if (panel.has_zero_points)
+    return (panel.bits == 4 ? multiply_by_fields<4, true> : multiply_by_fields<8, true>)(panel, blocks, x, y);
+  (panel.bits == 4 ? multiply_by_fields<4, false> : multiply_by_fields<8, false>)(panel, blocks, x, y);
 }
 
 void expand_to_floats(const BlockPanel& panel, int64_t first, int64_t count, float* weights) {
@@ -99,8 +104,8 @@ namespace twinrun::cpu::simd {
 HWY_EXPORT(multiply_one_row);
 HWY_EXPORT(expand_to_floats);
 
-void multiply_row(const BlockPanel& panel, int64_t blocks, const float* x, const float* totals, float* y) {
-  HWY_DYNAMIC_DISPATCH(multiply_one_row)(panel, blocks, x, totals, y);
+void multiply_row(const BlockPanel& panel, int64_t blocks, const float* x, float* y) {
+  HWY_DYNAMIC_DISPATCH(multiply_one_row)(panel, blocks, x, y);
 }
 
 void expand_blocks(const BlockPanel& panel, int64_t first, int64_t count, float* weights) {

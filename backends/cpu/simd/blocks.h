@@ -18,8 +18,8 @@ struct BlockPanel {
   int64_t block_floats() const { return (words() + (has_zero_points ? 2 : 1)) * width; }
 };
 
-/// y[width] = x[blocks × block_size] × weights. With zero points, `totals` holds the sum of each block of x.
-void multiply_row(const BlockPanel& panel, int64_t blocks, const float* x, const float* totals, float* y);
+/// y[width] = x[blocks × block_size] × weights.
+void multiply_row(const BlockPanel& panel, int64_t blocks, const float* x, float* y);
 
 /// Writes some blocks as a float32 panel.
 void expand_blocks(const BlockPanel& panel, int64_t first, int64_t count, float* weights);
