@@ -50,7 +50,11 @@ void run_unprepared(const Step& step, std::span<Value> values, RunState& state,
     const Layout layout = step.kernel.input_layout(i);
     const bool is_on_device = layout == Layout::on_device;
     if (!is_on_device && value.is_tensor() && value.tensor().size() > 0 && value.tensor().data() == nullptr) {
-      NodeView(*step.node).fail("{} cannot take these shapes", step.kernel.name);
+      // The kernel has packed these weights. They meet nothing if the data is empty, so any will do then.
+      if (values[step.inputs[0]].tensor().size() > 0)
+        NodeView(*step.node).fail("{} cannot take these shapes", step.kernel.name);
+      inputs[i] = &(plain[i] = Tensor(value.dtype(), value.tensor().shape()));
+      continue;
     }
     inputs[i] = layout == Layout::plain || (is_on_device && compute) ? &value : &(plain[i] = to_plain(value, layout));
   }

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from support.checks import check
 from support.command import refusal, twinrun, twinrun_json
-from support.models import ints, random
+from support.models import ints, parse, random
 
 QUICK = ("--runs", 1)
 # A node, the kernel that is planned for it, and lengths of x that this takes and refuses.
@@ -59,3 +60,9 @@ def test_the_profile_names_the_convolution_that_took_over_from_winograd(saved, t
     assert profiled(model, "Conv") == ("cpu", "conv.winograd4")
     np.save(tmp_path / "x.npy", np.full((1, 16, 16, 16), np.inf, np.float32))
     assert profiled(model, "Conv", "--input", f"x={tmp_path}/x.npy") == ("cpu", "conv.direct")
+
+
+def test_a_kernel_that_has_packed_its_weights_still_takes_empty_data():
+    text = "(float[1, 2, 1, L] x) => (y) { y = ConvTranspose<output_padding = [0, 1]>(x, w, b) }"
+    bias = random(3)
+    check(parse(text, w=random(2, 3, 1, 1), b=bias), {"x": random(1, 2, 1, 0)}, bias.reshape(1, 3, 1, 1))
