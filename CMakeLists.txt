@@ -47,7 +47,7 @@ twinrun_layer(core runtime/core USES fmt::fmt LIBRARIES spdlog::spdlog OpenMP::O
 target_include_directories(twinrun_core PUBLIC ${PROJECT_SOURCE_DIR}/include)
 twinrun_layer(graph runtime/graph USES twinrun_core)
 twinrun_layer(execution runtime/execution USES twinrun_graph)
-twinrun_layer(ops ops USES twinrun_graph LIBRARIES re2::re2 ${LEPTONICA_LIBRARY})
+twinrun_layer(ops ops USES twinrun_graph LIBRARIES BLAS::BLAS re2::re2 ${LEPTONICA_LIBRARY})
 target_include_directories(twinrun_ops SYSTEM PRIVATE ${LEPTONICA_INCLUDE_DIR})
 twinrun_layer(serializer serializer USES twinrun_graph LIBRARIES ONNX::onnx protobuf::libprotobuf re2::re2 Iconv::Iconv
               nlohmann_json::nlohmann_json miniz::miniz)
@@ -82,6 +82,10 @@ target_compile_options(twinrun_ops PRIVATE -ffp-contract=off)
 set_source_files_properties(backends/cpu/simd/narrowing.cpp backends/cpu/simd/words.cpp
                             PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set_source_files_properties(ops/common/matrix.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+# The loops of these select between values, which GCC vectorizes only if comparisons cannot trap.
+set_source_files_properties(ops/common/error_rules.cpp ops/common/product_error.cpp ops/math/arithmetic_errors.cpp
+                            ops/nn/conv_error.cpp runtime/graph/bounded.cpp tools/verify/survey.cpp PROPERTIES
+                            COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-fno-math-errno;-fno-trapping-math;-fopenmp-simd")
 # Nothing in these is hot, and they take twice as long to optimize as to parse.
 foreach(layer cli fuzz reduce report)
   target_compile_options(twinrun_${layer} PRIVATE -O0)

@@ -17,6 +17,7 @@ import onnxruntime
 from onnx import helper
 
 import twinrun
+from benchmarks.twinrun_command import METER
 from models import manifest
 from models.fetch import fetch_or_exit
 from twinrun.installation import COMMAND
@@ -25,12 +26,6 @@ from twinrun.installation import COMMAND
 Figure = tuple[str, float, float]
 
 SHARED = Path(os.environ.get("TWINRUN_SHARED", Path(__file__).parents[2] / "shared"))
-# A child's peak starts at the size of its parent, so a small process stands between this one and the command.
-METER = """import os, sys, time
-start = time.perf_counter()
-quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
-print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_maxrss * 1024)"""
 
 
 def seconds_and_bytes(*arguments: str | Path, status: int = 0) -> tuple[float, float]:

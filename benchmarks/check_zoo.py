@@ -4,21 +4,24 @@ import argparse
 import os
 import statistics
 import sys
-import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnxruntime
 
 from benchmarks import twinrun_command, worker
 from benchmarks.job import EngineError, Job, clear_blas_overrides
-from models import compare, manifest
+from benchmarks.twinrun_command import Cost
+from models import compare, manifest, quantized
 from models.fetch import fetch_or_exit
 from models.tables import print_table
 
 HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedConv", "FusedMatMul", "FusedAttention"}
 MAX_INTERPRETER_SHARE = 0.02
-MAX_STEPS_COST = 3
-LEAST_TIMED_SECONDS = 2
-NEAR_STEPS_COST, TURNS_NEAR_BOUND = 2.5, 5
+MAX_TIME_RATIO, MAX_MEMORY_RATIO = 2.5, 2
+LEAST_TIMED_SECONDS, MOST_TURNS = 4, 9
+IN_FLOAT16_TOO = {"minilm", "resnet50"}
 WHOLLY_ON_OPENCL = {"mnist_mlp_forward", "LSTM_forward", "resnet18", "mobilenetv2", "minilm"}
 
 
@@ -28,22 +31,18 @@ class Finding:
     problem: str | None = None
 
 
-def seconds_to_verify(job: Job, *options: str) -> float:
-    start = time.monotonic()
-    twinrun_command.report("verify", job, *options)  # A mismatch is a non-zero exit, which raises.
-    return time.monotonic() - start
-
-
 def check_verify(job: Job) -> Finding:
-    # One pause of a shared machine is as long as a short job, and can carry one that is near the bound across it.
-    turns: list[tuple[float, float]] = []
-    while sum(map(sum, turns)) < LEAST_TIMED_SECONDS or (
-        len(turns) < TURNS_NEAR_BOUND and turns[0][1] > NEAR_STEPS_COST * turns[0][0]
-    ):
-        turns.append((seconds_to_verify(job), seconds_to_verify(job, "--steps")))
-    plain, steps = map(statistics.median, zip(*turns, strict=True))
-    problem = f"verify --steps costs {steps / plain:.1f} times a plain verify"
-    return Finding(f"{plain:.1f} s, {steps / plain:.1f}x", problem if steps > MAX_STEPS_COST * plain else None)
+    """A mismatch is a non-zero exit, which raises."""
+    turns: list[tuple[Cost, Cost]] = []
+    while len(turns) < MOST_TURNS and sum(plain.seconds + own.seconds for plain, own in turns) < LEAST_TIMED_SECONDS:
+        turns.append(
+            (twinrun_command.cost("run", job, "--backend", "interpreter"), twinrun_command.cost("verify", job))
+        )
+    time = statistics.median(own.seconds / plain.seconds for plain, own in turns)
+    memory = statistics.median(own.peak_mb / plain.peak_mb for plain, own in turns)
+    figure = f"{turns[0][1].seconds:.1f} s, {time:.2f}x, {memory:.2f}x"
+    problem = f"verify takes {time:.2f} times the interpreter's time, and {memory:.2f} times its memory"
+    return Finding(figure, problem if time > MAX_TIME_RATIO or memory > MAX_MEMORY_RATIO else None)
 
 
 def check_agreement(job: Job) -> Finding:
@@ -83,15 +82,32 @@ def check_interpreter_share(job: Job) -> Finding:
 def check_opencl(job: Job) -> Finding:
     if job.model.name not in WHOLLY_ON_OPENCL or job.case != job.model.cases[0]:
         return Finding("-")
-    return Finding(f"{seconds_to_verify(job, '--backend', 'opencl', '--no-fallback'):.1f} s")
+    return Finding(f"{twinrun_command.cost('verify', job, '--backend', 'opencl', '--no-fallback').seconds:.1f} s")
+
+
+def check_float16(job: Job) -> Finding:
+    if job.model.name not in IN_FLOAT16_TOO or job.case != job.model.cases[0]:
+        return Finding("-")
+    return check_verify(replace(job, variant=quantized.float16(job.model)))
+
+
+def check_onnxruntime(job: Job) -> Finding:
+    if job.case != job.model.cases[0]:
+        return Finding("-")
+    library = f"onnxruntime.library={Path(onnxruntime.__file__).parent}"
+    return Finding(
+        f"{twinrun_command.cost('verify', job, '--backend', 'onnxruntime', '--option', library).seconds:.1f} s"
+    )
 
 
 CHECKS = {
-    "verify, with steps": check_verify,
+    "verify: time, memory": check_verify,
+    "in float16": check_float16,
     "error vs onnxruntime": check_agreement,
     "heavy fallbacks": check_plan,
     "interpreter time": check_interpreter_share,
     "verify on opencl": check_opencl,
+    "on onnxruntime": check_onnxruntime,
 }
 
 

@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,14 @@ from benchmarks.job import EngineError, Job
 BUILD = Path(os.environ.get("TWINRUN_BUILD") or Path(__file__).parents[1] / "build" / "release")
 PROGRAM = BUILD / "bin" / "twinrun"
 WORKER = BUILD / "bin" / "twinrun-worker"
+FAULTY = BUILD / "bin" / "twinrun-faulty"
 NOT_BUILT = f"{WORKER} does not exist; run ./dev build"
+# A child's peak starts at the size of its parent, so a small process stands between this one and the command.
+METER = """import os, sys, time
+start = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_maxrss * 1024)"""
 
 
 def call(*arguments: object) -> str:
@@ -24,12 +33,32 @@ def call(*arguments: object) -> str:
     return result.stdout
 
 
+def _arguments(command: str, job: Job, options: tuple[object, ...]) -> list[object]:
+    inputs = job.model.input_folder(job.case)
+    return [command, job.variant or job.model.file, "--input-dir", inputs, "--threads", job.threads, *options]
+
+
 def report(command: str, job: Job, *options: object) -> Any:
     """Runs `twinrun COMMAND` on the job, and returns its JSON."""
-    folder = job.model.input_folder(job.case)
-    return json.loads(
-        call(command, job.model.file, "--input-dir", folder, "--threads", job.threads, *options, "--json")
+    return json.loads(call(*_arguments(command, job, options), "--json"))
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_mb: float
+
+
+def cost(command: str, job: Job, *options: object) -> Cost:
+    """Of the whole process. One that fails is run again, for its message."""
+    arguments = _arguments(command, job, options)
+    status, seconds, peak = map(
+        float, subprocess.check_output([sys.executable, "-Sc", METER, PROGRAM, *map(str, arguments)]).split()
     )
+    if status != 0:
+        call(*arguments)
+        raise EngineError(f"twinrun {command} exited with {status:g}, and then with 0")
+    return Cost(seconds, peak / 1e6)
 
 
 def convert_for_peers(job: Job) -> None:

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "backends/cpu/blas_buffers.h"
 #include "backends/cpu/simd/gemm.h"
+#include "ops/common/blas_buffers.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/text.h"
 #include "runtime/core/threads.h"

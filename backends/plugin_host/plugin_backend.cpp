@@ -12,11 +12,17 @@
 namespace twinrun::plugin_host {
 namespace {
 
+ErrorPattern loosest_of(const ErrorPattern& a, const ErrorPattern& b) {
+  return {std::max(a.reach, b.reach), std::max(a.most_ratio, b.most_ratio), std::max(a.growth, b.growth),
+          std::max(a.block, b.block)};
+}
+
 /// What a plug-in has said to a node.
 struct Answer {
   std::string refusal, kernel;
   Grouping grouping = Grouping::refused;
   uint64_t host_inputs = 0;
+  ErrorPattern error_pattern;
 };
 
 /// The runtime works these out once for each input shape, so no plug-in needs kernels for them.
@@ -67,12 +73,19 @@ class PluginBackend final : public Backend {
     if (is_partition(node)) {
       const Answer last = ask(request.graph_attr("body").nodes().back());
       if (request.string_attr("backend") != name()) return refuse("{}", last.refusal);
-      return make_plugin_kernel(instance_, node, last.kernel, 0);
+      Kernel kernel = make_plugin_kernel(instance_, node, last.kernel, 0);
+      for (const Node& member : request.graph_attr("body").nodes()) {
+        if (member.def->flops && !is_opaque())
+          kernel.error_pattern = loosest_of(kernel.error_pattern, ask(member).error_pattern);
+      }
+      return kernel;
     }
     if (std::optional<Kernel> own = own_kernel(request)) return *own;
     const Answer answer = ask(node);
     if (!answer.refusal.empty()) return refuse("{}", answer.refusal);
-    return make_plugin_kernel(instance_, node, answer.kernel, answer.host_inputs);
+    Kernel kernel = make_plugin_kernel(instance_, node, answer.kernel, answer.host_inputs);
+    kernel.error_pattern = answer.error_pattern;
+    return kernel;
   }
 
  private:
@@ -99,6 +112,8 @@ class PluginBackend final : public Backend {
     if (const char* reason = plugin_.offer(instance_.state, &description.graph(), &offer))
       return {*reason != 0 ? reason : "it gives no reason"};
     Answer answer{.kernel = offer.kernel != nullptr ? offer.kernel : name(), .grouping = Grouping::alone};
+    const TwinrunErrorPattern& pattern = offer.error_pattern;
+    answer.error_pattern = loosest_of({}, {pattern.reach, pattern.most_ratio, pattern.growth, pattern.block});
     if (instance_.device && !is_opaque()) answer.host_inputs = offer.host_inputs;
     if (answer.host_inputs == 0 && offer.grouping == TWINRUN_IN_CHAINS) answer.grouping = Grouping::chains;
     if (answer.host_inputs == 0 && offer.grouping == TWINRUN_IN_PARTITIONS) answer.grouping = Grouping::partitions;

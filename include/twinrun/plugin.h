@@ -105,6 +105,18 @@ enum {
   TWINRUN_IN_PARTITIONS = 2
 };
 
+/// For a kernel that rounds otherwise than a plain sum of each output's own terms does. `verify` widens its bounds by
+/// this, and reports how far. Zeros say that it does not.
+typedef struct TwinrunErrorPattern {
+  /// For a convolution by transforms, such as Winograd's: how many positions outside its window a pixel can lie and
+  /// still reach an output's rounding error; how many times larger than the window's largest such a pixel can be; and
+  /// by what factor the transforms enlarge the error.
+  int32_t reach;
+  double most_ratio, growth;
+  /// For a product that rounds its data to 24 bits below the largest of each block: the terms in a block.
+  int64_t block;
+} TwinrunErrorPattern;
+
 /// It arrives filled with zeros.
 typedef struct TwinrunOffer {
   /// The kernel's name in plans and reports. A chain or a partition has that of its last node.
@@ -112,6 +124,7 @@ typedef struct TwinrunOffer {
   int32_t grouping;
   /// With a device: bit N asks for input N in host memory, as for axes or a shape. Such a node runs alone.
   uint64_t host_inputs;
+  TwinrunErrorPattern error_pattern;
 } TwinrunOffer;
 
 /// Memory of the backend's own. These and its kernels must take effect in the order of the calls on one thread, but

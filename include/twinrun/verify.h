@@ -35,16 +35,22 @@ struct Comparison {
   ElementError worst_failure;
   /// RMS of the error over RMS of the expected values, where both sides are finite.
   double relative_rms_error = 0;
+  /// For a step, whose elements each have their own bound, `rtol` is 0 and `atol` is the bound of the worst failure.
   double rtol = 0;
   double atol = 0;
+  /// For a step: the largest error as a share of its element's bound, and the elements that have no bound.
+  double share_of_bound = 0;
+  int64_t unbounded = 0;
 
   bool ok() const { return mismatch.empty() && failures == 0; }
   /// One line on what is wrong.
   std::string summary() const;
 };
 
-/// From best to worst. Those between `ok` and `wrong` are differences that evidence shows to be no fault.
-enum class Verdict : uint8_t { ok, tie, rounding_edge, ill_conditioned, wrong };
+/// From best to worst. Those between `ok` and `wrong` are differences that the bounds allow.
+enum class Verdict : uint8_t { ok, tie, rounding_edge, ill_conditioned, wrong, unrepeatable };
+
+constexpr bool fails(Verdict verdict) { return verdict >= Verdict::wrong; }
 
 /// Such as "rounding edge".
 std::string_view name_of(Verdict verdict);
@@ -68,9 +74,14 @@ struct StepReport {
   /// Against the interpreter on this step's own inputs.
   Comparison local;
   /// The relative RMS error against the reference's whole run, where that has the value too.
+  /// It is measured only with `VerifyOptions::steps`, or if something fails.
   std::optional<double> accumulated_error;
   int64_t runs = 0;
   double ms = 0;
+  /// Whether it was held to a bound by code other than its own. One that ran on the reference kernel was not.
+  bool checked = false;
+  /// For a checked step: the smallest relative change of all its results that would fail.
+  std::optional<double> sensitivity;
 };
 
 /// The first wrong step, and what made it so.
@@ -87,11 +98,11 @@ struct Fault {
 struct Verification {
   /// In the order of the model's outputs.
   std::vector<OutputReport> outputs;
-  /// In running order. Empty unless steps were asked for or an output differs.
+  /// In running order.
   std::vector<StepReport> steps;
   std::optional<Fault> first_wrong;
 
-  /// No output and no step is wrong.
+  /// No output and no step fails.
   bool ok() const;
 };
 
@@ -108,7 +119,7 @@ struct VerifyOptions {
   ToleranceOverride tolerance;
   /// By the output's name; these come before `tolerance`.
   std::map<std::string, ToleranceOverride> output_tolerances;
-  /// Checks every step even if the outputs agree.
+  /// Measures each step's accumulated error too, and puts the table of steps in the text report.
   bool steps = false;
   /// Looks for the rewrite or kernel behind a wrong step, which compiles the model a few more times.
   bool blame = true;

@@ -1,4 +1,5 @@
 // If and Loop.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "ops/control/body.h"
 #include "ops/sequence/pieces.h"
@@ -94,6 +95,13 @@ void loop_reference(ReferenceContext& c) {
   }
 }
 
+void if_error(ErrorContext& c) {
+  if (!c.bounded(0).is_exact()) return c.give_up();
+  std::vector<Bounded> results =
+      evaluate_bounded(c.graph_attr(branch_name(c.int_scalar(0) != 0)), c.bounded_inputs().subspan(1), c.setting());
+  for (int i = 0; i < c.output_count(); ++i) c.set(i, std::move(results[i]));
+}
+
 }  // namespace
 
 void add_control_ops(OpRegistry& ops) {
@@ -102,7 +110,8 @@ void add_control_ops(OpRegistry& ops) {
            .attributes = "else_branch then_branch",
            .types = kBool,
            .shape = if_shape,
-           .reference = if_reference});
+           .reference = if_reference,
+           .error = if_error});
   ops.add({.name = "Loop",
            .inputs = {0, kMany},
            .outputs = {1, kMany},

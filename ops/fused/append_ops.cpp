@@ -1,4 +1,5 @@
 // Append(head, tail) is Concat along axis 0, in place where the head has room behind it.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "runtime/core/appending.h"
 
@@ -23,7 +24,8 @@ void add_append_ops(OpRegistry& ops) {
            .inputs = {2},
            .types = kNumbers | kBool,
            .shape = append_shape,
-           .reference = [](ReferenceContext& c) { c.set_output(0, appended(c.input(0), c.input(1))); }});
+           .reference = [](ReferenceContext& c) { c.set_output(0, appended(c.input(0), c.input(1))); },
+           .error = moves_all});
 }
 
 }  // namespace twinrun

@@ -1,5 +1,6 @@
 #include "ops/fused/decomposed.h"
 
+#include "runtime/graph/error_context.h"
 #include "runtime/graph/reference_context.h"
 
 namespace twinrun {
@@ -21,6 +22,9 @@ void add_decomposed(OpRegistry& ops, OpDef def, Wire* (*decompose)(Expansion&)) 
       part.output()->type.value = evaluate(part, inputs).front();
     }
     c.set_output(0, result->type.value);
+  };
+  def.error = [decompose](ErrorContext& c) {
+    c.set(0, c.bound_nodes([&](Expansion& e) { return std::vector{decompose(e)}; }).front());
   };
   ops.add(std::move(def));
 }

@@ -1,6 +1,7 @@
 // See runtime/graph/partition.h. `backend` names who runs it, and `opaque` says that it sizes its own outputs.
 #include <unordered_map>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "runtime/graph/graph.h"
 
@@ -59,6 +60,11 @@ void partition_reference(ReferenceContext& c) {
   for (int i = 0; const Value& output : c.run_subgraph("body", inputs)) c.set_output(i++, output);
 }
 
+void partition_error(ErrorContext& c) {
+  std::vector<Bounded> results = evaluate_bounded(c.graph_attr("body"), c.bounded_inputs(), c.setting());
+  for (int i = 0; i < c.output_count(); ++i) c.set(i, std::move(results[i]));
+}
+
 }  // namespace
 
 void add_partition_ops(OpRegistry& ops) {
@@ -69,6 +75,7 @@ void add_partition_ops(OpRegistry& ops) {
            .attributes = "body backend opaque",
            .shape = partition_shape,
            .reference = partition_reference,
+           .error = partition_error,
            .flops = partition_flops});
 }
 

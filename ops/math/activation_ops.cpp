@@ -15,15 +15,14 @@ void gelu_shape(ShapeContext& c) {
   same_shape(c);
 }
 
-void gelu_reference(ReferenceContext& c) {
-  if (c.string_attr("approximate", "none") == "none") {
-    return map_doubles(c, [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); });
-  }
-  // (1 + tanh(u)) / 2 as a sigmoid, which does not cancel for a negative x.
-  map_doubles(c, [](double x) {
-    return x / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-  });
+double gelu(double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }
+
+/// (1 + tanh(u)) / 2 as a sigmoid, which does not cancel for a negative x.
+double tanh_gelu(double x) {
+  return x / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
+
+auto gelu_of(const NodeView& node) { return node.string_attr("approximate", "none") == "none" ? gelu : tanh_gelu; }
 
 void clip_shape(ShapeContext& c) {
   c.require_same_type({0, 1, 2});
@@ -35,13 +34,26 @@ void clip_shape(ShapeContext& c) {
 }
 
 /// Where the bounds cross, the upper one wins.
+auto clip_of(const ShapeContext& c) {
+  const double unbounded = c.opset() < 11 ? std::numeric_limits<float>::max() : kInfinity;
+  const double low = c.has_input(1) ? c.scalar(1) : c.float_attr("min", -unbounded);
+  const double high = c.has_input(2) ? c.scalar(2) : c.float_attr("max", unbounded);
+  return [=](double x) { return clamped(x, low, high); };
+}
+
+/// The result moves no further than the furthest of its inputs does.
+void clip_error(ErrorContext& c) {
+  const double low = clip_of(c)(-kInfinity), high = clip_of(c)(kInfinity);
+  if (c.is_exact_from(1))
+    return is_float(c.dtype(0)) && low <= high ? bound_clamped(c, low, high) : bound_function(c, clip_of(c), {});
+  double limits = 0;
+  for (int bound : {1, 2}) limits = std::max(limits, c.has_input(bound) ? Balls(c.bounded(bound))[0].radius : 0);
+  const Balls x(c.bounded(0));
+  bound_each(c, [&, clip = clip_of(c)](int64_t i) { return Ball{clip(x.mid(i)), std::max(x[i].radius, limits)}; });
+}
+
 void clip_reference(ReferenceContext& c) {
-  if (is_float(c.dtype(0))) {
-    const double unbounded = c.opset() < 11 ? std::numeric_limits<float>::max() : kInfinity;
-    const double low = c.has_input(1) ? c.scalar(1) : c.float_attr("min", -unbounded);
-    const double high = c.has_input(2) ? c.scalar(2) : c.float_attr("max", unbounded);
-    return map_doubles(c, [&](double x) { return clamped(x, low, high); });
-  }
+  if (is_float(c.dtype(0))) return map_doubles(c, clip_of(c));
   const auto less = [&](int64_t a, int64_t b) {
     return is_unsigned(c.dtype(0)) ? static_cast<uint64_t>(a) < static_cast<uint64_t>(b) : a < b;
   };
@@ -58,7 +70,7 @@ struct Parameter {
   double fallback = 0;
 };
 
-void add_parametric(OpRegistry& ops, OpDef def, Parameter first, Parameter second,
+void add_parametric(OpRegistry& ops, OpDef def, Parameter first, Parameter second, const Accuracy& accuracy,
                     double (*function)(double, double, double)) {
   if (def.types.contains(kAllTypes)) def.types = kFloats;
   def.shape = same_shape;
@@ -66,39 +78,48 @@ void add_parametric(OpRegistry& ops, OpDef def, Parameter first, Parameter secon
     const double a = c.float_attr(first.name, first.fallback), b = c.float_attr(second.name, second.fallback);
     map_doubles(c, [&](double x) { return function(x, a, b); });
   };
+  def.error = [=](ErrorContext& c) {
+    const double a = c.float_attr(first.name, first.fallback), b = c.float_attr(second.name, second.fallback);
+    // The differences that cancel are scaled by the parameters.
+    Accuracy scaled = accuracy;
+    scaled.absolute *= std::max(1.0, std::abs(a)) * std::max(1.0, std::abs(b));
+    bound_function(c, [&](double x) { return function(x, a, b); }, scaled);
+  };
   ops.add(std::move(def));
 }
 
 }  // namespace
 
 void add_activation_ops(OpRegistry& ops) {
-  add_function(ops, "Sigmoid", 1, sigmoid);
-  add_function(ops, "Softplus", 1, softplus);
+  add_function(ops, "Sigmoid", 1, sigmoid, kSaturating);
+  add_function(ops, "Softplus", 1, softplus, kSaturating);
   add_function(ops, "Softsign", 1, [](double x) { return x / (1 + std::abs(x)); });
-  add_function(ops, "HardSwish", 14, [](double x) { return x * clamped(x / 6 + 0.5, 0, 1); });
-  add_function(ops, "Mish", 18, [](double x) { return x * std::tanh(softplus(x)); });
+  add_function(ops, "HardSwish", 14, [](double x) { return x * clamped(x / 6 + 0.5, 0, 1); }, kGated);
+  add_function(ops, "Mish", 18, [](double x) { return x * std::tanh(softplus(x)); }, kGated);
 
   add_parametric(ops, {.name = "LeakyRelu", .attributes = "alpha consumed_inputs"}, {"alpha", 0.01}, {},
-                 [](double x, double alpha, double) { return x < 0 ? alpha * x : x; });
-  add_parametric(ops, {.name = "Elu", .attributes = "alpha consumed_inputs"}, {"alpha", 1}, {},
+                 {.relative = 1}, [](double x, double alpha, double) { return x < 0 ? alpha * x : x; });
+  add_parametric(ops, {.name = "Elu", .attributes = "alpha consumed_inputs"}, {"alpha", 1}, {}, kSaturating,
                  [](double x, double alpha, double) { return x < 0 ? alpha * std::expm1(x) : x; });
-  add_parametric(
-      ops, {.name = "Celu", .since = 12, .attributes = "alpha"}, {"alpha", 1}, {},
-      [](double x, double alpha, double) { return max_or_nan(x, 0) + min_or_nan(alpha * std::expm1(x / alpha), 0); });
+  add_parametric(ops, {.name = "Celu", .since = 12, .attributes = "alpha"}, {"alpha", 1}, {},
+                 {.relative = 16, .absolute = 8, .of_argument = 2}, [](double x, double alpha, double) {
+                   return max_or_nan(x, 0) + min_or_nan(alpha * std::expm1(x / alpha), 0);
+                 });
   const auto selu = [](double x, double alpha, double gamma) { return gamma * (x <= 0 ? alpha * std::expm1(x) : x); };
   add_parametric(ops, {.name = "Selu", .attributes = "alpha gamma consumed_inputs"}, {"alpha", 1.6732},
-                 {"gamma", 1.0507}, selu);
+                 {"gamma", 1.0507}, kSaturating, selu);
   add_parametric(ops, {.name = "Selu", .since = 6, .attributes = "alpha gamma"}, {"alpha", 1.67326319217681884765625},
-                 {"gamma", 1.05070102214813232421875}, selu);
+                 {"gamma", 1.05070102214813232421875}, kSaturating, selu);
   add_parametric(ops, {.name = "HardSigmoid", .attributes = "alpha beta consumed_inputs"}, {"alpha", 0.2},
-                 {"beta", 0.5}, [](double x, double alpha, double beta) { return clamped(alpha * x + beta, 0, 1); });
-  add_parametric(ops, {.name = "Swish", .since = 24, .attributes = "alpha"}, {"alpha", 1}, {},
+                 {"beta", 0.5}, {.relative = 2, .absolute = 2},
+                 [](double x, double alpha, double beta) { return clamped(alpha * x + beta, 0, 1); });
+  add_parametric(ops, {.name = "Swish", .since = 24, .attributes = "alpha"}, {"alpha", 1}, {}, kGated,
                  [](double x, double alpha, double) { return x * sigmoid(alpha * x); });
   // The standard defines these two by comparisons, which make 0 of a NaN.
-  add_parametric(ops, {.name = "ThresholdedRelu", .since = 10, .attributes = "alpha"}, {"alpha", 1}, {},
+  add_parametric(ops, {.name = "ThresholdedRelu", .since = 10, .attributes = "alpha"}, {"alpha", 1}, {}, {},
                  [](double x, double alpha, double) { return x > alpha ? x : 0; });
   add_parametric(ops, {.name = "Shrink", .since = 9, .attributes = "bias lambd", .types = kNumbers}, {"bias", 0},
-                 {"lambd", 0.5}, [](double x, double bias, double lambd) {
+                 {"lambd", 0.5}, {.relative = 1}, [](double x, double bias, double lambd) {
                    return x < -lambd ? x + bias : x > lambd ? x - bias : 0;
                  });
 
@@ -107,18 +128,21 @@ void add_activation_ops(OpRegistry& ops) {
            .attributes = "approximate",
            .types = kFloats,
            .shape = gelu_shape,
-           .reference = gelu_reference});
+           .reference = [](ReferenceContext& c) { map_doubles(c, gelu_of(c)); },
+           .error = [](ErrorContext& c) { bound_function(c, gelu_of(c), kGated); }});
   ops.add({.name = "Clip",
            .attributes = "min max consumed_inputs",
            .types = kFloats,
            .shape = same_shape,
-           .reference = clip_reference});
+           .reference = clip_reference,
+           .error = clip_error});
   ops.add({.name = "Clip",
            .since = 11,
            .inputs = {1, 3},
            .types = kNumbers,
            .shape = clip_shape,
-           .reference = clip_reference});
+           .reference = clip_reference,
+           .error = clip_error});
 }
 
 }  // namespace twinrun

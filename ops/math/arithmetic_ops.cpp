@@ -1,4 +1,5 @@
 // Arithmetic on two or more tensors. Integers wrap, and never pass through floating point.
+#include "ops/math/arithmetic_errors.h"
 #include "ops/math/broadcast.h"
 #include "ops/math/unary.h"
 #include "runtime/graph/expansion.h"
@@ -70,7 +71,8 @@ void follow_sizes(ShapeContext& c, Symbolic symbolic) {
   c.set_sizes(0, std::move(sizes));
 }
 
-void add_binary(OpRegistry& ops, std::string_view name, Real real, Integer integer, Symbolic symbolic = nullptr) {
+void add_binary(OpRegistry& ops, std::string_view name, void (*error)(ErrorContext&), Real real, Integer integer,
+                Symbolic symbolic = nullptr) {
   const auto shape = [=](ShapeContext& c) {
     same_type_shape(c);
     if (symbolic != nullptr) follow_sizes(c, symbolic);
@@ -81,17 +83,19 @@ void add_binary(OpRegistry& ops, std::string_view name, Real real, Integer integ
            .inputs = {2},
            .types = kNumbers,
            .shape = shape,
-           .reference = [=](ReferenceContext& c) { fold(c, real, integer); }});
+           .reference = [=](ReferenceContext& c) { fold(c, real, integer); },
+           .error = error});
 }
 
-void add_variadic(OpRegistry& ops, std::string_view name, TypeSet types,
+void add_variadic(OpRegistry& ops, std::string_view name, TypeSet types, void (*error)(ErrorContext&),
                   std::function<void(ReferenceContext&)> reference) {
   ops.add({.name = name,
            .inputs = {1, kMany},
            .attributes = kLegacyHint,
            .types = types,
            .shape = same_type_shape,
-           .reference = std::move(reference)});
+           .reference = std::move(reference),
+           .error = error});
 }
 
 void add_bitwise(OpRegistry& ops, std::string_view name, Integer integer) {
@@ -170,21 +174,24 @@ std::vector<Wire*> expand_legacy_prelu(Expansion& e) {
 void add_arithmetic_ops(OpRegistry& ops) {
   const Real plus = [](double a, double b) { return a + b; };
   add_binary(
-      ops, "Add", plus, [](uint64_t a, uint64_t b, bool) { return a + b; },
+      ops, "Add", add_error, plus, [](uint64_t a, uint64_t b, bool) { return a + b; },
       [](const Dim& a, const Dim& b) { return a + b; });
-  add_binary(ops, "Sub", [](double a, double b) { return a - b; }, [](uint64_t a, uint64_t b, bool) { return a - b; });
   add_binary(
-      ops, "Mul", [](double a, double b) { return a * b; }, [](uint64_t a, uint64_t b, bool) { return a * b; },
-      [](const Dim& a, const Dim& b) { return a * b; });
+      ops, "Sub", subtract_error, [](double a, double b) { return a - b; },
+      [](uint64_t a, uint64_t b, bool) { return a - b; });
   add_binary(
-      ops, "Div", [](double a, double b) { return a / b; }, quotient, [](const Dim& a, const Dim& b) { return a / b; });
+      ops, "Mul", multiply_error, [](double a, double b) { return a * b; },
+      [](uint64_t a, uint64_t b, bool) { return a * b; }, [](const Dim& a, const Dim& b) { return a * b; });
+  add_binary(
+      ops, "Div", divide_error, [](double a, double b) { return a / b; }, quotient,
+      [](const Dim& a, const Dim& b) { return a / b; });
 
-  add_variadic(ops, "Sum", kFloats, [=](ReferenceContext& c) { fold(c, plus, nullptr); });
-  add_variadic(ops, "Mean", kFloats, mean_reference);
-  add_variadic(ops, "Max", kNumbers, [](ReferenceContext& c) {
+  add_variadic(ops, "Sum", kFloats, sum_error, [=](ReferenceContext& c) { fold(c, plus, nullptr); });
+  add_variadic(ops, "Mean", kFloats, mean_error, mean_reference);
+  add_variadic(ops, "Max", kNumbers, max_error, [](ReferenceContext& c) {
     fold(c, max_or_nan, [](uint64_t a, uint64_t b, bool is_signed) { return less(a, b, is_signed) ? b : a; });
   });
-  add_variadic(ops, "Min", kNumbers, [](ReferenceContext& c) {
+  add_variadic(ops, "Min", kNumbers, min_error, [](ReferenceContext& c) {
     fold(c, min_or_nan, [](uint64_t a, uint64_t b, bool is_signed) { return less(a, b, is_signed) ? a : b; });
   });
 
@@ -204,21 +211,24 @@ void add_arithmetic_ops(OpRegistry& ops) {
            .attributes = "fmod",
            .types = kNumbers,
            .shape = same_type_shape,
-           .reference = mod_reference});
+           .reference = mod_reference,
+           .error = mod_error});
   add_legacy_broadcast(ops, "Pow", kFloats);
   ops.add({.name = "Pow",
            .since = 7,
            .inputs = {2},
            .types = kFloats | kIndices,
            .shape = pow_shape,
-           .reference = pow_reference});
+           .reference = pow_reference,
+           .error = pow_error});
   ops.add({.name = "PRelu", .inputs = {2}, .attributes = kLegacyHint, .types = kFloats, .expand = expand_legacy_prelu});
   ops.add({.name = "PRelu",
            .since = 7,
            .inputs = {2},
            .types = kNumbers,
            .shape = prelu_shape,
-           .reference = prelu_reference});
+           .reference = prelu_reference,
+           .error = prelu_error});
 }
 
 }  // namespace twinrun

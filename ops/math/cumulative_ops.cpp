@@ -1,4 +1,5 @@
 // Running sums and products along an axis.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 
 namespace twinrun {
@@ -28,7 +29,8 @@ void accumulate(ReferenceContext& c, std::vector<T> values, Total identity, Comb
 }
 
 template <class Combine>
-void add_cumulative(OpRegistry& ops, std::string_view name, int since, int identity, Combine combine) {
+void add_cumulative(OpRegistry& ops, std::string_view name, int since, int identity, Combine combine,
+                    void (*error)(ErrorContext&)) {
   const auto reference = [=](ReferenceContext& c) {
     if (is_float(c.dtype(0))) return accumulate<double>(c, c.doubles(0), identity, combine);
     accumulate<uint64_t>(c, c.ints(0), identity, combine);
@@ -39,14 +41,20 @@ void add_cumulative(OpRegistry& ops, std::string_view name, int since, int ident
            .attributes = "exclusive reverse",
            .types = kNumbers,
            .shape = cumulative_shape,
-           .reference = reference});
+           .reference = reference,
+           .error = error});
+}
+
+void running_sum_error(ErrorContext& c) {
+  if (!is_float(c.dtype(0)) || !c.is_exact_from(1)) return is_exact(c);
+  bound_linear(c, {0});
 }
 
 }  // namespace
 
 void add_cumulative_ops(OpRegistry& ops) {
-  add_cumulative(ops, "CumSum", 11, 0, std::plus());
-  add_cumulative(ops, "CumProd", 26, 1, std::multiplies());
+  add_cumulative(ops, "CumSum", 11, 0, std::plus(), running_sum_error);
+  add_cumulative(ops, "CumProd", 26, 1, std::multiplies(), [](ErrorContext& c) { c.use_coarse_rule(); });
 }
 
 }  // namespace twinrun

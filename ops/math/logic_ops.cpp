@@ -1,6 +1,7 @@
 // Comparisons, logic, and choosing by a condition.
 #include <compare>
 
+#include "ops/common/error_rules.h"
 #include "ops/math/broadcast.h"
 
 namespace twinrun {
@@ -35,6 +36,21 @@ void equal_shape(ShapeContext& c) {
   c.set_sizes(0, std::move(equal));
 }
 
+/// Any order that the operands' bounds allow is right.
+void comparison_error(ErrorContext& c, Test test) {
+  c.bound().tipping = Tipping::edge;
+  if (c.is_exact_from(0)) return c.run_reference();
+  const Balls a(c.bounded(0), c.output_shape()), b(c.bounded(1), c.output_shape());
+  bound_each(c, [&](int64_t i) {
+    const Ball x = a[i], y = b[i];
+    const bool answer = test(x.mid <=> y.mid);
+    const bool may_tip = x.is_open() || y.is_open() || test(x.low() <=> y.high()) != answer ||
+                         test(x.high() <=> y.low()) != answer ||
+                         (x.overlaps(y) && test(std::partial_ordering::equivalent) != answer);
+    return Ball{0, may_tip ? 1.0 : 0};
+  });
+}
+
 void add_comparison(OpRegistry& ops, OpDef def, Test test) {
   def.inputs = {2};
   if (!def.shape) def.shape = predicate_shape;
@@ -43,6 +59,7 @@ void add_comparison(OpRegistry& ops, OpDef def, Test test) {
     const std::span<bool> result = c.output().values<bool>();
     for (int64_t i = 0; i < a.size(); ++i) result[i] = test(compare(a, b, i));
   };
+  def.error = [test](ErrorContext& c) { comparison_error(c, test); };
   if (def.since == 7) add_legacy_broadcast(ops, def.name, def.types);
   ops.add(std::move(def));
 }
@@ -53,8 +70,24 @@ void add_logic(OpRegistry& ops, std::string_view name, int64_t (*logic)(int64_t,
     std::ranges::transform(result, to_ints(broadcast_input(c, 1)), result.begin(), logic);
     c.store(0, result);
   };
+  const auto error = [logic](ErrorContext& c) {
+    if (c.is_exact_from(0)) return c.run_reference();
+    const Balls a(c.bounded(0), c.output_shape()), b(c.bounded(1), c.output_shape());
+    bound_each(c, [&](int64_t i) {
+      const auto x = static_cast<int64_t>(a.mid(i)), y = static_cast<int64_t>(b.mid(i));
+      const int64_t other_x = a.radius(i) > 0 ? 1 - x : x, other_y = b.radius(i) > 0 ? 1 - y : y, answer = logic(x, y);
+      return Ball{
+          0, logic(other_x, y) != answer || logic(x, other_y) != answer || logic(other_x, other_y) != answer ? 1.0 : 0};
+    });
+  };
   add_legacy_broadcast(ops, name, kBool);
-  ops.add({.name = name, .since = 7, .inputs = {2}, .types = kBool, .shape = predicate_shape, .reference = reference});
+  ops.add({.name = name,
+           .since = 7,
+           .inputs = {2},
+           .types = kBool,
+           .shape = predicate_shape,
+           .reference = reference,
+           .error = error});
 }
 
 void where_shape(ShapeContext& c) {
@@ -79,6 +112,17 @@ void where_reference(ReferenceContext& c) {
   for (int64_t i = 0; i < result.size(); ++i) copy_elements(result, i, get_int(condition, i) != 0 ? x : y, i);
 }
 
+void where_error(ErrorContext& c) {
+  if (c.is_exact_from(0) || !kNumbers.contains(c.dtype(1))) return is_exact(c);
+  const Shape shape = c.output_shape();
+  const Balls condition(c.bounded(0), shape), x(c.bounded(1), shape), y(c.bounded(2), shape);
+  bound_each(c, [&](int64_t i) {
+    const Ball chosen = (condition.mid(i) != 0 ? x : y)[i], other = (condition.mid(i) != 0 ? y : x)[i];
+    if (condition.radius(i) == 0) return chosen;
+    return Ball{chosen.mid, std::max(chosen.radius, float_distance(chosen.mid, other.mid) + other.radius)};
+  });
+}
+
 }  // namespace
 
 void add_logic_ops(OpRegistry& ops) {
@@ -100,7 +144,8 @@ void add_logic_ops(OpRegistry& ops) {
            .inputs = {3},
            .typed_input = 1,
            .shape = where_shape,
-           .reference = where_reference});
+           .reference = where_reference,
+           .error = where_error});
 }
 
 }  // namespace twinrun

@@ -10,4 +10,17 @@ Dims matmul_dims(const ShapeContext& c, const Dims& a, const Dims& b);
 /// For a product whose first input ends in the axis that is summed over.
 double matmul_flops(const ShapeContext& c);
 
+class ErrorContext;
+struct Bounded;
+
+/// What Gemm does before and after its product.
+struct ProductEnds {
+  bool transposes_a = false, transposes_b = false;
+  double alpha = 1, beta = 1;
+  const Bounded* addend = nullptr;
+};
+
+/// The error rule of a node whose output is this product of floats.
+void bound_matmul(ErrorContext& c, const Bounded& a, const Bounded& b, const ProductEnds& ends);
+
 }  // namespace twinrun

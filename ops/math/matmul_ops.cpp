@@ -1,5 +1,7 @@
 #include "ops/math/matmul.h"
 
+#include "ops/common/error_rules.h"
+#include "ops/common/lowered_operands.h"
 #include "ops/common/matrix.h"
 #include "ops/common/op.h"
 
@@ -22,6 +24,42 @@ Dims matmul_dims(const ShapeContext& c, const Dims& a, const Dims& b) {
 
 double matmul_flops(const ShapeContext& c) {
   return 2.0 * static_cast<double>(element_count(c.output_shape())) * static_cast<double>(c.shape(0).back());
+}
+
+void bound_matmul(ErrorContext& c, const Bounded& a, const Bounded& b, const ProductEnds& ends) {
+  Shape a_shape = a.value.tensor().shape(), b_shape = b.value.tensor().shape();
+  const LoweredOperands operands(c, a, b, ends.transposes_a ? 0 : static_cast<int>(a_shape.size()) - 1,
+                                 ends.transposes_b ? 1 : 0);
+  if (ends.transposes_a) std::swap(a_shape[0], a_shape[1]);
+  if (ends.transposes_b) std::swap(b_shape[0], b_shape[1]);
+  const MatMulLayout layout = matmul_layout(a_shape, b_shape);
+  const int64_t m = layout.sizes.m, n = layout.sizes.n, k = layout.sizes.k;
+  Factor left =
+      strided_factor(operands.data, m, k, layout.a_offsets, ends.transposes_a ? 1 : k, ends.transposes_a ? m : 1);
+  Factor right =
+      strided_factor(operands.weights, n, k, layout.b_offsets, ends.transposes_b ? k : 1, ends.transposes_b ? 1 : n);
+  operands.widen(left, right);
+
+  const Rounding rounding = c.rounding();
+  const double roundings = sum_roundings(static_cast<double>(k));
+  const Balls addend = ends.addend != nullptr ? Balls(*ends.addend, c.output_shape()) : Balls({Tensor(DType::f32, {})});
+  BallWriter writer(c.output_type(0).dtype, c.output_shape());
+  bound_products(left, right, std::ssize(layout.a_offsets), k, rounding, [&](const RowOfSums& sums) {
+    const int64_t first = (sums.product * m + sums.row) * n + sums.first, count = std::ssize(sums.mids);
+    const auto scale = [&](std::span<double> mids, std::span<double> radii, double factor) {
+      for (size_t i = 0; i < mids.size() && factor != 1; ++i) {
+        const Ball y = rounding.round(Ball{mids[i], radii[i]} * Ball{factor});
+        std::tie(mids[i], radii[i]) = std::pair(y.mid, y.radius);
+      }
+    };
+    std::vector<double> addends(ends.addend != nullptr ? count : 1), addend_radii(addends.size());
+    if (ends.addend != nullptr) addend.read(first, count, addends.data(), addend_radii.data());
+    scale(sums.mids, sums.radii, ends.alpha);
+    scale(addends, addend_radii, ends.beta);
+    sums.finish(addends, addend_radii, roundings, rounding);
+    writer.set(first, sums.mids, sums.radii);
+  });
+  set_products(c, writer, k);
 }
 
 namespace {
@@ -76,6 +114,21 @@ double gemm_flops(const ShapeContext& c) {
   return 2.0 * static_cast<double>(element_count(c.shape(0))) * static_cast<double>(c.output_shape()[1]);
 }
 
+void matmul_error(ErrorContext& c) {
+  is_float(c.dtype(0)) ? bound_matmul(c, c.bounded(0), c.bounded(1), {}) : is_exact(c);
+}
+
+void gemm_error(ErrorContext& c) {
+  if (!is_float(c.dtype(0))) return is_exact(c);
+  const double beta = c.float_attr("beta", 1);
+  bound_matmul(c, c.bounded(0), c.bounded(1),
+               {.transposes_a = c.flag_attr("transA"),
+                .transposes_b = c.flag_attr("transB"),
+                .alpha = c.float_attr("alpha", 1),
+                .beta = beta,
+                .addend = c.has_input(2) && beta != 0 ? &c.bounded(2) : nullptr});
+}
+
 }  // namespace
 
 void add_matmul_ops(OpRegistry& ops) {
@@ -84,6 +137,7 @@ void add_matmul_ops(OpRegistry& ops) {
            .types = kMatrixTypes,
            .shape = matmul_shape,
            .reference = matmul_reference,
+           .error = matmul_error,
            .flops = matmul_flops});
   OpDef gemm{.name = "Gemm",
              .inputs = {2, 3},
@@ -91,6 +145,7 @@ void add_matmul_ops(OpRegistry& ops) {
              .types = kMatrixTypes,
              .shape = gemm_shape,
              .reference = gemm_reference,
+             .error = gemm_error,
              .flops = gemm_flops};
   ops.add(gemm);
   gemm.since = 7;

@@ -2,7 +2,9 @@
 
 #include <numeric>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
+#include "ops/math/reduce_errors.h"
 
 namespace twinrun {
 
@@ -37,11 +39,18 @@ void reduce_shape(ShapeContext& c) {
 }
 
 /// The input with its reduced axes moved last, so that each result comes from a run of elements.
-Tensor in_lanes(const ReferenceContext& c, const std::vector<bool>& reduced) {
-  std::vector<int64_t> order(c.rank(0));
+Tensor in_lanes(const Tensor& x, const std::vector<bool>& reduced) {
+  std::vector<int64_t> order(x.rank());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_partition(order, [&](int64_t axis) { return !reduced[axis]; });
-  return transposed(c.input(0), order);
+  return transposed(x, order);
+}
+
+Bounded in_lanes(Bounded x, const std::vector<bool>& reduced) {
+  for (Value* part : {&x.value, &x.radii}) {
+    if (part->is_tensor()) *part = in_lanes(part->tensor(), reduced);
+  }
+  return x;
 }
 
 template <class T, class Reduce>
@@ -97,22 +106,33 @@ int64_t integer_min(Integers lane, DType dtype) {
   return std::ranges::min(lane, {}, [&](int64_t x) { return order_key(x, dtype); });
 }
 
-/// Without `integer`, integers go through `real` and are truncated.
-void add_reduction(OpRegistry& ops, std::string_view name, double (*real)(Reals),
+/// Without a `rule`, it picks one of the elements. Without `integer`, integers go through `real` and are truncated.
+void add_reduction(OpRegistry& ops, std::string_view name, LaneRule rule, double (*real)(Reals),
                    int64_t (*integer)(Integers, DType) = nullptr, TypeSet types = kNumbers, int axes_input_since = 18) {
   const auto reference = [=](ReferenceContext& c) {
-    const Tensor lanes = in_lanes(c, reduced_axes(c));
+    const Tensor lanes = in_lanes(c.input(0), reduced_axes(c));
     if (is_float(lanes.dtype()) || integer == nullptr) return reduce_lanes(c, to_doubles(lanes), real);
     reduce_lanes(c, to_ints(lanes), [&](Integers lane) { return integer(lane, lanes.dtype()); });
   };
-  ops.add({.name = name, .attributes = "axes keepdims", .types = types, .shape = reduce_shape, .reference = reference});
+  const auto error = [=](ErrorContext& c) {
+    if (rule == nullptr) return is_monotonic(c);
+    if (!is_float(c.dtype(0)) || !c.is_exact_from(1)) return is_exact(c);
+    bound_lanes(c, in_lanes(c.bounded(0), reduced_axes(c)), rule);
+  };
+  ops.add({.name = name,
+           .attributes = "axes keepdims",
+           .types = types,
+           .shape = reduce_shape,
+           .reference = reference,
+           .error = error});
   ops.add({.name = name,
            .since = axes_input_since,
            .inputs = {1, 2},
            .attributes = "keepdims noop_with_empty_axes",
            .types = types,
            .shape = reduce_shape,
-           .reference = reference});
+           .reference = reference,
+           .error = error});
 }
 
 std::vector<bool> arg_axis(const ShapeContext& c) {
@@ -141,7 +161,7 @@ int64_t position_of_extreme(std::span<const T> lane, bool wants_largest, bool wa
 
 void add_arg_extreme(OpRegistry& ops, std::string_view name, bool wants_largest) {
   const auto reference = [=](ReferenceContext& c) {
-    const Tensor lanes = in_lanes(c, arg_axis(c));
+    const Tensor lanes = in_lanes(c.input(0), arg_axis(c));
     const bool last = c.flag_attr("select_last_index");
     if (is_float(lanes.dtype())) {
       return reduce_lanes(c, to_doubles(lanes),
@@ -151,39 +171,44 @@ void add_arg_extreme(OpRegistry& ops, std::string_view name, bool wants_largest)
     for (int64_t& key : keys) key = order_key(key, lanes.dtype());
     reduce_lanes(c, keys, [&](Integers lane) { return position_of_extreme(lane, wants_largest, last); });
   };
+  const auto error = [=](ErrorContext& c) { bound_extreme(c, in_lanes(c.bounded(0), arg_axis(c)), wants_largest); };
   ops.add({.name = name,
            .attributes = "axis keepdims select_last_index",
            .types = kNumbers,
            .shape = arg_shape,
-           .reference = reference});
+           .reference = reference,
+           .error = error});
 }
 
 }  // namespace
 
 void add_reduce_ops(OpRegistry& ops) {
-  add_reduction(ops, "ReduceSum", sum, integer_sum, kNumbers, 13);
+  add_reduction(ops, "ReduceSum", sum_of, sum, integer_sum, kNumbers, 13);
   add_reduction(
-      ops, "ReduceMean", [](Reals lane) { return sum(lane) / static_cast<double>(lane.size()); }, integer_mean);
-  add_reduction(ops, "ReduceMax", largest, integer_max, kNumbers | kBool);
+      ops, "ReduceMean", mean_of, [](Reals lane) { return sum(lane) / static_cast<double>(lane.size()); },
+      integer_mean);
+  add_reduction(ops, "ReduceMax", nullptr, largest, integer_max, kNumbers | kBool);
   add_reduction(
-      ops, "ReduceMin", [](Reals lane) { return std::accumulate(lane.begin(), lane.end(), kInfinity, min_or_nan); },
-      integer_min, kNumbers | kBool);
+      ops, "ReduceMin", nullptr,
+      [](Reals lane) { return std::accumulate(lane.begin(), lane.end(), kInfinity, min_or_nan); }, integer_min,
+      kNumbers | kBool);
   add_reduction(
-      ops, "ReduceProd", [](Reals lane) { return std::accumulate(lane.begin(), lane.end(), 1.0, std::multiplies()); },
+      ops, "ReduceProd", product_of,
+      [](Reals lane) { return std::accumulate(lane.begin(), lane.end(), 1.0, std::multiplies()); },
       [](Integers lane, DType) { return fold_bits(lane, 1, [](uint64_t total, uint64_t x) { return total * x; }); });
-  add_reduction(ops, "ReduceSumSquare", sum_of_squares, [](Integers lane, DType) {
+  add_reduction(ops, "ReduceSumSquare", sum_of_squares_of, sum_of_squares, [](Integers lane, DType) {
     return fold_bits(lane, 0, [](uint64_t total, uint64_t x) { return total + x * x; });
   });
   add_reduction(
-      ops, "ReduceL1",
+      ops, "ReduceL1", l1_norm_of,
       [](Reals lane) {
         return std::accumulate(lane.begin(), lane.end(), 0.0,
                                [](double total, double x) { return total + std::abs(x); });
       },
       integer_l1);
-  add_reduction(ops, "ReduceL2", [](Reals lane) { return std::sqrt(sum_of_squares(lane)); });
-  add_reduction(ops, "ReduceLogSum", [](Reals lane) { return std::log(sum(lane)); });
-  add_reduction(ops, "ReduceLogSumExp", log_sum_exp);
+  add_reduction(ops, "ReduceL2", l2_norm_of, [](Reals lane) { return std::sqrt(sum_of_squares(lane)); });
+  add_reduction(ops, "ReduceLogSum", log_sum_of, [](Reals lane) { return std::log(sum(lane)); });
+  add_reduction(ops, "ReduceLogSumExp", log_sum_exp_of, log_sum_exp);
   add_arg_extreme(ops, "ArgMax", true);
   add_arg_extreme(ops, "ArgMin", false);
 }

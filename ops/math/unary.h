@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 
 namespace twinrun {
@@ -16,13 +17,14 @@ void map_doubles(ReferenceContext& c, const Function& function) {
 }
 
 inline void add_function(OpRegistry& ops, std::string_view name, int since, double (*function)(double),
-                         TypeSet types = kFloats) {
+                         const Accuracy& accuracy = kLibrary, TypeSet types = kFloats) {
   ops.add({.name = name,
            .since = since,
            .attributes = since == 1 ? kLegacyHint : "",
            .types = types,
            .shape = same_shape,
-           .reference = [function](ReferenceContext& c) { map_doubles(c, function); }});
+           .reference = [function](ReferenceContext& c) { map_doubles(c, function); },
+           .error = [=](ErrorContext& c) { bound_function(c, function, accuracy); }});
 }
 
 }  // namespace twinrun

@@ -26,7 +26,39 @@ void add_exact(OpRegistry& ops, std::string_view name, TypeSet types, double (*r
     for (int64_t& x : values) x = integer(x, is_unsigned(c.dtype(0)));
     c.store(0, values);
   };
-  ops.add({.name = name, .attributes = kLegacyHint, .types = types, .shape = same_shape, .reference = reference});
+  const auto error = [=](ErrorContext& c) {
+    if (name == "Sign") return is_stepwise(c);
+    if (name == "Relu" && is_float(c.dtype(0))) return bound_clamped(c, 0, kInfinity);
+    real != nullptr ? bound_function(c, real, {}) : is_exact(c);
+  };
+  ops.add({.name = name,
+           .attributes = kLegacyHint,
+           .types = types,
+           .shape = same_shape,
+           .reference = reference,
+           .error = error});
+}
+
+/// The usual formula for erf is 1 less a product.
+constexpr Accuracy kErrorFunction{.relative = 16, .absolute = 12};
+constexpr Accuracy kPeriodic{.relative = 16, .absolute = 4, .of_argument = 2};
+
+void add_rounding(OpRegistry& ops, std::string_view name, int since, double (*function)(double)) {
+  ops.add({.name = name,
+           .since = since,
+           .attributes = since == 1 ? kLegacyHint : "",
+           .types = kFloats,
+           .shape = same_shape,
+           .reference = [function](ReferenceContext& c) { map_doubles(c, function); },
+           .error = [](ErrorContext& c) { is_stepwise(c); }});
+}
+
+/// For IsNaN and IsInf.
+void classification_error(ErrorContext& c) {
+  const Balls x(c.bounded(0));
+  const double largest = Rounding(c.dtype(0)).largest;
+  bound_each(c, [&](int64_t i) { return Ball{0, x[i].radius > 0 && !(x[i].magnitude() <= largest) ? 1.0 : 0}; });
+  c.bound().tipping = Tipping::edge;
 }
 
 }  // namespace
@@ -38,21 +70,21 @@ void add_unary_ops(OpRegistry& ops) {
   add_function(ops, "Asinh", 9, std::asinh);
   add_function(ops, "Atan", 7, std::atan);
   add_function(ops, "Atanh", 9, std::atanh);
-  add_function(ops, "Ceil", 1, std::ceil);
-  add_function(ops, "Cos", 7, std::cos);
-  add_function(ops, "Cosh", 9, std::cosh);
-  add_function(ops, "Erf", 9, std::erf, kNumbers);
-  add_function(ops, "Exp", 1, std::exp);
-  add_function(ops, "Floor", 1, std::floor);
+  add_rounding(ops, "Ceil", 1, std::ceil);
+  add_function(ops, "Cos", 7, std::cos, kPeriodic);
+  add_function(ops, "Cosh", 9, std::cosh, kExponential);
+  add_function(ops, "Erf", 9, std::erf, kErrorFunction, kNumbers);
+  add_function(ops, "Exp", 1, std::exp, kExponential);
+  add_rounding(ops, "Floor", 1, std::floor);
   add_function(ops, "Log", 1, std::log);
-  add_function(ops, "Reciprocal", 1, [](double x) { return 1 / x; });
-  add_function(ops, "Round", 11, std::nearbyint);
-  add_function(ops, "Sin", 7, std::sin);
-  add_function(ops, "Sinh", 9, std::sinh);
-  add_function(ops, "Sqrt", 1, std::sqrt);
-  add_function(ops, "Tan", 7, std::tan);
+  add_function(ops, "Reciprocal", 1, [](double x) { return 1 / x; }, {.relative = 4, .has_poles = true});
+  add_rounding(ops, "Round", 11, std::nearbyint);
+  add_function(ops, "Sin", 7, std::sin, kPeriodic);
+  add_function(ops, "Sinh", 9, std::sinh, kExponential);
+  add_function(ops, "Sqrt", 1, std::sqrt, {.relative = 4});
+  add_function(ops, "Tan", 7, std::tan, {.relative = 16, .of_argument = 2, .has_poles = true});
   add_function(ops, "Tanh", 1, std::tanh);
-  add_function(ops, "Not", 1, [](double x) { return 1 - x; }, kBool);
+  add_function(ops, "Not", 1, [](double x) { return 1 - x; }, {}, kBool);
 
   add_exact(ops, "Abs", kNumbers, std::fabs,
             [](int64_t x, bool no_sign) { return x < 0 && !no_sign ? negated(x) : x; });
@@ -74,13 +106,15 @@ void add_unary_ops(OpRegistry& ops) {
            .since = 9,
            .types = kFloats | kTinyFloats,
            .shape = predicate_shape,
-           .reference = [](ReferenceContext& c) { map_doubles(c, [](double x) { return std::isnan(x); }); }});
+           .reference = [](ReferenceContext& c) { map_doubles(c, [](double x) { return std::isnan(x); }); },
+           .error = classification_error});
   ops.add({.name = "IsInf",
            .since = 10,
            .attributes = "detect_negative detect_positive",
            .types = kFloats | kTinyFloats,
            .shape = predicate_shape,
-           .reference = is_inf_reference});
+           .reference = is_inf_reference,
+           .error = classification_error});
 }
 
 }  // namespace twinrun

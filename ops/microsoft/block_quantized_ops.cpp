@@ -1,4 +1,6 @@
 // Weights of a few bits each, with a scale for each block of them.
+#include "ops/common/error_rules.h"
+#include "ops/common/lowered_operands.h"
 #include "ops/common/matrix.h"
 #include "ops/math/matmul.h"
 #include "ops/microsoft/microsoft.h"
@@ -123,6 +125,20 @@ void matmul_reference(ReferenceContext& c) {
   c.store(0, y);
 }
 
+/// An implementation may round each weight to the type of the scales, as this does, or leave it as it is.
+void matmul_error(ErrorContext& c) {
+  for (int input = 1; input < kBias; ++input) {
+    if (c.has_input(input) && !c.bounded(input).is_exact()) return c.use_coarse_rule();
+  }
+  const Sizes sizes = sizes_of(c);
+  const Bounded weights{tensor_from(c.dtype(0), {sizes.k, sizes.n}, dequantized(c, 1))};
+  // Levels from 2 on permit 16-bit floats, and then bytes with a scale for each block. The unit holds six deviations.
+  const Method* method = c.setting().method;
+  const bool may_round = method != nullptr && method->takes_liberties && c.int_attr("accuracy_level", 0) > 1;
+  bound_matmul(c, may_round ? rounded_in_blocks(c.bounded(0), sizes.block, 1.0 / 64) : c.bounded(0), weights,
+               {.addend = c.has_input(kBias) ? &c.bounded(kBias) : nullptr});
+}
+
 std::vector<Wire*> expand_matmul(Expansion& e) {
   const Node& node = e.node();
   Wire* weights = e.add("twinrun::DequantizeNBits", {e.input(1), e.input(2), node.input(3), node.input(4)},
@@ -203,7 +219,8 @@ void add_block_quantized_ops(OpRegistry& ops) {
            .attributes = "K N bits block_size",
            .types = {DType::u8},
            .shape = nbits::dequantize_shape,
-           .reference = [](ReferenceContext& c) { c.store(0, nbits::dequantized(c, 0)); }});
+           .reference = [](ReferenceContext& c) { c.store(0, nbits::dequantized(c, 0)); },
+           .error = rounds_once});
   // accuracy_level permits rounding the input, and does not ask for it.
   add_microsoft_op(ops, {.name = "MatMulNBits",
                          .inputs = {3, 6},
@@ -211,6 +228,7 @@ void add_block_quantized_ops(OpRegistry& ops) {
                          .types = kFloats,
                          .shape = nbits::matmul_shape,
                          .reference = nbits::matmul_reference,
+                         .error = nbits::matmul_error,
                          .flops = matmul_flops,
                          .expand = nbits::expand_matmul});
   add_microsoft_op(ops, {.name = "GatherBlockQuantized",
@@ -218,7 +236,8 @@ void add_block_quantized_ops(OpRegistry& ops) {
                          .attributes = "bits block_size gather_axis quantize_axis",
                          .types = {DType::i4, DType::u4, DType::u8},
                          .shape = gather::shape,
-                         .reference = gather::reference});
+                         .reference = gather::reference,
+                         .error = rounds_once});
 }
 
 }  // namespace twinrun

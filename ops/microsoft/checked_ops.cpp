@@ -1,4 +1,5 @@
 // Checked(value, condition) lets an expansion refuse what only a run can tell.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "ops/common/wiring.h"
 #include "ops/microsoft/checks.h"
@@ -37,7 +38,8 @@ void add_checked_ops(OpRegistry& ops) {
            .inputs = {2},
            .attributes = "reason",
            .shape = same_shape,
-           .reference = reference});
+           .reference = reference,
+           .error = moves_first});
 }
 
 }  // namespace twinrun

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <numeric>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "ops/ml/scores.h"
 
@@ -111,7 +112,8 @@ void add_map_ops(OpRegistry& ops) {
            .attributes = "classlabels_int64s classlabels_strings",
            .types = {DType::f32},
            .shape = zip_map_shape,
-           .reference = zip_map_reference});
+           .reference = zip_map_reference,
+           .error = moves_first});
   ops.add({.name = "DictVectorizer",
            .domain = kMlDomain,
            .attributes = "int64_vocabulary string_vocabulary",

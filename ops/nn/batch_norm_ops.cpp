@@ -1,6 +1,8 @@
 #include "ops/nn/batch_norm.h"
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
+#include "ops/common/product_error.h"
 #include "ops/nn/moments.h"
 
 namespace twinrun {
@@ -51,6 +53,32 @@ void batch_norm_reference(ReferenceContext& c) {
   c.store(0, y);
 }
 
+/// Implementations compute x × factor + shift, and fold both into a product that comes before.
+void batch_norm_error(ErrorContext& c) {
+  if (is_training(c)) return c.use_coarse_rule();
+  constexpr double kRoundings = 8;
+  const Rounding rounding = c.rounding();
+  const Balls x(c.bounded(0)), scale(c.bounded(kScale)), bias(c.bounded(kBias)), mean(c.bounded(kMean)),
+      variance(c.bounded(kVariance));
+  const Ball epsilon{c.float_attr("epsilon", 1e-5)};
+  std::vector<Ball> deviations(scale.size());
+  for (int64_t f = 0; f < scale.size(); ++f) deviations[f] = square_root(variance[f] + epsilon);
+  const int64_t run = x.size() == 0 ? 1 : x.size() / c.shape(0)[0] / scale.size();
+  const double addend_roundings = c.bounded(0).spread.addend_roundings;
+  bound_each(c, [&](int64_t i) {
+    const int64_t f = i / run % scale.size();
+    const Ball factor = scale[f] / deviations[f];
+    Ball y = (x[i] + -mean[f]) * factor + bias[f];
+    if (!std::isfinite(y.mid)) return y;
+    const double shift = bias.mid(f) - mean.mid(f) * factor.mid;
+    const double sizes = (std::abs(x.mid(i)) + std::abs(mean.mid(f))) * std::abs(factor.mid) + std::abs(bias.mid(f));
+    y.radius = in_quadrature(y.radius, addend_roundings * rounding.working_unit * std::abs(shift)) +
+               (kRoundings * rounding.working_unit + 2 * rounding.unit) * sizes;
+    return sizes < rounding.largest ? rounding.round(y) : Ball{y.mid, kOpen};
+  });
+  c.bound().spread.addend_roundings = addend_roundings;
+}
+
 }  // namespace
 
 void add_batch_norm_ops(OpRegistry& ops) {
@@ -60,7 +88,8 @@ void add_batch_norm_ops(OpRegistry& ops) {
            .attributes = "consumed_inputs epsilon is_test momentum spatial",
            .types = kFloats,
            .shape = batch_norm_shape,
-           .reference = batch_norm_reference});
+           .reference = batch_norm_reference,
+           .error = batch_norm_error});
   ops.add({.name = "BatchNormalization",
            .since = 14,
            .inputs = {5},
@@ -68,7 +97,8 @@ void add_batch_norm_ops(OpRegistry& ops) {
            .attributes = "epsilon momentum training_mode",
            .types = kFloats,
            .shape = batch_norm_shape,
-           .reference = batch_norm_reference});
+           .reference = batch_norm_reference,
+           .error = batch_norm_error});
 }
 
 }  // namespace twinrun

@@ -2,6 +2,7 @@
 
 #include "ops/common/matrix.h"
 #include "ops/common/op.h"
+#include "ops/nn/conv_error.h"
 #include "runtime/core/watch.h"
 
 namespace twinrun {
@@ -79,6 +80,7 @@ void add_conv_ops(OpRegistry& ops) {
            .types = kFloats,
            .shape = conv_shape,
            .reference = [](ReferenceContext& c) { c.store(0, conv_values(c)); },
+           .error = conv_error,
            .flops = [](const ShapeContext& c) { return convolution_flops(c, 1); }});
 }
 

@@ -1,8 +1,10 @@
 // Operators that undo a sliding window: each input position is spread over the output.
 #include <numeric>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/matrix.h"
 #include "ops/common/op.h"
+#include "ops/common/product_error.h"
 #include "ops/nn/window.h"
 #include "runtime/core/watch.h"
 
@@ -74,6 +76,48 @@ void conv_transpose_reference(ReferenceContext& c) {
   c.store(0, y);
 }
 
+/// Each tap's sum over the channels is bounded by itself. An implementation may keep one running sum for all the taps.
+void conv_transpose_error(ErrorContext& c) {
+  BallWriter writer(c.dtype(0), c.output_shape());
+  if (writer.values().size() == 0) return;
+  const Shape x_shape = c.shape(0), w_shape = c.shape(1);
+  const Window window = transposed_window_of(c, spatial_part(x_shape), spatial_part(w_shape));
+  const std::vector<int64_t> taps = spread_taps(window);
+  const int64_t groups = c.int_attr("group", 1), channels = w_shape[1], plane = element_count(window.output);
+  const int64_t m = channels * element_count(window.kernel), n = element_count(window.input), k = w_shape[0] / groups;
+  const Balls bias(c.has_input(2) ? c.bounded(2) : Bounded{Tensor(DType::f32, {})}, {channels * groups});
+  const Rounding rounding = c.rounding();
+  Factor left = strided_factor(c.bounded(1), m, k, {0}, 1, m), right = strided_factor(c.bounded(0), n, k, {0}, 1, n);
+  const auto read_filters = left.read, read_data = right.read;
+  std::vector<Ball> columns = working_space<Ball>(m, n), sums(plane);
+  std::vector<double> counts(plane), sizes(plane);
+  for (int64_t part = 0; part < x_shape[0] * groups; ++part) {
+    left.read = [&](int64_t, int64_t first, Panel& panel) { read_filters(0, part % groups * k * m + first, panel); };
+    right.read = [&](int64_t, int64_t first, Panel& panel) { read_data(0, part * k * n + first, panel); };
+    bound_products(left, right, 1, k, rounding,
+                   [&](const RowOfSums& row) { row.copy_to(&columns[row.row * n + row.first]); });
+    for (int64_t channel = 0, at = 0; channel < channels; ++channel) {
+      std::ranges::fill(sums, Ball{});
+      for (std::vector<double>* each : {&counts, &sizes}) std::ranges::fill(*each, 0);
+      for (const int64_t tap : taps) {
+        const Ball& term = columns[at++];
+        if (tap < 0) continue;
+        sums[tap] = sums[tap] + term;
+        sizes[tap] += std::abs(term.mid);
+        ++counts[tap];
+      }
+      for (int64_t i = 0; i < plane; ++i) {
+        const double roundings = sum_roundings(counts[i] * static_cast<double>(k));
+        const Ball sum =
+            sums[i] + Ball{0, counts[i] > 1 && sizes[i] < kOpen ? roundings * rounding.working_unit * sizes[i] : 0};
+        const Ball y = with_addend(sum, bias[part % groups * channels + channel], roundings, rounding);
+        writer.set((part * channels + channel) * plane + i, rounding.round(y));
+      }
+    }
+  }
+  set_products(c, writer, k * element_count(window.kernel));
+}
+
 double conv_transpose_flops(const ShapeContext& c) {
   const Shape w = c.shape(1);
   return 2.0 * static_cast<double>(element_count(c.shape(0))) * static_cast<double>(element_count(w, 1, w.size()));
@@ -113,6 +157,8 @@ void col2im_reference(ReferenceContext& c) {
   if (is_float(c.dtype(0))) return fold_columns<double>(c, c.doubles(0));
   fold_columns<uint64_t>(c, c.ints(0));  // Unsigned sums wrap.
 }
+
+void col2im_error(ErrorContext& c) { is_float(c.dtype(0)) && c.is_exact_from(1) ? bound_linear(c, {0}) : is_exact(c); }
 
 void max_unpool_shape(ShapeContext& c) {
   for (int input : {1, 2}) c.require_type(input, {DType::i64});
@@ -186,6 +232,7 @@ void add_conv_transpose_ops(OpRegistry& ops) {
            .types = kFloats,
            .shape = conv_transpose_shape,
            .reference = conv_transpose_reference,
+           .error = conv_transpose_error,
            .flops = conv_transpose_flops});
   ops.add({.name = "Col2Im",
            .since = 18,
@@ -193,14 +240,16 @@ void add_conv_transpose_ops(OpRegistry& ops) {
            .attributes = "dilations pads strides",
            .types = kNumbers | kBool,
            .shape = col2im_shape,
-           .reference = col2im_reference});
+           .reference = col2im_reference,
+           .error = col2im_error});
   ops.add({.name = "MaxUnpool",
            .since = 9,
            .inputs = {2, 3},
            .attributes = "kernel_shape pads strides",
            .types = kFloats,
            .shape = max_unpool_shape,
-           .reference = max_unpool_reference});
+           .reference = max_unpool_reference,
+           .error = moves_first});
 }
 
 }  // namespace twinrun

@@ -1,6 +1,9 @@
 // Normalization over groups of channels, over neighbouring channels, and by a vector norm.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
+#include "ops/math/reduce_errors.h"
 #include "ops/nn/moments.h"
+#include "ops/nn/normalization_error.h"
 
 namespace twinrun {
 namespace {
@@ -45,6 +48,16 @@ void normalize_groups(ReferenceContext& c, int64_t groups) {
   c.store(0, y);
 }
 
+void group_norm_error(ErrorContext& c, int64_t groups) {
+  if (c.input(0).size() == 0) return;
+  const int64_t sample = c.input(0).size() / c.shape(0)[0];
+  bound_normalization(c, {.length = sample / groups,
+                          .subtracts_mean = true,
+                          .scale = Balls(c.bounded(1)),
+                          .bias = Balls(c.bounded(2)),
+                          .per_parameter = sample / c.input(1).size()});
+}
+
 void lp_norm_shape(ShapeContext& c) {
   const int64_t p = c.int_attr("p", 2);
   if (p != 1 && p != 2) c.fail("p is {}; expected 1 or 2", p);
@@ -65,6 +78,15 @@ void lp_norm_reference(ReferenceContext& c) {
     for (int64_t i = 0; i < length; ++i) x[i * inner] = norm == 0 ? 0 : x[i * inner] / norm;
   }
   c.store(0, y);
+}
+
+void lp_norm_error(ErrorContext& c) {
+  const AxisSplit split = split_at(c.shape(0), c.axis(c.int_attr("axis", -1), c.rank(0)));
+  const LaneRule norm_of = c.int_attr("p", 2) == 2 ? l2_norm_of : l1_norm_of;
+  transform_lanes(c, split, [&, rounding = c.rounding()](std::span<Ball> lane) {
+    const Ball norm = norm_of(lane, rounding, c.bounded(0).spread);
+    for (Ball& y : lane) y = norm.mid == 0 ? Ball{0, norm.radius > 0 ? kOpen : 0} : rounding.round(y / norm, 4);
+  });
 }
 
 void lrn_shape(ShapeContext& c) {
@@ -89,6 +111,21 @@ void lrn_reference(ReferenceContext& c) {
   c.store(0, y);
 }
 
+void lrn_error(ErrorContext& c) {
+  const int64_t size = c.int_attr("size");
+  const Ball factor{c.float_attr("alpha", 1e-4) / static_cast<double>(size)}, bias{c.float_attr("bias", 1)};
+  const auto power = [beta = c.float_attr("beta", 0.75)](double x) { return std::pow(x, beta); };
+  transform_lanes(c, split_at(c.shape(0), 1), [&, rounding = c.rounding()](std::span<Ball> lane) {
+    const std::vector x(lane.begin(), lane.end());
+    for (int64_t i = 0; i < std::ssize(x); ++i) {
+      const int64_t before = std::min((size - 1) / 2, i), after = std::min(size / 2, std::ssize(x) - 1 - i);
+      const Ball squares = sum_of_squares_of(std::span(x).subspan(i - before, before + 1 + after), rounding, {});
+      const Ball base = rounding.round(rounding.round(squares * factor, 4) + bias);
+      lane[i] = rounding.round(x[i] / rounding.apply(power, base, {.relative = 32}), 2);
+    }
+  });
+}
+
 }  // namespace
 
 void add_group_norm_ops(OpRegistry& ops) {
@@ -97,7 +134,8 @@ void add_group_norm_ops(OpRegistry& ops) {
            .attributes = "consumed_inputs epsilon",
            .types = kFloats,
            .shape = instance_norm_shape,
-           .reference = [](ReferenceContext& c) { normalize_groups(c, c.shape(0)[1]); }});
+           .reference = [](ReferenceContext& c) { normalize_groups(c, c.shape(0)[1]); },
+           .error = [](ErrorContext& c) { group_norm_error(c, c.shape(0)[1]); }});
   // Statistics are always in float64, whatever `stash_type` asks for at least.
   ops.add({.name = "GroupNormalization",
            .since = 18,
@@ -105,17 +143,20 @@ void add_group_norm_ops(OpRegistry& ops) {
            .attributes = "epsilon num_groups stash_type",
            .types = kFloats,
            .shape = group_norm_shape,
-           .reference = [](ReferenceContext& c) { normalize_groups(c, c.int_attr("num_groups")); }});
+           .reference = [](ReferenceContext& c) { normalize_groups(c, c.int_attr("num_groups")); },
+           .error = [](ErrorContext& c) { group_norm_error(c, c.int_attr("num_groups")); }});
   ops.add({.name = "LpNormalization",
            .attributes = "axis p",
            .types = kFloats,
            .shape = lp_norm_shape,
-           .reference = lp_norm_reference});
+           .reference = lp_norm_reference,
+           .error = lp_norm_error});
   ops.add({.name = "LRN",
            .attributes = "alpha beta bias size",
            .types = kFloats,
            .shape = lrn_shape,
-           .reference = lrn_reference});
+           .reference = lrn_reference,
+           .error = lrn_error});
 }
 
 }  // namespace twinrun

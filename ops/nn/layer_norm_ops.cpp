@@ -1,6 +1,7 @@
 // Normalization over the last axes. Statistics are always in float64, whatever `stash_type` asks for at least.
 #include "ops/common/op.h"
 #include "ops/nn/moments.h"
+#include "ops/nn/normalization_error.h"
 
 namespace twinrun {
 namespace {
@@ -52,6 +53,14 @@ void normalize(ReferenceContext& c, bool subtracts_mean) {
   c.store(2, inverse_deviations);
 }
 
+void normalization_error(ErrorContext& c, bool subtracts_mean) {
+  const Shape shape = c.shape(0);
+  bound_normalization(c, {.length = element_count(shape, first_axis(c), shape.size()),
+                          .subtracts_mean = subtracts_mean,
+                          .scale = Balls(c.bounded(1), shape),
+                          .bias = Balls(c.has_input(2) ? c.bounded(2) : Bounded{Tensor(DType::f32, {})}, shape)});
+}
+
 }  // namespace
 
 void add_layer_norm_ops(OpRegistry& ops) {
@@ -62,14 +71,16 @@ void add_layer_norm_ops(OpRegistry& ops) {
            .attributes = "axis epsilon stash_type",
            .types = kFloats,
            .shape = layer_norm_shape,
-           .reference = [](ReferenceContext& c) { normalize(c, true); }});
+           .reference = [](ReferenceContext& c) { normalize(c, true); },
+           .error = [](ErrorContext& c) { normalization_error(c, true); }});
   ops.add({.name = "RMSNormalization",
            .since = 23,
            .inputs = {2},
            .attributes = "axis epsilon stash_type",
            .types = kFloats,
            .shape = rms_norm_shape,
-           .reference = [](ReferenceContext& c) { normalize(c, false); }});
+           .reference = [](ReferenceContext& c) { normalize(c, false); },
+           .error = [](ErrorContext& c) { normalization_error(c, false); }});
 }
 
 }  // namespace twinrun

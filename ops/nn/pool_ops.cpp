@@ -1,6 +1,9 @@
 #include "ops/nn/pool.h"
 
+#include <map>
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
+#include "ops/math/reduce_errors.h"
 #include "runtime/core/watch.h"
 
 namespace twinrun {
@@ -85,6 +88,71 @@ void lp_pool_reference(ReferenceContext& c) {
   c.store(0, y);
 }
 
+/// The standard names no winner among equal maxima, so any position that may hold the maximum is right.
+void max_pool_error(ErrorContext& c) {
+  is_monotonic(c);
+  if (!c.has_output(1)) return;
+  const Balls x(c.bounded(0));
+  const Shape input = spatial_part(c.shape(0));
+  const bool by_columns = c.flag_attr("storage_order");
+  std::multimap<int64_t, int64_t> winners;
+  Tensor radii(DType::f32, c.output_shape());
+  for_each_window(c, [&](int64_t i, int64_t start, const std::vector<int64_t>& taps) {
+    double floor = -kInfinity;
+    for (int64_t tap : taps) floor = tap >= 0 ? max_or_nan(floor, x[start + tap].low()) : floor;
+    const auto may_win = [&](int64_t tap) {
+      return tap >= 0 && (std::isnan(x.mid(start + tap)) || x[start + tap].is_open() || x[start + tap].high() >= floor);
+    };
+    if (std::ranges::count_if(taps, may_win) < 2) return;
+    set_double(radii, i, kOpen);
+    for (int64_t tap : taps) {
+      if (may_win(tap)) winners.emplace(i, start + (by_columns ? column_major(tap, input) : tap));
+    }
+  });
+  c.bound(1).radii = radii;
+  c.bound(1).tipping = Tipping::tie;
+  c.bound(1).admits = [winners = std::move(winners)](const Tensor& got, int64_t i) {
+    const auto [first, last] = winners.equal_range(i);
+    return std::any_of(first, last, [&](const auto& winner) { return winner.second == get_int(got, i); });
+  };
+}
+
+/// `pool(elements, taps)` gives each result.
+template <class Pool>
+void bound_windows(ErrorContext& c, const Pool& pool) {
+  const Balls x(c.bounded(0));
+  const Rounding rounding = c.rounding();
+  BallWriter writer(c.dtype(0), c.output_shape());
+  std::vector<Ball> elements;
+  for_each_window(c, [&](int64_t i, int64_t start, const std::vector<int64_t>& taps) {
+    elements.clear();
+    for (int64_t tap : taps) {
+      if (tap >= 0) elements.push_back(x[start + tap]);
+    }
+    writer.set(i, rounding.round(pool(elements, taps), 2));
+  });
+  c.set(0, writer);
+  ++c.bound().spread.sums;
+}
+
+void average_pool_error(ErrorContext& c) {
+  const bool counts_padding = c.flag_attr("count_include_pad");
+  bound_windows(c, [&, rounding = c.rounding()](std::span<const Ball> elements, const std::vector<int64_t>& taps) {
+    const auto count = std::ssize(elements) + (counts_padding ? std::ranges::count(taps, kInPadding) : 0);
+    return sum_of(elements, rounding, c.bounded(0).spread) / Ball{static_cast<double>(count)};
+  });
+}
+
+void lp_pool_error(ErrorContext& c) {
+  const double p = c.opset() < 2 ? c.float_attr("p", 2) : static_cast<double>(c.int_attr("p", 2));
+  constexpr Accuracy kPower{.relative = 64};
+  bound_windows(c, [&, rounding = c.rounding()](std::span<Ball> elements, const std::vector<int64_t>& /*taps*/) {
+    for (Ball& x : elements) x = rounding.apply([&](double v) { return std::pow(std::abs(v), p); }, x, kPower);
+    return rounding.apply([&](double sum) { return std::pow(max_or_nan(sum, 0), 1 / p); },
+                          sum_of(elements, rounding, {}), kPower);
+  });
+}
+
 }  // namespace
 
 Window pool_window(const ShapeContext& c) {
@@ -107,24 +175,36 @@ void add_pool_ops(OpRegistry& ops) {
            .attributes = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
            .types = kFloats | TypeSet{DType::i8, DType::u8},
            .shape = max_pool_shape,
-           .reference = max_pool_reference});
+           .reference = max_pool_reference,
+           .error = max_pool_error});
   ops.add({.name = "AveragePool",
            .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
            .types = kFloats,
            .shape = pool_shape,
-           .reference = average_pool_reference});
+           .reference = average_pool_reference,
+           .error = average_pool_error});
   ops.add({.name = "LpPool",
            .attributes = "auto_pad ceil_mode dilations kernel_shape p pads strides",
            .types = kFloats,
            .shape = pool_shape,
-           .reference = lp_pool_reference});
-  ops.add({.name = "GlobalMaxPool", .types = kFloats, .shape = pool_shape, .reference = max_pool_reference});
-  ops.add({.name = "GlobalAveragePool", .types = kFloats, .shape = pool_shape, .reference = average_pool_reference});
+           .reference = lp_pool_reference,
+           .error = lp_pool_error});
+  ops.add({.name = "GlobalMaxPool",
+           .types = kFloats,
+           .shape = pool_shape,
+           .reference = max_pool_reference,
+           .error = max_pool_error});
+  ops.add({.name = "GlobalAveragePool",
+           .types = kFloats,
+           .shape = pool_shape,
+           .reference = average_pool_reference,
+           .error = average_pool_error});
   ops.add({.name = "GlobalLpPool",
            .attributes = "p",
            .types = kFloats,
            .shape = pool_shape,
-           .reference = lp_pool_reference});
+           .reference = lp_pool_reference,
+           .error = lp_pool_error});
 }
 
 }  // namespace twinrun

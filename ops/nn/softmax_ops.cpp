@@ -2,7 +2,9 @@
 
 #include <numeric>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
+#include "ops/math/reduce_errors.h"
 
 namespace twinrun {
 namespace {
@@ -39,12 +41,77 @@ void hardmax(Lane& lane) {
   *first_peak = 1;
 }
 
+/// The others' share of the total is what moves a result, so one that holds nearly all of it is nearly exact.
+void bound_softmax(std::span<Ball> lane, const Rounding& rounding, const Spread& spread) {
+  const Exponentials e = exponentials_of(lane, rounding);
+  if (!(e.total.mid > 0) || e.total.is_open()) {
+    std::ranges::fill(lane, Ball{kNaN, e.total.radius > 0 ? kOpen : 0});
+    return;
+  }
+  double radii = 0, squares = 0;
+  for (const Ball& term : e.terms) {
+    radii += term.radius;
+    squares += term.radius * term.radius;
+  }
+  constexpr double kLinear = 0.01;
+  const bool is_independent = spread.is_independent() && radii < kLinear * e.total.mid;
+  for (size_t i = 0; i < lane.size(); ++i) {
+    const auto [own, own_radius] = e.terms[i];
+    const double y = own / e.total.mid, rest = std::max(e.total.mid - own, 0.0);
+    const double rest_radius =
+        is_independent ? std::sqrt(std::max(squares - own_radius * own_radius, 0.0)) : radii - own_radius;
+    const double room = e.total.mid - own_radius - rest_radius;
+    const double carried = room > 0 ? (own_radius * rest + own * rest_radius) / (e.total.mid * room) : 1;
+    lane[i] =
+        rounding.round({y, std::min(carried, 1.0) + y * e.total.radius / e.total.mid + 4 * rounding.working_tiny}, 4);
+  }
+}
+
+void softmax_error(ErrorContext& c) {
+  transform_lanes(c, softmax_lanes(c), [&, rounding = c.rounding()](std::span<Ball> lane) {
+    Lane exact(lane.size());
+    std::ranges::transform(lane, exact.begin(), &Ball::mid);
+    softmax(exact);
+    bound_softmax(lane, rounding, c.bounded(0).spread);
+    for (size_t i = 0; i < lane.size(); ++i) lane[i].mid = exact[i];
+  });
+}
+
+void log_softmax_error(ErrorContext& c) {
+  transform_lanes(c, softmax_lanes(c), [&, rounding = c.rounding()](std::span<Ball> lane) {
+    Lane exact(lane.size());
+    std::ranges::transform(lane, exact.begin(), &Ball::mid);
+    log_softmax(exact);
+    // It holds the rounding of the peak too, for implementations that subtract both at once.
+    const double shared = log_sum_exp_of(lane, rounding, {}).radius;
+    for (size_t i = 0; i < lane.size(); ++i) {
+      const double radius = shared + lane[i].radius;
+      lane[i] =
+          std::isfinite(exact[i]) ? rounding.round({exact[i], radius}, 2) : Ball{exact[i], radius < kOpen ? 0 : kOpen};
+    }
+  });
+}
+
+void hardmax_error(ErrorContext& c) {
+  c.bound().tipping = Tipping::tie;
+  if (c.is_exact_from(0)) return c.run_reference();
+  transform_lanes(c, softmax_lanes(c), [](std::span<Ball> lane) {
+    Lane exact(lane.size());
+    std::ranges::transform(lane, exact.begin(), &Ball::mid);
+    hardmax(exact);
+    const double floor = std::ranges::max(lane, {}, &Ball::low).low();
+    const auto may_win = [&](const Ball& x) { return !(x.high() < floor); };
+    const bool is_close = std::ranges::count_if(lane, may_win) > 1;
+    for (size_t i = 0; i < lane.size(); ++i) lane[i] = {exact[i], is_close && may_win(lane[i]) ? 1.0 : 0};
+  });
+}
+
 void lanes_shape(ShapeContext& c) {
   same_shape(c);
   c.axis(c.int_attr("axis", c.opset() < 13 ? 1 : -1), c.rank(0));
 }
 
-void add_lane_op(OpRegistry& ops, std::string_view name, void (*transform)(Lane&)) {
+void add_lane_op(OpRegistry& ops, std::string_view name, void (*transform)(Lane&), void (*error)(ErrorContext&)) {
   const auto reference = [transform](ReferenceContext& c) {
     const auto [outer, length, inner] = softmax_lanes(c);
     std::vector<double> values = c.doubles(0);
@@ -58,15 +125,20 @@ void add_lane_op(OpRegistry& ops, std::string_view name, void (*transform)(Lane&
     }
     c.store(0, values);
   };
-  ops.add({.name = name, .attributes = "axis", .types = kFloats, .shape = lanes_shape, .reference = reference});
+  ops.add({.name = name,
+           .attributes = "axis",
+           .types = kFloats,
+           .shape = lanes_shape,
+           .reference = reference,
+           .error = error});
 }
 
 }  // namespace
 
 void add_softmax_ops(OpRegistry& ops) {
-  add_lane_op(ops, "Softmax", softmax);
-  add_lane_op(ops, "LogSoftmax", log_softmax);
-  add_lane_op(ops, "Hardmax", hardmax);
+  add_lane_op(ops, "Softmax", softmax, softmax_error);
+  add_lane_op(ops, "LogSoftmax", log_softmax, log_softmax_error);
+  add_lane_op(ops, "Hardmax", hardmax, hardmax_error);
 }
 
 }  // namespace twinrun

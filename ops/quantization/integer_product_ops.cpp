@@ -1,4 +1,5 @@
 // Matrix products and convolutions of quantized operands. Sums of products of bytes are exact in float64.
+#include "ops/common/error_rules.h"
 #include "ops/common/matrix.h"
 #include "ops/math/matmul.h"
 #include "ops/nn/conv.h"
@@ -117,13 +118,31 @@ void store_quantized(ReferenceContext& c, const std::vector<double>& values) {
   for (int64_t i = 0; i < y.size(); ++i) set_quantized(y, i, values[i] / scale, zero_point);
 }
 
+/// The sums are exact, but implementations scale them in float32, which can tip a result that lies on an edge.
+void bound_quantized(ErrorContext& c, const std::vector<double>& values) {
+  store_quantized(c, values);
+  c.bound().tipping = Tipping::edge;
+  c.bound().is_unknown = !c.is_exact_from(0);
+  const double scale = c.scalar(kOutputScale), zero_point = c.scalar(kOutputZeroPoint);
+  const double unit =
+      std::max(kQuantizerRoundings * Rounding(DType::f32).unit, 4 * Rounding(c.dtype(kOutputScale)).unit);
+  Tensor ends(c.output().dtype(), {2}), radii(DType::f32, c.output_shape());
+  for (int64_t i = 0; i < radii.size(); ++i) {
+    const double steps = values[i] / scale, reach = unit * (std::abs(steps) + std::abs(zero_point));
+    set_quantized(ends, 0, steps - reach, zero_point);
+    set_quantized(ends, 1, steps + reach, zero_point);
+    set_double(radii, i, float_distance(get_double(ends, 0), get_double(ends, 1)));
+  }
+  c.bound().radii = radii;
+}
+
 void qlinear_matmul_shape(ShapeContext& c) {
   describe_quantized_output(c, kBytes | kFloat8s);
   describe_matmul(c, kQLinear, kBytes | kFloat8s);
   check_output_parameters(c);
 }
 
-void qlinear_matmul_reference(ReferenceContext& c) {
+std::vector<double> qlinear_matmul_values(const ShapeContext& c) {
   const auto [a, b] = kQLinear;
   std::vector<double> y = matmul_sums(c, kQLinear);
   // The output's shape, with the axes that a vector operand removes.
@@ -133,7 +152,7 @@ void qlinear_matmul_reference(ReferenceContext& c) {
   const std::vector<double> a_scales = spread(c, *a.scale, per_row(c, *a.scale, a.data), matrices);
   const std::vector<double> b_scales = spread(c, *b.scale, per_column(c, *b.scale, b.data), matrices);
   for (size_t i = 0; i < y.size(); ++i) y[i] *= a_scales[i] * b_scales[i];
-  store_quantized(c, y);
+  return y;
 }
 
 void qlinear_conv_shape(ShapeContext& c) {
@@ -144,7 +163,7 @@ void qlinear_conv_shape(ShapeContext& c) {
   check_output_parameters(c);
 }
 
-void qlinear_conv_reference(ReferenceContext& c) {
+std::vector<double> qlinear_conv_values(const ShapeContext& c) {
   const auto [x, w] = kQLinear;
   std::vector<double> y = conv_sums(c, kQLinear);
   const auto [batch, filters, plane] = split_at(c.output_shape(), 1);
@@ -155,7 +174,7 @@ void qlinear_conv_reference(ReferenceContext& c) {
     const int64_t filter = i / plane % filters;
     y[i] = (y[i] + bias[filter]) * (x_scale * w_scales[filter % w_scales.size()]);
   }
-  store_quantized(c, y);
+  return y;
 }
 
 void matmul_integer_shape(ShapeContext& c) {
@@ -183,7 +202,8 @@ void add_integer_product_ops(OpRegistry& ops) {
            .inputs = {8},
            .types = kBytes | kFloat8s,
            .shape = qlinear_matmul_shape,
-           .reference = qlinear_matmul_reference,
+           .reference = [](ReferenceContext& c) { store_quantized(c, qlinear_matmul_values(c)); },
+           .error = [](ErrorContext& c) { bound_quantized(c, qlinear_matmul_values(c)); },
            .flops = matmul_flops});
   ops.add({.name = "ConvInteger",
            .since = 10,
@@ -199,7 +219,8 @@ void add_integer_product_ops(OpRegistry& ops) {
            .attributes = kConvAttributes,
            .types = kBytes,
            .shape = qlinear_conv_shape,
-           .reference = qlinear_conv_reference,
+           .reference = [](ReferenceContext& c) { store_quantized(c, qlinear_conv_values(c)); },
+           .error = [](ErrorContext& c) { bound_quantized(c, qlinear_conv_values(c)); },
            .flops = [](const ShapeContext& c) { return convolution_flops(c, kQLinear.right.data); }});
 }
 

@@ -9,6 +9,9 @@ namespace twinrun {
 inline constexpr TypeSet kBytes{DType::i8, DType::u8};
 inline constexpr TypeSet kFloat8s{DType::f8e4m3fn, DType::f8e4m3fnuz, DType::f8e5m2, DType::f8e5m2fnuz};
 
+/// The roundings that an implementation may make in folding a quantizer's scale into what comes before it.
+inline constexpr double kQuantizerRoundings = 8;
+
 /// Stores a value that has been divided by its scale. For an integer type, ties round to even before the zero point is
 /// added, and NaN becomes the zero point. `saturate` matters only to the float8 types.
 inline void set_quantized(Tensor& y, int64_t position, double steps, double zero_point, bool saturate = true) {

@@ -1,4 +1,5 @@
 // Conversion between real numbers and their quantized form.
+#include "ops/common/error_rules.h"
 #include "ops/quantization/quantize.h"
 
 namespace twinrun {
@@ -108,6 +109,20 @@ void dequantize_reference(ReferenceContext& c) {
   });
 }
 
+void dequantize_error(ErrorContext& c) {
+  if (!c.is_exact_from(1)) return c.give_up();
+  const Balls x(c.bounded(0));
+  const Rounding rounding = c.rounding();
+  // An int32 is rounded as it is converted.
+  const bool is_wide = c.dtype(0) == DType::i32;
+  BallWriter writer(c.output_type(0).dtype, c.shape(0));
+  for_each_element(c, [&](int64_t i, double scale, double zero_point) {
+    const Ball y = (x[i] + Ball{-zero_point}) * Ball{scale};
+    writer.set(i, is_wide ? rounding.round(y, 2) : rounding.round_unless_exact(y));
+  });
+  c.set(0, writer);
+}
+
 void dynamic_quantize_shape(ShapeContext& c) {
   c.set_dtype(0, DType::u8);
   c.set_type(1, Type::tensor(DType::f32, Dims{}));
@@ -134,6 +149,12 @@ void dynamic_quantize_reference(ReferenceContext& c) {
   c.set_output(2, zero_point);
 }
 
+/// An inexact input moves the scale, and with it every result.
+void dynamic_quantize_error(ErrorContext& c) {
+  is_exact(c);
+  c.bound().tipping = Tipping::edge;
+}
+
 }  // namespace
 
 void add_quantize_ops(OpRegistry& ops) {
@@ -143,20 +164,23 @@ void add_quantize_ops(OpRegistry& ops) {
            .attributes = "axis block_size output_dtype precision saturate",
            .types = kReal,
            .shape = quantize_shape,
-           .reference = quantize_reference});
+           .reference = quantize_reference,
+           .error = [](ErrorContext& c) { is_stepwise(c, kQuantizerRoundings); }});
   ops.add({.name = "DequantizeLinear",
            .since = 10,
            .inputs = {2, 3},
            .attributes = "axis block_size output_dtype",
            .types = kQuantized | TypeSet{DType::i32},
            .shape = dequantize_shape,
-           .reference = dequantize_reference});
+           .reference = dequantize_reference,
+           .error = dequantize_error});
   ops.add({.name = "DynamicQuantizeLinear",
            .since = 11,
            .outputs = {1, 3},
            .types = {DType::f32},
            .shape = dynamic_quantize_shape,
-           .reference = dynamic_quantize_reference});
+           .reference = dynamic_quantize_reference,
+           .error = dynamic_quantize_error});
 }
 
 }  // namespace twinrun

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "runtime/core/narrow_float.h"
 #include "runtime/core/threads.h"
@@ -222,6 +223,7 @@ void add_random_ops(OpRegistry& ops) {
                      .types = kFloats | kTinyFloats,
                      .shape = dropout_shape,
                      .reference = dropout_reference,
+                     .error = [](ErrorContext& c) { c.use_coarse_rule(); },
                      .expand = expand_dropout});
   };
   add_dropout(1, {1}, "consumed_inputs is_test ratio");

@@ -1,4 +1,5 @@
 #include "ops/recurrent/recurrent.h"
+#include "ops/common/op.h"
 
 #include <algorithm>
 #include <array>
@@ -55,6 +56,23 @@ std::vector<GateActivation> listed_activations(const NodeView& node) {
 }
 
 }  // namespace
+
+double activated(const GateActivation& f, double x) {
+  switch (f.function) {
+    case GateFunction::relu: return max_or_nan(x, 0);
+    case GateFunction::tanh: return std::tanh(x);
+    case GateFunction::sigmoid: return 1 / (1 + std::exp(-x));
+    case GateFunction::affine: return f.alpha * x + f.beta;
+    case GateFunction::leaky_relu: return x < 0 ? f.alpha * x : x;
+    case GateFunction::thresholded_relu: return x <= f.alpha ? 0 : x;
+    case GateFunction::scaled_tanh: return f.alpha * std::tanh(f.beta * x);
+    case GateFunction::hard_sigmoid: return std::clamp(f.alpha * x + f.beta, 0.0, 1.0);
+    case GateFunction::elu: return x < 0 ? f.alpha * std::expm1(x) : x;
+    case GateFunction::softsign: return x / (1 + std::abs(x));
+    case GateFunction::softplus: break;
+  }
+  return max_or_nan(x, 0) + std::log1p(std::exp(-std::abs(x)));
+}
 
 Cell cell_of(const NodeView& node) {
   if (node.node().is("RNN")) return Cell::rnn;

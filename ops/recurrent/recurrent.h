@@ -38,6 +38,8 @@ struct GateActivation {
   double alpha = 0, beta = 0;
 };
 
+double activated(const GateActivation& f, double x);
+
 /// The functions that the standard calls f, g and h, as many of them as the cell has, for each direction in turn.
 std::vector<std::vector<GateActivation>> gate_activations(const NodeView& node);
 std::vector<GateFunction> default_gate_functions(Cell cell);

@@ -1,6 +1,7 @@
 #include "ops/common/matrix.h"
 #include "ops/common/op.h"
 #include "ops/recurrent/recurrent.h"
+#include "ops/recurrent/recurrent_error.h"
 
 namespace twinrun {
 namespace {
@@ -29,23 +30,6 @@ void recurrent_shape(ShapeContext& c) {
   c.require_dims(In::lengths, {batch});
   for (int input : {In::initial_h, In::initial_c}) c.require_dims(input, state);
   c.require_dims(In::peepholes, {directions, hidden * 3});
-}
-
-double activated(const GateActivation& f, double x) {
-  switch (f.function) {
-    case GateFunction::relu: return max_or_nan(x, 0);
-    case GateFunction::tanh: return std::tanh(x);
-    case GateFunction::sigmoid: return 1 / (1 + std::exp(-x));
-    case GateFunction::affine: return f.alpha * x + f.beta;
-    case GateFunction::leaky_relu: return x < 0 ? f.alpha * x : x;
-    case GateFunction::thresholded_relu: return x <= f.alpha ? 0 : x;
-    case GateFunction::scaled_tanh: return f.alpha * std::tanh(f.beta * x);
-    case GateFunction::hard_sigmoid: return std::clamp(f.alpha * x + f.beta, 0.0, 1.0);
-    case GateFunction::elu: return x < 0 ? f.alpha * std::expm1(x) : x;
-    case GateFunction::softsign: return x / (1 + std::abs(x));
-    case GateFunction::softplus: break;
-  }
-  return max_or_nan(x, 0) + std::log1p(std::exp(-std::abs(x)));
 }
 
 /// Row `row` of an optional input that is seen as rows of `length`; zeros if the input is left out.
@@ -189,6 +173,7 @@ void add_recurrent_ops(OpRegistry& ops) {
     def.types = kFloats;
     def.shape = recurrent_shape;
     def.reference = recurrent_reference;
+    def.error = recurrent_error;
     def.flops = recurrent_flops;
     ops.add(std::move(def));
   };

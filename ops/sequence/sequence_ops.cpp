@@ -1,4 +1,5 @@
 // Sequences and optionals.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "ops/sequence/pieces.h"
 #include "runtime/core/watch.h"
@@ -172,13 +173,25 @@ void add_optionals(OpRegistry& ops) {
            .inputs = {0, 1},
            .attributes = "type",
            .shape = optional_shape,
-           .reference = [](ReferenceContext& c) { c.set_output(0, c.has_input(0) ? c.value(0) : Value()); }});
-  ops.add({.name = "OptionalGetElement", .since = 15, .shape = get_element_shape, .reference = get_element_reference});
+           .reference = [](ReferenceContext& c) { c.set_output(0, c.has_input(0) ? c.value(0) : Value()); },
+           .error = moves_first});
+  ops.add({.name = "OptionalGetElement",
+           .since = 15,
+           .shape = get_element_shape,
+           .reference = get_element_reference,
+           .error = moves_first});
   ops.add({.name = "OptionalHasElement",
            .since = 15,
            .inputs = {0, 1},
            .shape = [](ShapeContext& c) { c.set_type(0, Type::tensor(DType::boolean, Dims{})); },
            .reference = [](ReferenceContext& c) { set_int(c.output(), 0, has_element(c) ? 1 : 0); }});
+}
+
+/// Any other input is a position or a list of lengths.
+void sequence_error(ErrorContext& c) {
+  if (c.node().is("SequenceLength")) return c.run_reference();
+  const int data_inputs = c.node().is("SequenceConstruct") ? c.input_count() : c.node().is("SequenceInsert") ? 2 : 1;
+  move_bounds(c, [&](int input) { return input < data_inputs; });
 }
 
 }  // namespace
@@ -191,7 +204,8 @@ void add_sequence_ops(OpRegistry& ops) {
              .inputs = inputs,
              .attributes = attributes,
              .shape = shape,
-             .reference = reference});
+             .reference = reference,
+             .error = sequence_error});
   };
   const auto empty_shape = [](ShapeContext& c) { c.set_type(0, Type::sequence(c.dtype_attr("dtype", DType::f32))); };
   const auto length_reference = [](ReferenceContext& c) { set_int(c.output(), 0, std::ssize(c.value(0).items())); };

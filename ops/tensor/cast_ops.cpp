@@ -1,6 +1,7 @@
 // Changes of element type.
 #include <charconv>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "runtime/core/narrow_float.h"
 
@@ -88,6 +89,47 @@ void cast_reference(ReferenceContext& c) {
   for (int64_t i = 0; i < x.size(); ++i) c.output().values<std::string>()[i] = spelled(x, i);
 }
 
+/// A backend may keep a float wider than it is asked to, so what follows may see the number before its rounding.
+void bound_rounding_to_floats(ErrorContext& c) {
+  c.is_exact_from(0) ? c.run_reference() : is_stepwise(c);
+  c.bound().tipping = Tipping::none;
+  if (!c.bound().admits) c.bound().admits = [](const Tensor&, int64_t) { return false; };
+  const Balls x(c.bounded(0)), y({c.output(), c.bound().radii});
+  std::vector<double> radii(x.size());
+  for (int64_t i = 0; i < x.size(); ++i)
+    radii[i] = std::max(y.radius(i), float_distance(x.mid(i), y.mid(i)) + x[i].radius);
+  c.bound().radii = tensor_from(radius_type(c.output().dtype()), c.shape(0), radii);
+}
+
+/// The standard leaves the result undefined for a float that the integer type cannot hold.
+void bound_truncation(ErrorContext& c) {
+  is_stepwise(c);
+  const DType target = c.output().dtype();
+  const double lowest = static_cast<double>(lowest_integer(target)) - 1;
+  const double highest = target == DType::u64 ? 0x1p64 : static_cast<double>(highest_integer(target)) + 1;
+  const Balls x(c.bounded(0));
+  Bounded& y = c.bound();
+  if (!y.radii.is_tensor()) y.radii = uniform_radii(c.output(), 0);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    if (!(lowest < x[i].low() && x[i].high() < highest)) set_double(y.radii.tensor(), i, kOpen);
+  }
+}
+
+void cast_error(ErrorContext& c) {
+  const DType source = c.dtype(0), target = c.output_type(0).dtype;
+  const bool is_exact = c.bounded(0).is_exact();
+  if (source == target) return c.set(0, c.bounded(0));
+  if (is_float(source) && is_integer(target)) return bound_truncation(c);
+  if (source == DType::string || target == DType::string) return is_exact ? c.run_reference() : c.give_up();
+  if (kFloats.contains(target) && (!is_exact || bit_width(target) <= bit_width(source)))
+    return bound_rounding_to_floats(c);
+  if (is_exact) return c.run_reference();
+  if (target != DType::boolean) return is_stepwise(c);
+  const Balls x(c.bounded(0));
+  bound_each(c, [&](int64_t i) { return Ball{0, x[i].radius > 0 && x[i].may_be(0) ? 1.0 : 0}; });
+  c.bound().tipping = Tipping::edge;
+}
+
 void describe_cast(ShapeContext& c, DType target) {
   c.set_dtype(0, target);
   if (kComplex.contains(target)) c.fail("cannot cast to {}", target);
@@ -112,6 +154,13 @@ void bit_cast_reference(ReferenceContext& c) {
   c.set_output(0, converted(bits, target));
 }
 
+void cast_like_error(ErrorContext& c) {
+  Attributes attributes = c.node().attributes;
+  attributes.emplace_back("to", static_cast<int64_t>(c.dtype(1)));
+  c.bound() = evaluate_bounded(*c.setting().ops, "Cast", {c.bounded(0)}, attributes);
+  c.run_reference();
+}
+
 }  // namespace
 
 void add_cast_ops(OpRegistry& ops) {
@@ -119,20 +168,23 @@ void add_cast_ops(OpRegistry& ops) {
            .attributes = "to saturate round_mode",
            .types = kCastable,
            .shape = [](ShapeContext& c) { describe_cast(c, target_of(c)); },
-           .reference = cast_reference});
+           .reference = cast_reference,
+           .error = cast_error});
   ops.add({.name = "CastLike",
            .since = 15,
            .inputs = {2},
            .attributes = "saturate round_mode",
            .types = kCastable,
            .shape = [](ShapeContext& c) { describe_cast(c, c.type(1).dtype); },
-           .reference = cast_reference});
+           .reference = cast_reference,
+           .error = cast_like_error});
   ops.add({.name = "BitCast",
            .since = 26,
            .attributes = "to",
            .types = kNumbers | kBool | kTinyFloats | kTinyIntegers | kComplex,
            .shape = bit_cast_shape,
-           .reference = bit_cast_reference});
+           .reference = bit_cast_reference,
+           .error = is_exact});
 }
 
 }  // namespace twinrun

@@ -1,6 +1,7 @@
 // Joining and splitting along an axis.
 #include "ops/tensor/concat.h"
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 
 namespace twinrun {
@@ -100,13 +101,15 @@ void add_concat_ops(OpRegistry& ops) {
            .inputs = {1, kMany},
            .attributes = "axis",
            .shape = concat_shape,
-           .reference = concat_reference});
+           .reference = concat_reference,
+           .error = moves_all});
   OpDef split{.name = "Split",
               .inputs = {1, 2},
               .outputs = {1, kMany},
               .attributes = "axis split",
               .shape = split_shape,
-              .reference = split_reference};
+              .reference = split_reference,
+              .error = moves_first};
   ops.add(split);
   split.since = 13;
   split.attributes = "axis num_outputs";

@@ -1,4 +1,5 @@
 // Operators that make a tensor from attributes, scalars or a shape.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 
 namespace twinrun {
@@ -83,6 +84,18 @@ void range_reference(ReferenceContext& c) {
   }
 }
 
+/// The standard adds the step over and over, so each element has as many roundings as there are before it.
+void range_error(ErrorContext& c) {
+  if (!is_float(c.dtype(0)) || !c.is_exact_from(0)) return is_exact(c);
+  const double start = c.scalar(0), step = c.scalar(2);
+  const bool is_whole = start == std::floor(start) && step == std::floor(step);
+  bound_each(c, [&, rounding = c.rounding()](int64_t i) {
+    const double steps = static_cast<double>(i), largest = std::abs(start) + steps * std::abs(step);
+    const bool is_exact = is_whole && largest * rounding.unit < 1;
+    return Ball{start + steps * step, is_exact ? 0 : (steps + 1) * rounding.unit * largest};
+  });
+}
+
 }  // namespace
 
 void add_constant_ops(OpRegistry& ops) {
@@ -90,13 +103,15 @@ void add_constant_ops(OpRegistry& ops) {
            .inputs = {0},
            .attributes = "value sparse_value value_float value_floats value_int value_ints value_string value_strings",
            .shape = [](ShapeContext& c) { c.set_type(0, Type::of(constant_of(c))); },
-           .reference = [](ReferenceContext& c) { c.set_output(0, constant_of(c)); }});
+           .reference = [](ReferenceContext& c) { c.set_output(0, constant_of(c)); },
+           .error = is_exact});
   ops.add({.name = "ConstantOfShape",
            .since = 9,
            .attributes = "value",
            .types = {DType::i64},
            .shape = constant_of_shape_shape,
-           .reference = [](ReferenceContext& c) { c.set_output(0, broadcast_to(filler_of(c), c.output_shape())); }});
+           .reference = [](ReferenceContext& c) { c.set_output(0, broadcast_to(filler_of(c), c.output_shape())); },
+           .error = is_exact});
   ops.add({.name = "Shape",
            .attributes = "start end",
            .shape = shape_shape,
@@ -113,7 +128,8 @@ void add_constant_ops(OpRegistry& ops) {
            .attributes = "stash_type",
            .types = kFloats | kSignedIntegers,
            .shape = range_shape,
-           .reference = range_reference});
+           .reference = range_reference,
+           .error = range_error});
 }
 
 }  // namespace twinrun

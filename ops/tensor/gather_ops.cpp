@@ -1,4 +1,5 @@
 // Reading by indices that come from data. Every index is checked.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 
 namespace twinrun {
@@ -91,20 +92,26 @@ void gather_nd_reference(ReferenceContext& c) {
 }  // namespace
 
 void add_gather_ops(OpRegistry& ops) {
-  ops.add(
-      {.name = "Gather", .inputs = {2}, .attributes = "axis", .shape = gather_shape, .reference = gather_reference});
+  ops.add({.name = "Gather",
+           .inputs = {2},
+           .attributes = "axis",
+           .shape = gather_shape,
+           .reference = gather_reference,
+           .error = moves_first});
   ops.add({.name = "GatherElements",
            .since = 11,
            .inputs = {2},
            .attributes = "axis",
            .shape = gather_elements_shape,
-           .reference = gather_elements_reference});
+           .reference = gather_elements_reference,
+           .error = moves_first});
   ops.add({.name = "GatherND",
            .since = 11,
            .inputs = {2},
            .attributes = "batch_dims",
            .shape = gather_nd_shape,
-           .reference = gather_nd_reference});
+           .reference = gather_nd_reference,
+           .error = moves_first});
 }
 
 }  // namespace twinrun

@@ -1,4 +1,5 @@
 // Operators whose elements depend on where they stand.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 
 namespace twinrun {
@@ -77,20 +78,23 @@ void add_mask_ops(OpRegistry& ops) {
            .inputs = {1, 2},
            .attributes = "upper",
            .shape = trilu_shape,
-           .reference = trilu_reference});
+           .reference = trilu_reference,
+           .error = moves_first});
   ops.add({.name = "EyeLike",
            .since = 9,
            .attributes = "dtype k",
            .types = kNumbers | kBool,
            .shape = eye_like_shape,
-           .reference = eye_like_reference});
+           .reference = eye_like_reference,
+           .error = [](ErrorContext& c) { c.run_reference(); }});
   ops.add({.name = "OneHot",
            .since = 9,
            .inputs = {3},
            .attributes = "axis",
            .typed_input = 2,
            .shape = one_hot_shape,
-           .reference = one_hot_reference});
+           .reference = one_hot_reference,
+           .error = is_exact});
 }
 
 }  // namespace twinrun

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 
 namespace twinrun {
@@ -125,6 +126,15 @@ void tile_reference(ReferenceContext& c) {
   copy_strided(c.output(), shape, c.input(0), 0, strides);
 }
 
+/// The old attribute `value` is exact, and must not be taken for a radius.
+void pad_error(ErrorContext& c) {
+  if (!c.has_attr("value")) return moves_first_and_third(c);
+  Node without_value = c.node();
+  std::erase_if(without_value.attributes, [](const auto& entry) { return entry.first == "value"; });
+  c.run_reference();
+  c.bound() = evaluate_bounded(without_value, c.bounded_inputs(), c.setting()).front();
+}
+
 }  // namespace
 
 PadMode pad_mode(const NodeView& pad) {
@@ -168,7 +178,8 @@ void add_pad_ops(OpRegistry& ops) {
              .inputs = inputs,
              .attributes = attributes,
              .shape = pad_shape,
-             .reference = pad_reference});
+             .reference = pad_reference,
+             .error = pad_error});
   };
   add_pad(1, {1}, "mode paddings value");
   add_pad(2, {1}, "mode pads value");
@@ -179,9 +190,15 @@ void add_pad_ops(OpRegistry& ops) {
            .inputs = {2},
            .attributes = "axes",
            .shape = center_crop_pad_shape,
-           .reference = center_crop_pad_reference});
-  ops.add({.name = "Tile", .inputs = {3}, .shape = tile_shape, .reference = tile_reference});
-  ops.add({.name = "Tile", .since = 6, .inputs = {2}, .shape = tile_shape, .reference = tile_reference});
+           .reference = center_crop_pad_reference,
+           .error = moves_first});
+  ops.add({.name = "Tile", .inputs = {3}, .shape = tile_shape, .reference = tile_reference, .error = moves_first});
+  ops.add({.name = "Tile",
+           .since = 6,
+           .inputs = {2},
+           .shape = tile_shape,
+           .reference = tile_reference,
+           .error = moves_first});
 }
 
 }  // namespace twinrun

@@ -1,4 +1,5 @@
 // Writing by indices that come from data. Every index is checked, and updates apply in row-major order.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 
 namespace twinrun {
@@ -138,6 +139,14 @@ void tensor_scatter_reference(ReferenceContext& c) {
   scatter(c, c.input(1), starts);
 }
 
+void scatter_error(ErrorContext& c) {
+  const Reduction reduction = reduction_of(c);
+  if (reduction == Reduction::none) return moves_first_and_third(c);
+  if (!is_float(c.dtype(0)) || reduction == Reduction::max || reduction == Reduction::min) return is_exact(c);
+  if (reduction == Reduction::mul || !c.bounded(1).is_exact()) return c.use_coarse_rule();
+  bound_linear(c, {0, 2});
+}
+
 }  // namespace
 
 void add_scatter_ops(OpRegistry& ops) {
@@ -146,7 +155,8 @@ void add_scatter_ops(OpRegistry& ops) {
                  .inputs = {3},
                  .attributes = "axis",
                  .shape = scatter_elements_shape,
-                 .reference = scatter_elements_reference};
+                 .reference = scatter_elements_reference,
+                 .error = scatter_error};
   ops.add(elements);
   elements.name = "ScatterElements";
   elements.since = 11;
@@ -157,13 +167,15 @@ void add_scatter_ops(OpRegistry& ops) {
            .inputs = {3},
            .attributes = "reduction",
            .shape = scatter_nd_shape,
-           .reference = scatter_nd_reference});
+           .reference = scatter_nd_reference,
+           .error = scatter_error});
   ops.add({.name = "TensorScatter",
            .since = 24,
            .inputs = {2, 3},
            .attributes = "axis mode",
            .shape = tensor_scatter_shape,
-           .reference = tensor_scatter_reference});
+           .reference = tensor_scatter_reference,
+           .error = [](ErrorContext& c) { move_bounds(c, [](int input) { return input < 2; }); }});
 }
 
 }  // namespace twinrun

@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "ops/tensor/top_k.h"
 
@@ -189,6 +190,41 @@ void top_k_reference(ReferenceContext& c) {
   c.store(1, indices);
 }
 
+/// The j-th of the results lies between the j-th of the inputs' lower ends and the j-th of their upper ends. Any index
+/// is right whose element may lie there. With exact inputs, the standard's rule for ties leaves one answer.
+void top_k_error(ErrorContext& c) {
+  is_monotonic(c);
+  for (int i = 0; i < c.output_count(); ++i) c.bound(i).tipping = i == 1 ? Tipping::tie : Tipping::none;
+  const int64_t k = top_k_of(c).k, length = c.shape(0)[top_k_of(c).axis];
+  const int64_t inner = split_at(c.shape(0), top_k_of(c).axis).inner;
+  const bool is_sorted = c.flag_attr("sorted", true) || k < 2, is_exact = c.is_exact_from(0);
+  if ((is_sorted && is_exact) || c.bound().is_unknown) return;
+  const Balls x(c.bounded(0)), y({c.output(), c.bound().radii});
+  // Whether `element` may stand at position `i`, which without sorting is wherever it may stand in that lane.
+  const auto fits = [=](const Ball& element, int64_t i) {
+    const int64_t first = is_sorted ? i : i / (k * inner) * k * inner + i % inner;
+    for (int64_t j = 0; j < (is_sorted ? 1 : k); ++j) {
+      if (const Ball place = y[first + j * inner];
+          element.overlaps(place) || float_distance(element.mid, place.mid) == 0)
+        return true;
+    }
+    return false;
+  };
+  if (!is_sorted) {
+    c.bound().radii = uniform_radii(c.output(), kOpen);
+    c.bound().admits = [=](const Tensor& got, int64_t i) { return fits({get_double(got, i)}, i); };
+  }
+  if (!c.has_output(1)) return;
+  c.bound(1).radii = uniform_radii(c.output(1), kOpen);
+  c.bound(1).admits = [=](const Tensor& got, int64_t i) {
+    const int64_t index = get_int(got, i), first = i / (k * inner) * k * inner + i % inner;
+    for (int64_t other = first; other < first + k * inner; other += inner) {
+      if (other != i && get_int(got, other) == index) return false;
+    }
+    return index >= 0 && index < length && fits(x[(i / (k * inner) * length + index) * inner + i % inner], i);
+  };
+}
+
 }  // namespace
 
 void add_selection_ops(OpRegistry& ops) {
@@ -197,20 +233,23 @@ void add_selection_ops(OpRegistry& ops) {
            .inputs = {2},
            .attributes = "axis",
            .shape = compress_shape,
-           .reference = compress_reference});
+           .reference = compress_reference,
+           .error = moves_first});
   ops.add({.name = "NonZero", .since = 9, .shape = nonzero_shape, .reference = nonzero_reference});
   ops.add({.name = "Unique",
            .since = 11,
            .outputs = {1, 4},
            .attributes = "axis sorted",
            .shape = unique_shape,
-           .reference = unique_reference});
+           .reference = unique_reference,
+           .error = is_exact});
   OpDef top_k{.name = "TopK",
               .outputs = {1, 2},
               .attributes = "axis k",
               .types = kNumbers,
               .shape = top_k_shape,
-              .reference = top_k_reference};
+              .reference = top_k_reference,
+              .error = top_k_error};
   ops.add(top_k);
   top_k.since = 10;
   top_k.inputs = {2};

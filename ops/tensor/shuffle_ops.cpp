@@ -1,4 +1,5 @@
 // Operators that put every element of their input somewhere else.
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 #include "runtime/graph/expansion.h"
 
@@ -113,7 +114,8 @@ void add_shuffle_ops(OpRegistry& ops) {
            .inputs = {2},
            .attributes = "batch_axis time_axis",
            .shape = reverse_sequence_shape,
-           .reference = reverse_sequence_reference});
+           .reference = reverse_sequence_reference,
+           .error = moves_first});
 }
 
 }  // namespace twinrun

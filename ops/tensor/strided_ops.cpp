@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "ops/common/error_rules.h"
 #include "ops/common/op.h"
 
 namespace twinrun {
@@ -113,14 +114,29 @@ std::vector<SliceRange> slice_ranges(const ShapeContext& c) {
 }
 
 void add_strided_ops(OpRegistry& ops) {
-  ops.add({.name = "Slice", .attributes = "starts ends axes", .shape = slice_shape, .reference = slice_reference});
-  ops.add({.name = "Slice", .since = 10, .inputs = {3, 5}, .shape = slice_shape, .reference = slice_reference});
-  ops.add({.name = "Transpose", .attributes = "perm", .shape = transpose_shape, .reference = [](ReferenceContext& c) {
-             c.set_output(0, transposed(c.input(0), permutation_of(c, c.rank(0))));
-           }});
-  ops.add({.name = "Expand", .since = 8, .inputs = {2}, .shape = expand_shape, .reference = [](ReferenceContext& c) {
-             c.set_output(0, broadcast_to(c.input(0), c.output_shape()));
-           }});
+  ops.add({.name = "Slice",
+           .attributes = "starts ends axes",
+           .shape = slice_shape,
+           .reference = slice_reference,
+           .error = moves_first});
+  ops.add({.name = "Slice",
+           .since = 10,
+           .inputs = {3, 5},
+           .shape = slice_shape,
+           .reference = slice_reference,
+           .error = moves_first});
+  ops.add(
+      {.name = "Transpose",
+       .attributes = "perm",
+       .shape = transpose_shape,
+       .reference = [](ReferenceContext& c) { c.set_output(0, transposed(c.input(0), permutation_of(c, c.rank(0)))); },
+       .error = moves_first});
+  ops.add({.name = "Expand",
+           .since = 8,
+           .inputs = {2},
+           .shape = expand_shape,
+           .reference = [](ReferenceContext& c) { c.set_output(0, broadcast_to(c.input(0), c.output_shape())); },
+           .error = moves_first});
 }
 
 }  // namespace twinrun

@@ -4,6 +4,7 @@
 
 #include "ops/common/op.h"
 #include "ops/vision/interpolation.h"
+#include "ops/vision/resize_error.h"
 
 namespace twinrun {
 namespace {
@@ -330,6 +331,7 @@ void add_resize_ops(OpRegistry& ops) {
     def.types = kNumbers | kBool | kString | kComplex;
     def.shape = resize_shape;
     def.reference = resize_reference;
+    def.error = resize_error;
     ops.add(std::move(def));
   };
   add({.name = "Upsample", .attributes = "height_scale mode width_scale"});

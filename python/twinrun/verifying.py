@@ -41,6 +41,10 @@ class Step:
     evidence: str
     relative_rms_error: float
     """Against the interpreter, on the step's own inputs."""
+    checked: bool
+    """Whether it was held to a bound by code other than its own."""
+    sensitivity: float | None
+    """The smallest relative fault that would fail."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ def picked(kind: type[Output] | type[Step], entry: dict[str, Any]) -> dict[str, 
 
 
 class Report:
-    """True if no output and no step is wrong. `details` has the keys of `twinrun verify --json`."""
+    """True if no output and no step fails. `details` has the keys of `twinrun verify --json`."""
 
     def __init__(self, document: str, text: str, page: str, generated_inputs: Sequence[str] = ()) -> None:
         self.details: dict[str, Any] = json.loads(document)
@@ -113,7 +117,7 @@ def verify(
 ) -> Report:
     """Compares `backend` with `reference`. Inputs that are not given are generated.
 
-    Each step is checked if an output differs, or with `steps`.
+    Every step is checked. With `steps`, the report shows them too.
     """
     loaded = load(model)
     feed = generate_inputs(loaded, inputs, seed=options.get("seed", 0))

@@ -20,6 +20,8 @@ struct CompileHooks {
   std::function<void(Kernel&)> instrument;
   /// If it is set, only the nodes with these ids go to the backend; the others have their reference kernel forced.
   std::optional<std::set<int>> confined_to;
+  /// If it is false, a backend that takes groups of nodes gets each by itself.
+  bool groups_nodes = true;
   /// Stands in for the precision and the settings file of the options.
   std::optional<Precisions> precisions;
   /// No float32 plan is made, so a run goes on with the data that its int8 layers have clipped.

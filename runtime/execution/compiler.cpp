@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_set>
 
 #include "runtime/core/log.h"
 #include "runtime/execution/lowering.h"
@@ -54,6 +55,20 @@ Graph with_constant_captures(const Graph& subgraph, const Node& owner) {
   return copy;
 }
 
+/// A copy whose values have the same origins, so that it can be verified against the same model.
+Graph twin_of(const Graph& graph) {
+  Graph twin = graph.clone();
+  std::unordered_set<Wire*> wires(twin.inputs().begin(), twin.inputs().end());
+  for (const Node& node : twin.nodes()) {
+    wires.insert(node.inputs.begin(), node.inputs.end());
+    wires.insert(node.outputs.begin(), node.outputs.end());
+  }
+  for (const GraphOutput& output : twin.outputs()) wires.insert(output.wire);
+  wires.erase(nullptr);
+  for (Wire* wire : wires) wire->origin = wire->origin->origin;
+  return twin;
+}
+
 CompiledGraph compile_in(const Precisions& precisions, Graph graph, const Backends& backends,
                          const SessionOptions& options, const CompileHooks& hooks) {
   const std::vector<RewritePass> passes = enabled_rewrites(*backends.front(), options.disabled_rewrites, precisions);
@@ -86,7 +101,7 @@ CompiledGraph compile(Graph graph, const Backends& backends, const SessionOption
   if (hooks.ignores_clipping || std::ranges::none_of(precisions.layers, wants_int8))
     return compile_in(precisions, std::move(graph), backends, options, hooks);
 
-  CompiledGraph compiled = compile_in(precisions, graph.clone(), backends, options, hooks);
+  CompiledGraph compiled = compile_in(precisions, twin_of(graph), backends, options, hooks);
   const auto is_int8 = [](const Step& step) { return step.node->arithmetic == Arithmetic::int8; };
   if (std::ranges::none_of(compiled.executor->plan().steps, is_int8)) return compiled;
   // An algorithm that is forced on the lowered layers may take no float32.

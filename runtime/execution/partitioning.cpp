@@ -75,7 +75,9 @@ void partition(Graph& graph, const Backends& backends, const SessionOptions& opt
   for (const Node& node : graph.nodes()) {
     const std::vector<Layout> layouts(node.inputs.size());
     const KernelRequest request(node, layouts, forced_algorithm(node, options, hooks), shape_only.contains(&node));
-    grouper.add(node, wish_for(request, backends));
+    Group wish = wish_for(request, backends);
+    if (!hooks.groups_nodes) wish.grouping = Grouping::alone;
+    grouper.add(node, wish);
   }
   if (grouper.groups.empty()) return;
   for (const auto& [backend, grouping, nodes] : grouper.groups) {

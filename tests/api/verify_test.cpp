@@ -19,7 +19,7 @@ Model layer() {
 Inputs row(float a, float b) { return {{"x", Tensor::of<float>({1, 2}, {a, b})}}; }
 
 TEST(Verify, ReportsStepsWhenAsked) {
-  EXPECT_THAT(verify(layer(), row(1, -1)).steps, testing::IsEmpty());
+  EXPECT_TRUE(verify(layer(), row(1, -1)).steps.at(0).checked);
   const Verification result = verify(layer(), row(1, -1), {.steps = true});
   EXPECT_TRUE(result.ok());
   ASSERT_EQ(result.steps.size(), 1);

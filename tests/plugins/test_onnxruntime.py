@@ -26,6 +26,13 @@ def test_a_whole_model_is_one_partition():
     twinrun("bench", DIGITS / "model.onnx", "--runs", 3, "--verify", "--profile", "--backend", "cpu", *ON_ORT)
 
 
+def test_a_deep_partition_whose_bound_says_little_is_checked_node_by_node(saved):
+    layers = " ".join(f"p{i} = MatMul(h{i}, w)  h{i + 1} = Sin(p{i})" for i in range(8))
+    model = saved(f"(float[4, 64] h0) => (h8) {{ {layers} }}", w=random(64, 64) * np.float32(2))
+    (step,) = twinrun_json("verify", model, *ON_ORT)["steps"]
+    assert (step["verdict"], step["evidence"].split(",")[0]) == ("ill-conditioned", "its nodes are right one by one")
+
+
 def test_subgraphs_and_shapes_that_depend_on_data():
     text = """(float[N] x, bool c) => (where, y) {
         positive = Greater(x, zero)  where = NonZero(positive)

@@ -1,15 +1,19 @@
 // The twinrun command with one more backend, "faulty": the CPU backend with a known fault in it.
 //
 // TWINRUN_FAULTY_NODE names a node, or an operator, or is * for all. TWINRUN_FAULT says what goes wrong in its kernel:
-// see `spoil`; the default is "scale". With TWINRUN_FAULTY_REWRITE, that rewrite goes wrong at the node instead.
-// A fault that changes a result says "planted" on standard error.
+// see faults.h; the default is "scale", by TWINRUN_FAULT_FACTOR or 1.001. TWINRUN_FAULTY_RUNS confines it to the
+// "first" run of a kernel, to "later" ones, or to every "second". With TWINRUN_FAULTY_REWRITE, that rewrite scales its
+// result at the node instead, by default by 1.01. A fault that changes a result says "planted" on standard error, with
+// the first of the step's nodes.
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
 #include "api/internals.h"
+#include "faults.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/stopwatch.h"
 #include "runtime/core/storage.h"
@@ -20,7 +24,6 @@
 namespace twinrun {
 namespace {
 
-constexpr float kFactor = 1.001F;
 constexpr double kSlowdown = 1.2;
 constexpr int kBias = 2;
 
@@ -30,7 +33,9 @@ std::string_view setting(const char* name, const char* fallback = "") {
 }
 
 const std::string_view kNode = setting("TWINRUN_FAULTY_NODE"), kFault = setting("TWINRUN_FAULT", "scale"),
-                       kRewrite = setting("TWINRUN_FAULTY_REWRITE");
+                       kRewrite = setting("TWINRUN_FAULTY_REWRITE"), kRuns = setting("TWINRUN_FAULTY_RUNS");
+const double kFactor =
+    std::strtod(setting("TWINRUN_FAULT_FACTOR", kRewrite.empty() ? "1.001" : "1.01").data(), nullptr);
 
 bool is_chosen(const Node& node) {
   return kNode == "*" || std::ranges::any_of(node.sources, [](const SourceNode& source) {
@@ -38,49 +43,36 @@ bool is_chosen(const Node& node) {
          });
 }
 
-void announce() { std::fputs("planted\n", stderr); }
+void announce(const std::string& node) { std::fprintf(stderr, "planted %s\n", node.c_str()); }
 
-/// The last column repeats the one before it, as if the padding there had been forgotten.
-void spoil_edge(Tensor& output, Layout layout) {
-  if (output.rank() == 0 || output.shape().back() < 2) return;
-  const int64_t stride = strides_of(output.shape(), layout).back(), width = output.shape().back();
-  const std::span<float> values = output.values<float>();
-  for (int64_t i = 0; i < output.size(); ++i) {
-    if (i / stride % width == width - 1) values[i] = values[i - stride];
-  }
+bool is_faulty_run(int64_t number) {
+  return kRuns == "first" ? number == 0 : kRuns == "later" ? number > 0 : kRuns != "second" || number % 2 == 1;
 }
 
-void spoil(Tensor& output, Layout layout, float last_before) {
-  const std::span<float> values = output.values<float>();
-  if (kFault == "scale") {
-    for (float& value : values) value *= kFactor;
-  } else if (kFault == "element") {
-    values[values.size() * 2 / 3] += 0.01F * (1 + std::abs(values[values.size() * 2 / 3]));
-  } else if (kFault == "edge") {
-    spoil_edge(output, layout);
-  } else if (kFault == "nan") {
-    std::ranges::replace_if(values, [](float value) { return std::isnan(value); }, 0.0F);
-  } else if (kFault == "unwritten") {
-    values.back() = last_before;
-  } else if (kFault == "overrun") {
-    *(values.data() + values.size()) = 0;
-  } else {
-    throw UsageError(message("there is no fault '{}'", kFault));
-  }
-}
+struct Site {
+  std::string node;
+  Layout layout;
+  std::atomic<int64_t> runs = 0;
+};
 
-Prepared with_wrong_output(Prepared prepared, Layout layout) {
-  prepared.run = [right = std::move(prepared.run), layout](const RunContext& context) {
-    if (context.output().dtype() != DType::f32) {
-      right(context);
-      if (kFault == "index") context.output().values<int64_t>().back() = context.input(0).size() - 1;
-      return;
-    }
-    const float last_before = context.output().values<float>().back();
+Prepared with_wrong_output(Prepared prepared, const std::shared_ptr<Site>& site) {
+  prepared.run = [right = std::move(prepared.run), site](const RunContext& context) {
+    Tensor& output = context.output();
+    const bool is_float32 = output.dtype() == DType::f32 && output.size() > 0;
+    const float last_before = is_float32 ? output.values<float>().back() : 0;
     right(context);
-    const Tensor before = context.output().clone();
-    spoil(context.output(), layout, last_before);
-    if (std::memcmp(before.data(), context.output().data(), before.byte_size()) != 0) announce();
+    if (!is_faulty_run(site->runs++) || output.size() == 0) return;
+    const Tensor before = output.clone();
+    if (kFault == "index") {
+      if (output.dtype() == DType::i64) output.values<int64_t>().back() = context.input(0).size() - 1;
+    } else if (kFault == "unwritten") {
+      if (is_float32) output.values<float>().back() = last_before;
+    } else if (kFault == "overrun") {
+      if (is_float32) *(output.values<float>().data() + output.size()) = 0;
+    } else if (kFloats.contains(output.dtype()) || output.dtype() == DType::u8 || output.dtype() == DType::i8) {
+      spoil(output, site->layout, kFault, kFactor);
+    }
+    if (std::memcmp(before.data(), output.data(), before.byte_size()) != 0) announce(site->node);
   };
   return prepared;
 }
@@ -101,6 +93,7 @@ Offer without_bias(const Backend& cpu, const KernelRequest& request) {
   if (bias == nullptr || request.node().outputs.size() != 1) return cpu.make_kernel(request);
   const auto zeros = std::make_shared<Wire>(Wire{.type = Type::of(Tensor(bias->dtype(), bias->shape()))});
   Node node = request.node();
+  const std::string name = node.sources.front().name;
   node.inputs[kBias] = zeros.get();
   std::vector<Layout> layouts;
   std::vector<Slot> slots;
@@ -121,7 +114,7 @@ Offer without_bias(const Backend& cpu, const KernelRequest& request) {
       values.emplace_back(real.output());
       const auto output = static_cast<Slot>(slots.size());
       run(RunContext(values.data(), slots.data(), &output, real.scratch()));
-      if (!std::isnan(real.out()[0])) announce();
+      if (!std::isnan(real.out()[0])) announce(name);
     };
     return prepared;
   };
@@ -135,8 +128,8 @@ void spoil(Rewrite& rewrite) {
     if (outcome.replacements.size() != 1 || outcome.replacements[0]->type.dtype != DType::f32 ||
         !is_chosen(patch.node()) || is_own_work)
       return outcome;
-    announce();
-    return Outcome(patch.add("Mul", {outcome.replacements[0], patch.scalar_like(outcome.replacements[0], 1.01)}));
+    announce(patch.node().sources.front().name);
+    return Outcome(patch.add("Mul", {outcome.replacements[0], patch.scalar_like(outcome.replacements[0], kFactor)}));
   };
 }
 
@@ -165,11 +158,11 @@ class FaultyBackend final : public Backend {
     if (kFault == "bias") return without_bias(*cpu_, request);
     Offer offer = cpu_->make_kernel(request);
     if (!offer.kernel || !offer.kernel->prepare) return offer;
-    offer.kernel->prepare = [right = std::move(offer.kernel->prepare),
-                             layout = offer.kernel->output_layout](const PrepareContext& context) {
+    const auto site = std::make_shared<Site>(request.node().sources.front().name, offer.kernel->output_layout);
+    offer.kernel->prepare = [right = std::move(offer.kernel->prepare), site](const PrepareContext& context) {
       Prepared prepared = right(context);
       if (!prepared.run || !context.has_output(0)) return prepared;
-      return kFault == "slow" ? slowed(std::move(prepared)) : with_wrong_output(std::move(prepared), layout);
+      return kFault == "slow" ? slowed(std::move(prepared)) : with_wrong_output(std::move(prepared), site);
     };
     return offer;
   }

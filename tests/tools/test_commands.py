@@ -42,8 +42,9 @@ def test_run_shows_the_first_values():
 
 
 def test_verify_shows_each_output_and_a_verdict():
-    *table, verdict = rows("verify", MODEL, *SAMPLES)
+    *table, coverage, verdict = rows("verify", MODEL, *SAMPLES)
     assert [row[:2] for row in table] == [["output", "result"], ["digit", "ok"], ["probabilities", "ok"]]
+    assert coverage[0].startswith("Checked 9 of 9 steps against independent code")
     assert verdict == ["cpu agrees with interpreter."]
 
 

@@ -28,7 +28,7 @@ def plant(network, fault, count, folder):
         x.flat[x.size // 2] = np.nan
     np.save(folder / "input_0.npy", x)
     options = (file, "--input-dir", folder, "--threads", 1)
-    steps = [step for step in twinrun_json("verify", *options, "--steps")["steps"] if "reorder" not in step["kernel"]]
+    steps = [step for step in twinrun_json("verify", *options)["steps"] if "reorder" not in step["kernel"]]
     if fault == "bias":
         steps = [step for step in steps if len(step["inputs"]) > 2 and step["op"] != "Slice"]
     sites = applied_rewrites(file) if fault == "rewrite" else [("", step["nodes"]) for step in steps]
@@ -37,7 +37,7 @@ def plant(network, fault, count, folder):
     for _ in range(20 * count):
         rewrite, nodes = generator.choice(sites)
         settings = {"fault": fault, "rewrite": rewrite}
-        done = faulty(nodes[0], "verify", *options, "--steps", "--json", run=twinrun, status=None, **settings)
+        done = faulty(nodes[0], "verify", *options, "--json", run=twinrun, status=None, **settings)
         wrong = json.loads(done.stdout)["first_wrong"]
         if "planted" not in done.stderr:
             assert wrong is None

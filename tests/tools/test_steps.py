@@ -1,18 +1,12 @@
-"""`verify --steps`: where an error is local, who is blamed, and what is no fault."""
+"""`verify`, step by step: where an error is local, who is blamed, and what is no fault."""
 
 import numpy as np
 import pytest
 from support.command import twinrun, twinrun_json
-from support.faulty import faulty
+from support.faulty import faulty, with_inputs
 from support.models import ints, random
 
 CHAIN = "(float[8, 40] x) => (y) { a = MatMul(x, w) b = Softmax(a) c = MatMul(b, w) y = Tanh(c) }"
-
-
-def with_inputs(folder, *arrays):
-    for index, array in enumerate(arrays):
-        np.save(folder / f"input_{index}.npy", array)
-    return "--input-dir", folder
 
 
 def test_later_steps_have_accumulated_error_but_no_local_one(saved):
@@ -24,8 +18,8 @@ def test_later_steps_have_accumulated_error_but_no_local_one(saved):
 
 def test_finds_a_fault_that_no_output_shows(saved):
     model = saved("(float[8, 40] x) => (y) { a = MatMul(x, w) y = ArgMax<axis = 1>(a) }", w=random(40, 40))
-    assert faulty("a", "verify", model)["first_wrong"] is None
-    assert faulty("a", "verify", model, "--steps", status=1)["first_wrong"]["nodes"] == ["a"]
+    report = faulty("a", "verify", model, status=1)
+    assert (report["outputs"][0]["ok"], report["first_wrong"]["nodes"]) == (True, ["a"])
 
 
 def test_checks_the_plan_that_really_runs(saved):
@@ -66,7 +60,7 @@ def test_a_mask_does_not_hide_a_fault_beside_it(saved):
     assert faulty("s", "verify", model, "--steps", fault="element", status=1)["first_wrong"]["nodes"] == ["s"]
 
 
-def test_a_nan_that_takes_a_second_pass_is_no_alarm(saved, tmp_path):
+def test_a_nan_before_a_fused_activation_is_no_alarm(saved, tmp_path):
     model = saved("(float[1, 4, 5, 5] x) => (y) { c = Conv(x, w) y = Relu(c) }", w=random(4, 4, 2, 2))
     x = random(1, 4, 5, 5)
     x[0, 1, 2, 2] = np.nan
@@ -98,7 +92,7 @@ def test_an_ill_conditioned_sum_is_told_from_a_fault(saved, tmp_path):
     faulty("y", "verify", model, *inputs, status=1)
 
 
-def test_outputs_that_share_an_ill_conditioned_sum_each_get_their_own_evidence(saved, tmp_path):
+def test_outputs_that_share_an_ill_conditioned_sum_each_get_their_own_verdict(saved, tmp_path):
     body = "s = MatMul(x, w) same = Neg(x) mine = Abs(s) rows = ReduceMax(s, last) turned = Transpose(s)"
     text = f"(float[6, 401] x) => (rows, same, mine, turned) {{ {body} }}"
     model = saved(text, w=np.ones((401, 20), np.float32), last=ints(-1))
@@ -107,7 +101,10 @@ def test_outputs_that_share_an_ill_conditioned_sum_each_get_their_own_evidence(s
     assert (same["verdict"], mine["verdict"]) == ("ok", "wrong")
     for output, elements in [(rows, 6), (turned, 120)]:
         assert output["verdict"] == "ill-conditioned"
-        assert f"{output['failures']} of {elements} elements differ, and last-bit changes" in output["evidence"]
+        assert (output["elements"], output["evidence"]) == (
+            elements,
+            "every step on the way is right for its own inputs",
+        )
 
 
 @pytest.mark.parametrize(("tail", "verdict"), [("ArgMax<axis = 1>(s)", "tie"), ("Floor(s)", "rounding edge")])
@@ -123,11 +120,14 @@ def test_rounding_that_tips_a_choice_is_reported_as_such(saved, tmp_path, tail, 
     assert faulty("s", "verify", model, *inputs, fault="element", status=1)["first_wrong"]["nodes"] == ["s"]
 
 
-@pytest.mark.parametrize(("values", "verdict"), [([5, 1, 5], "tie"), ([5, 1, 4], "wrong")])
-def test_another_index_is_a_tie_only_if_it_holds_an_equal_value(saved, tmp_path, values, verdict):
-    model = saved("(float[3] x) => (y) { y = ArgMax(x) }")
-    report = faulty("y", "verify", model, *with_inputs(tmp_path, np.float32(values)), fault="index", status=None)
-    assert (report["outputs"][0]["got"], report["steps"][0]["verdict"], report["ok"]) == (2, verdict, verdict == "tie")
+@pytest.mark.parametrize(
+    ("values", "attributes", "status"),
+    [([5, 1, 5], "", 1), ([5, 1, 4], "", 1), ([5, 1, 5], "<select_last_index = 1>", 0)],
+)
+def test_among_equal_values_the_standards_rule_names_the_index(saved, tmp_path, values, attributes, status):
+    model = saved(f"(float[3] x) => (y) {{ y = ArgMax{attributes}(x) }}")
+    report = faulty("y", "verify", model, *with_inputs(tmp_path, np.float32(values)), fault="index", status=status)
+    assert report["outputs"][0]["got"] == 2
 
 
 def test_dump_saves_values_that_the_plan_holds_or_hides(saved, tmp_path):

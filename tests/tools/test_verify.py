@@ -41,13 +41,14 @@ def test_the_figures_are_numpys_at_any_scale(saved, tmp_path, scale):
     assert (report["ok"], report["at"], report["elements"]) == (False, list(at), error.size)
     assert (report["max_abs_error"], report["expected"], report["got"]) == (error[at], expected[at], got[at])
     assert report["relative_rms_error"] == pytest.approx(np.sqrt(np.mean(error**2)) / rms)
-    assert (report["rtol"], report["atol"] / rms) == pytest.approx((1e-4, 1e-4))
-    assert report["failures"] == np.sum(error > 1e-4 * (rms + np.abs(expected)))
+    unmasked = np.sqrt(np.mean(expected[expected > -9000] ** 2))
+    assert (report["rtol"], report["atol"] / unmasked) == pytest.approx((1e-4, 1e-4))
+    assert report["failures"] == np.sum(error > 1e-4 * (unmasked + np.abs(expected)))
 
 
 def test_the_table_names_the_wrong_output(saved):
     model = saved("(float[4, 16] x) => (fine, y) { y = MatMul(x, w) fine = Neg(x) }", w=random(16, 24))
-    _, _, fine, wrong, detail, verdict, step, *_ = faulty(
+    _, _, fine, wrong, detail, _, verdict, step, *_ = faulty(
         "y", "verify", model, run=twinrun, status=1
     ).stdout.splitlines()
     assert (fine.split()[:2], wrong.split()[:2]) == (["fine", "ok"], ["y", "WRONG"])

@@ -35,7 +35,7 @@ void add_errors(Page& page, const Verification& verification) {
   for (const StepReport& step : verification.steps) {
     errors.push_back({message("{} for {}", step.op, abridged(step.nodes)),
                       {step.local.relative_rms_error, step.accumulated_error},
-                      step.verdict == Verdict::wrong});
+                      fails(step.verdict)});
   }
   const std::vector<std::string> outcome{verification.ok() ? "It agrees with the interpreter."
                                                            : "It DIFFERS from the interpreter."};

@@ -57,15 +57,18 @@ std::vector<Value> make_dynamic(Piece& piece, Dice& dice) {
   return second;
 }
 
-/// Only then is the error of bf16 at the outputs bounded: later steps may magnify it at will.
-bool ends_in_one_product(const Diagnosis& diagnosis) {
-  const std::vector<StepReport>& steps = diagnosis.examination.verification.steps;
-  const auto is_product = [](const StepReport& step) {
+bool has_product(const Diagnosis& diagnosis) {
+  return std::ranges::any_of(diagnosis.examination.verification.steps, [](const StepReport& step) {
     return step.op.ends_with("Conv") || step.op.ends_with("MatMul");
-  };
-  return std::ranges::count_if(steps, is_product) == 1 &&
-         std::all_of(std::ranges::find_if(steps, is_product) + 1, steps.end(),
-                     [](const StepReport& step) { return step.kernel.starts_with("reorder"); });
+  });
+}
+
+/// A random graph can magnify the rounding of bf16 at will, so its outputs cannot be held to that precision's promise.
+bool only_breaks_promise(const Trial& trial, const Diagnosis& diagnosis) {
+  const Verification& verification = diagnosis.examination.verification;
+  return trial.options.session.precision == Precision::bf16 && diagnosis.symptom == Symptom::wrong_output &&
+         !verification.first_wrong &&
+         std::ranges::count(verification.outputs, Verdict::unrepeatable, &OutputReport::verdict) == 0;
 }
 
 class Fuzzer {
@@ -137,7 +140,7 @@ class Fuzzer {
   /// Asks for bf16, forces another algorithm for one step, or leaves out a rewrite that applied. Returns that as a
   /// flag.
   std::string vary_options(SessionOptions& session, const Diagnosis& first, Dice& dice) const {
-    if (has_bf16_ && ends_in_one_product(first) && dice.chance(0.5)) {
+    if (has_bf16_ && has_product(first) && dice.chance(0.5)) {
       session.precision = Precision::bf16;
       return "--precision bf16";
     }
@@ -161,6 +164,7 @@ class Fuzzer {
   Diagnosis check(const Trial& trial, std::optional<Examiner>& examiner, const std::string& flag) {
     if (!options_.last_graph.empty()) write_test_case(options_.last_graph, trial.model, trial.inputs, {}, {});
     Diagnosis diagnosis = diagnose(trial, examiner);
+    if (only_breaks_promise(trial, diagnosis)) diagnosis.symptom = Symptom::none;
     if (diagnosis.symptom == Symptom::not_applicable) {
       refusal_ = diagnosis.message;
       return diagnosis;

@@ -139,6 +139,7 @@ OpResult measure(const Candidate& candidate, const OpProblem& problem, const OpS
     result.max_abs_error = std::max(result.max_abs_error, output.largest.error);
     result.relative_rms_error = std::max(result.relative_rms_error, output.relative_rms_error);
     if (result.mismatch.empty()) result.mismatch = output.summary();
+    if (result.mismatch.empty()) result.mismatch = report.evidence;
   }
   return result;
 }

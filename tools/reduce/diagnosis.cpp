@@ -10,10 +10,11 @@ namespace {
 Diagnosis from_examination(Examination examination) {
   Diagnosis diagnosis{.examination = std::move(examination)};
   const Verification& verification = diagnosis.examination.verification;
-  const auto output = std::ranges::find(verification.outputs, Verdict::wrong, &OutputReport::verdict);
+  const auto output = std::ranges::find_if(verification.outputs, fails, &OutputReport::verdict);
   if (output != verification.outputs.end()) {
     diagnosis.symptom = Symptom::wrong_output;
-    diagnosis.message = message("the output '{}': {}", output->name, output->comparison.summary());
+    diagnosis.message = message("the output '{}': {}", output->name,
+                                output->comparison.ok() ? output->evidence : output->comparison.summary());
   }
   if (verification.first_wrong) {
     const StepReport& step = verification.first_wrong->step;
@@ -38,12 +39,14 @@ Diagnosis from_error(const Trial& trial, const std::string& text) {
 
 Diagnosis diagnose(const Trial& trial, std::optional<Examiner>& examiner) {
   VerifyOptions options = trial.options;
-  options.steps = true;
+  options.steps = false;
   options.blame = false;
   try {
     if (!examiner) examiner.emplace(trial.model, options, trial.hooks);
     return from_examination(examiner->run(trial.inputs));
   } catch (const StoppedError&) {
+    throw;
+  } catch (const std::bad_alloc&) {
     throw;
   } catch (const UsageError& error) {
     return {Symptom::not_applicable, error.what()};

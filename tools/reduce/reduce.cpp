@@ -22,8 +22,8 @@ class Reducer {
       : trial_(trial), site_(diagnosis.examination.site), symptom_(diagnosis.symptom) {
     trial_.options.output_tolerances.clear();
     if (site_) trial_.options.tolerance = site_->found_with.tolerance;
-    graph_ = site_ ? site_->graph : &Internals::graph(trial.model);
-    replay_ = site_ ? site_->replay : std::make_shared<Replay>(*graph_, trial.inputs);
+    graph_ = site_ && site_->replay ? site_->graph : &Internals::graph(trial.model);
+    replay_ = site_ && site_->replay ? site_->replay : std::make_shared<Replay>(*graph_, trial.inputs);
     for (const Wire* input : graph_->inputs()) varying_.insert(input);
     for (const Node& node : graph_->nodes()) {
       if (is_pure(node) &&
@@ -149,12 +149,12 @@ class Reducer {
   bool keeps_symbols_ = false;
 };
 
-/// That of the comparison which fails, so that `test` fails as `verify` does.
+/// One under which `test` fails as `verify` does. A bound for each element can be tighter than the default tolerance.
 ToleranceOverride failing_tolerance(const Verification& verification) {
   const auto output = std::ranges::find(verification.outputs, Verdict::wrong, &OutputReport::verdict);
-  if (output != verification.outputs.end()) return {output->comparison.rtol, output->comparison.atol};
-  if (!verification.first_wrong) return {};
-  return {verification.first_wrong->step.local.rtol, verification.first_wrong->step.local.atol};
+  if (output == verification.outputs.end()) return {};
+  const Comparison& c = output->comparison;
+  return c.ok() ? ToleranceOverride{0, c.largest.error / 2} : ToleranceOverride{c.rtol, c.atol};
 }
 
 }  // namespace

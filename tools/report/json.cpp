@@ -23,14 +23,18 @@ Json comparison_json(const Comparison& c) {
 }
 
 Json verdict_json(Verdict verdict, const std::string& evidence) {
-  return {{"ok", verdict != Verdict::wrong}, {"verdict", name_of(verdict)}, {"evidence", evidence}};
+  return {{"ok", !fails(verdict)}, {"verdict", name_of(verdict)}, {"evidence", evidence}};
 }
 
 Json step_json(const StepReport& step) {
   Json json{{"nodes", step.nodes}, {"op", step.op},         {"backend", step.backend}, {"kernel", step.kernel},
             {"depth", step.depth}, {"inputs", step.inputs}, {"result", step.result}};
   json.update(verdict_json(step.verdict, step.evidence));
-  json.update({{"local", comparison_json(step.local)},
+  Json local = comparison_json(step.local);
+  local.update({{"share_of_bound", json_number(step.local.share_of_bound)}, {"unbounded", step.local.unbounded}});
+  json.update({{"checked", step.checked},
+               {"sensitivity", step.sensitivity ? json_number(*step.sensitivity) : Json()},
+               {"local", local},
                {"accumulated_error", step.accumulated_error ? json_number(*step.accumulated_error) : Json()},
                {"runs", step.runs},
                {"ms", step.ms}});

@@ -19,6 +19,7 @@ Page::Cell error_cell(std::optional<double> error) { return {error ? scientific(
 std::vector<std::string> findings(const Verification& verification) {
   std::vector<std::string> lines{verification.ok() ? "The backend agrees with the reference."
                                                    : "The backend DIFFERS from the reference."};
+  if (!verification.steps.empty()) lines.push_back(coverage(verification.steps));
   for (const OutputReport& output : verification.outputs) {
     if (output.verdict != Verdict::ok) lines.push_back(describe(output));
   }
@@ -37,7 +38,7 @@ void add_outputs(Page& page, const std::vector<OutputReport>& outputs) {
                      {to_text(c.largest.expected), c.largest.expected},
                      {to_text(c.largest.got), c.largest.got},
                      error_cell(c.relative_rms_error)},
-                    verdict == Verdict::wrong});
+                    fails(verdict)});
   }
   page.add_heading("Outputs");
   page.add_table({"output", "result", "largest error", "at", "expected", "got", "relative RMS error"}, rows);
@@ -49,7 +50,7 @@ void add_steps(Page& page, const std::vector<StepReport>& steps) {
   for (const StepReport& step : steps) {
     const size_t number = rows.size() + 1;
     const std::string label = message("{}. {} for {}", number, step.op, abridged(step.nodes));
-    const bool is_wrong = step.verdict == Verdict::wrong;
+    const bool is_wrong = fails(step.verdict);
     errors.push_back({label, {shown_error(step.local), step.accumulated_error}, is_wrong});
     times.push_back({label, {step.ms}, is_wrong});
     rows.push_back({{{to_text(number), static_cast<double>(number)},
@@ -60,6 +61,7 @@ void add_steps(Page& page, const std::vector<StepReport>& steps) {
                      message("{}{}{}", name_of(step.verdict), step.evidence.empty() ? "" : ": ", step.evidence),
                      error_cell(shown_error(step.local)),
                      error_cell(step.accumulated_error),
+                     step.checked ? error_cell(step.sensitivity) : Page::Cell{"not checked", HUGE_VAL},
                      {rounded(step.ms), step.ms}},
                     is_wrong});
   }
@@ -72,15 +74,17 @@ void add_steps(Page& page, const std::vector<StepReport>& steps) {
   page.add_text("From the checked run, in which caches are cold. For timing, use bench.");
   page.add_time_plot(times);
   page.add_heading("Steps");
-  page.add_table({"step", "nodes", "operator", "kernel", "result", "verdict", "local error", "accumulated error", "ms"},
+  page.add_table({"step", "nodes", "operator", "kernel", "result", "verdict", "local error", "accumulated error",
+                  "sensitivity", "ms"},
                  rows);
 }
 
-std::string junit_case(const std::string& suite, const std::string& name, bool fails,
+std::string junit_case(const std::string& suite, const std::string& name, bool has_failed,
                        const std::vector<std::string>& lines) {
   std::string text;
   for (const std::string& line : lines) text += markup_text(line) + "\n";
-  const std::string content = fails ? message("<failure message=\"{}\">{}</failure>", markup_text(lines.front()), text)
+  const std::string content = has_failed
+                                  ? message("<failure message=\"{}\">{}</failure>", markup_text(lines.front()), text)
                               : lines.empty() ? ""
                                               : message("<system-out>{}</system-out>", text);
   return message("    <testcase classname=\"{}\" name=\"{}\">{}</testcase>\n", markup_text(suite), markup_text(name),
@@ -98,13 +102,15 @@ std::string html_report(const std::string& title, const Verification& verificati
 }
 
 std::string csv_report(const Verification& verification) {
-  std::string text = "nodes,op,backend,kernel,result,verdict,local_error,accumulated_error,runs,ms\r\n";
+  std::string text =
+      "nodes,op,backend,kernel,result,verdict,local_error,accumulated_error,runs,ms,checked,sensitivity\r\n";
   for (const StepReport& step : verification.steps) {
     for (const std::string& cell :
          {join(step.nodes), step.op, step.backend, step.kernel, step.result, to_text(name_of(step.verdict))})
       text += csv_text(cell) + ",";
-    text += message("{},{},{},{}\r\n", shown_error(step.local),
-                    step.accumulated_error ? to_text(*step.accumulated_error) : "", step.runs, step.ms);
+    text += message("{},{},{},{},{},{}\r\n", shown_error(step.local),
+                    step.accumulated_error ? to_text(*step.accumulated_error) : "", step.runs, step.ms, step.checked,
+                    step.sensitivity ? to_text(*step.sensitivity) : "");
   }
   return text;
 }
@@ -115,9 +121,8 @@ std::string junit_report(const std::vector<std::pair<std::string, Verification>>
     std::string cases;
     size_t failures = run.first_wrong ? 1 : 0;
     for (const OutputReport& output : run.outputs) {
-      const bool fails = output.verdict == Verdict::wrong;
-      failures += fails ? 1 : 0;
-      cases += junit_case(name, output.name, fails,
+      failures += fails(output.verdict) ? 1 : 0;
+      cases += junit_case(name, output.name, fails(output.verdict),
                           output.verdict == Verdict::ok ? std::vector<std::string>{} : std::vector{describe(output)});
     }
     if (!run.steps.empty())

@@ -7,19 +7,22 @@ namespace {
 
 std::string line(std::string_view text) { return printable(text) + "\n"; }
 
-std::string verdict_text(Verdict verdict) { return verdict == Verdict::wrong ? "WRONG" : to_text(name_of(verdict)); }
+std::string verdict_text(Verdict verdict) {
+  return verdict == Verdict::wrong ? "WRONG" : fails(verdict) ? "UNREPEATABLE" : to_text(name_of(verdict));
+}
 
 std::string steps_text(const std::vector<StepReport>& steps) {
-  Table table{">step", "operator", "kernel", "result", ">local error", ">accumulated", "nodes"};
+  Table table{">step", "operator", "kernel", "result", ">local error", ">accumulated", ">sensitivity", "nodes"};
   size_t number = 0;
   for (const StepReport& step : steps) {
     table.add({to_text(++number), std::string(2 * static_cast<size_t>(step.depth), ' ') + step.op, step.kernel,
                verdict_text(step.verdict), scientific(step.local.relative_rms_error),
-               step.accumulated_error ? scientific(*step.accumulated_error) : "", abridged(step.nodes)});
+               step.accumulated_error ? scientific(*step.accumulated_error) : "",
+               step.sensitivity ? scientific(*step.sensitivity) : "not checked", abridged(step.nodes)});
   }
   std::string text = table.text();
   for (const StepReport& step : steps) {
-    if (!step.evidence.empty())
+    if (!step.evidence.empty() && !fails(step.verdict))
       text += line(message("{}: {}, not a fault: {}", abridged(step.nodes), name_of(step.verdict), step.evidence));
   }
   return text + "\n";
@@ -37,6 +40,7 @@ std::string text_report(const Verification& verification, const VerifyOptions& o
   for (const OutputReport& output : verification.outputs) {
     if (output.verdict != Verdict::ok) text += line(describe(output));
   }
+  if (!verification.steps.empty()) text += line(coverage(verification.steps));
   text += line(message("{} {} {}.", options.session.backend, verification.ok() ? "agrees with" : "DIFFERS from",
                        options.reference));
   if (verification.first_wrong) {

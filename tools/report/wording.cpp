@@ -25,10 +25,27 @@ std::string abridged(const std::vector<std::string>& names) {
 
 std::string describe(const OutputReport& output) {
   if (output.verdict == Verdict::ok) return {};
-  const std::string kind =
-      output.verdict == Verdict::wrong ? "" : message("{}, not a fault: ", name_of(output.verdict));
-  return message("'{}': {}{}{}{}", output.name, kind, output.comparison.summary(), output.evidence.empty() ? "" : "; ",
+  const std::string kind = fails(output.verdict) ? "" : message("{}, not a fault: ", name_of(output.verdict));
+  const std::string summary = output.comparison.summary();
+  return message("'{}': {}{}{}{}", output.name, kind, summary, summary.empty() || output.evidence.empty() ? "" : "; ",
                  output.evidence);
+}
+
+std::string coverage(const std::vector<StepReport>& steps) {
+  std::vector<std::string> unchecked;
+  const StepReport* loosest = nullptr;
+  int64_t unbounded = 0;
+  for (const StepReport& step : steps) {
+    unbounded += step.checked ? step.local.unbounded : 0;
+    if (!step.checked) unchecked.push_back(message("{} ({})", abridged(step.nodes), step.op));
+    if (step.checked && (loosest == nullptr || step.sensitivity > loosest->sensitivity)) loosest = &step;
+  }
+  std::string text =
+      message("Checked {} of {} steps against independent code", steps.size() - unchecked.size(), steps.size());
+  if (loosest != nullptr && loosest->sensitivity > 0)
+    text += message("; a relative fault of {} in any of them would fail", scientific(loosest->sensitivity.value_or(0)));
+  if (unbounded > 0) text += message("; {} of their elements have no bound", unbounded);
+  return text + (unchecked.empty() ? "." : message(". Not checked: {}.", abridged(unchecked)));
 }
 
 std::vector<std::string> describe(const Fault& fault) {

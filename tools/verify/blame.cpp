@@ -24,11 +24,11 @@ class Inquiry {
   Fault run() const {
     Fault fault{site_.step};
     std::vector<std::string> suspects;
-    if (const AppliedRewrite* rewrite = site_.is_in_kernel ? nullptr : first_bad_rewrite()) {
+    if (const AppliedRewrite* rewrite = site_.is_in_kernel != false ? nullptr : first_bad_rewrite()) {
       fault.rewrite = suspects.emplace_back(rewrite->name);
       fault.rewrite_number = rewrite->number;
       fault.rewritten_nodes = rewrite->nodes;
-    } else if (site_.is_in_kernel) {
+    } else if (site_.is_in_kernel == true) {
       fault.kernel = site_.step.kernel;
       // A fast way round comes before the reference kernel.
       fault.workaround = clearing_algorithm(backend_.algorithms());
@@ -47,7 +47,6 @@ class Inquiry {
     check.only = site_.node_ids;
     try {
       const Session session = checkable_session(model_, options, {.rewrite_limit = rewrite_limit});
-      run_afresh(session, inputs_);
       return !check_steps(model_, session, inputs_, check).fault;
     } catch (const StoppedError&) {
       throw;
@@ -99,8 +98,15 @@ class Inquiry {
 }  // namespace
 
 Fault blame(const Model& model, const Session& session, const SessionOptions& options, std::span<const Value> inputs,
-            const FaultSite& site) {
-  if (site.step.op == "Partition" && site.is_in_kernel) return cut_down(model, options, inputs, site);
+            FaultSite site) {
+  if (!site.is_in_kernel) {
+    StepCheckOptions check = site.found_with;
+    check.only = site.node_ids;
+    const std::optional<FaultSite> again = check_steps(model, checkable_session(model, options), inputs, check).fault;
+    if (!again) return {site.step};
+    site.is_in_kernel = again->is_in_kernel;
+  }
+  if (site.step.op == "Partition" && site.is_in_kernel == true) return cut_down(model, options, inputs, site);
   return Inquiry(model, session, options, inputs, site).run();
 }
 

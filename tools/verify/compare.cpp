@@ -9,12 +9,17 @@
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/text.h"
+#include "runtime/graph/error_context.h"
 #include "runtime/graph/type.h"
 
 namespace twinrun {
 namespace {
 
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
+
+std::string_view bytes_of(const Tensor& tensor) {
+  return {static_cast<const char*>(tensor.data()), tensor.byte_size()};
+}
 
 /// A complex tensor as pairs of reals.
 Tensor as_reals(const Tensor& tensor) {
@@ -23,9 +28,6 @@ Tensor as_reals(const Tensor& tensor) {
   shape.push_back(2);
   return Tensor::borrow(tensor.dtype() == DType::c64 ? DType::f32 : DType::f64, shape, tensor.data());
 }
-
-/// The mildest mask that exporters write.
-constexpr double kLargestMask = -9000;
 
 /// Sums of squares are in a type whose range holds the square of any element.
 struct AnyElements {
@@ -186,34 +188,61 @@ class Comparer {
 
 }  // namespace
 
-double default_rtol(DType dtype) {
-  switch (dtype) {
-    case DType::f64:
-    case DType::c128: return 1e-10;
-    case DType::f32:
-    case DType::c64: return 1e-4;
-    case DType::f16: return 1e-2;
-    case DType::bf16: return 5e-2;
-    default: return 0;
+bool have_same_bits(const Value& a, const Value& b) {
+  if (a.kind() != b.kind()) return false;
+  switch (a.kind()) {
+    case Value::Kind::none: return true;
+    case Value::Kind::sequence: return std::ranges::equal(a.items(), b.items(), have_same_bits);
+    case Value::Kind::map:
+      return have_same_bits(a.map_keys(), b.map_keys()) && have_same_bits(a.map_values(), b.map_values());
+    case Value::Kind::tensor: break;
   }
+  const Tensor &x = a.tensor(), &y = b.tensor();
+  if (x.dtype() != y.dtype() || x.shape() != y.shape()) return false;
+  return x.dtype() == DType::string ? std::ranges::equal(x.values<std::string>(), y.values<std::string>())
+                                    : bytes_of(x) == bytes_of(y);
 }
 
-double float_distance(double expected, double got) {
-  if (std::isfinite(expected) && std::isfinite(got)) return std::abs(got - expected);
-  return expected == got || (std::isnan(expected) && std::isnan(got)) ? 0 : kInfinite;
+size_t digest_of(const Value& value, size_t seed) {
+  constexpr size_t kPrime = 1'099'511'628'211;
+  const auto add = [&](std::string_view bytes) { seed = seed * kPrime + std::hash<std::string_view>()(bytes); };
+  with_tensors(value, [&](const Tensor& tensor) {
+    if (tensor.dtype() != DType::string) add(bytes_of(tensor));
+    if (tensor.dtype() == DType::string) std::ranges::for_each(tensor.values<std::string>(), add);
+    return tensor;
+  });
+  return seed;
 }
 
 std::string Comparison::summary() const {
   if (!mismatch.empty() || failures == 0) return mismatch;
   const std::string special =
       non_finite_failures > 0 ? message(", {} of them in a NaN or an infinity", non_finite_failures) : "";
-  return message("{} of {} elements differ{}; at {}, expected {} but got {}, off by {} (rtol {}, atol {})", failures,
-                 elements, special, worst_failure.at, worst_failure.expected, worst_failure.got, worst_failure.error,
-                 rtol, atol);
+  const std::string limit = rtol > 0 ? message("rtol {}, atol {}", rtol, atol) : message("its bound is {}", atol);
+  return message("{} of {} elements differ{}; at {}, expected {} but got {}, off by {} ({})", failures, elements,
+                 special, worst_failure.at, worst_failure.expected, worst_failure.got, worst_failure.error, limit);
 }
 
 Comparison compare(const Value& expected, const Value& got, const Tolerance& tolerance) {
-  return Comparer(tolerance).run(expected, got);
+  const std::optional<Survey> surveyed =
+      expected.is_tensor() && got.is_tensor() ? survey(expected.tensor(), got.tensor()) : std::nullopt;
+  const std::optional<Comparison> quick =
+      surveyed ? compare(expected.tensor(), got.tensor(), *surveyed, tolerance) : std::nullopt;
+  return quick ? *quick : Comparer(tolerance).run(expected, got);
+}
+
+std::optional<Comparison> compare(const Tensor& expected, const Tensor& got, const Survey& s,
+                                  const Tolerance& tolerance) {
+  const double mean_square = tolerance.ignores_masks ? s.unmasked_squares / std::max(s.unmasked, 1.0)
+                                                     : s.squares / static_cast<double>(got.size());
+  const double atol = tolerance.atol.value_or(tolerance.rtol * std::sqrt(mean_square));
+  const double a = get_double(expected, s.at), b = get_double(got, s.at);
+  if (std::abs(a - b) > atol) return std::nullopt;
+  return Comparison{.elements = got.size(),
+                    .largest = {unravel(s.at, got.shape()), a, b, std::abs(a - b)},
+                    .relative_rms_error = s.error_squares > 0 ? std::sqrt(s.error_squares / s.squares) : 0,
+                    .rtol = tolerance.rtol,
+                    .atol = atol};
 }
 
 }  // namespace twinrun

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "tools/verify/survey.h"
 #include "twinrun/verify.h"
 
 namespace twinrun {
@@ -21,8 +22,12 @@ struct Tolerance {
 
 Comparison compare(const Value& expected, const Value& got, const Tolerance& tolerance);
 
-double default_rtol(DType dtype);
-/// 0 between two NaNs or equal infinities, and infinite between one of those and anything else.
-double float_distance(double expected, double got);
+/// The same from a survey of the two, unless some element may be beyond the tolerance.
+std::optional<Comparison> compare(const Tensor& expected, const Tensor& got, const Survey& surveyed,
+                                  const Tolerance& tolerance);
+
+bool have_same_bits(const Value& a, const Value& b);
+/// A hash of the value's bits, combined with `seed`.
+size_t digest_of(const Value& value, size_t seed);
 
 }  // namespace twinrun

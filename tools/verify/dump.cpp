@@ -7,7 +7,6 @@
 
 #include "api/internals.h"
 #include "api/ports.h"
-#include "tools/verify/examiner.h"
 #include "tools/verify/tracker.h"
 #include "twinrun/error.h"
 
@@ -31,6 +30,12 @@ class Dumper final : public Tracker {
   }
 
   std::vector<DumpedValue> take_values() { return std::move(values_); }
+
+  void restart() override {
+    Tracker::restart();
+    values_.clear();
+    for (auto& [wire, count] : occurrences_) count = 0;
+  }
 
  private:
   bool select(const Graph& graph, const std::string& pattern) {
@@ -70,8 +75,6 @@ class Dumper final : public Tracker {
 std::vector<DumpedValue> run_and_dump(const Model& model, const Session& session, std::span<const Value> inputs,
                                       std::span<Value> outputs, const std::vector<std::string>& patterns) {
   Dumper dumper(Internals::graph(model), patterns);
-  // A first run settles how the session treats NaN, so that no step is seen twice.
-  run_afresh(session, inputs);
   Internals::run(session, inputs, outputs, &dumper, /*draws_as_new=*/true);
   return dumper.take_values();
 }

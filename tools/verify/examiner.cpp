@@ -1,39 +1,18 @@
 #include "tools/verify/examiner.h"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <unordered_map>
 
 #include "api/internals.h"
 #include "runtime/core/threads.h"
-#include "runtime/graph/op_registry.h"
 #include "tools/verify/blame.h"
-#include "tools/verify/evidence.h"
+#include "tools/verify/lowered.h"
+#include "tools/verify/output_verdicts.h"
+#include "tools/verify/recording.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
-
-/// For each output, the tolerance of the coarsest type that data is rounded to on the way there.
-/// A float16 network is no more exact for ending in a Cast to float32.
-std::vector<double> inherited_rtols(const Graph& graph) {
-  std::unordered_map<const Wire*, double> rtols;  // Only for wires that depend on an input.
-  for (const Wire* input : graph.inputs()) rtols[input] = 0;
-  for (const Node& node : graph.nodes()) {
-    std::optional<double> inherited;
-    for (const Wire* input : node.inputs) {
-      if (rtols.contains(input) && !node.def->reads_only_shapes)
-        inherited = std::max(inherited.value_or(0), rtols[input]);
-    }
-    for (const Wire* output : node.outputs) {
-      if (output == nullptr || !inherited) continue;
-      const DType dtype = output->type.dtype;
-      rtols[output] = kIndices.contains(dtype) ? 0 : std::max(*inherited, node.def->is_view ? 0 : default_rtol(dtype));
-    }
-  }
-  std::vector<double> result;
-  for (const GraphOutput& output : graph.outputs()) result.push_back(rtols[output.wire]);
-  return result;
-}
 
 void check_names(const Model& model, const VerifyOptions& options) {
   std::vector<std::string> names;
@@ -44,27 +23,28 @@ void check_names(const Model& model, const VerifyOptions& options) {
   }
 }
 
-bool is_wrong(const OutputReport& output) { return output.verdict == Verdict::wrong; }
-bool is_given(const ToleranceOverride& tolerance) { return tolerance.rtol || tolerance.atol; }
-
-/// The largest local error of a float32 step, in last bits. Winograd's is a few; much more would not be rounding.
-double measured_last_bits(const std::vector<StepReport>& steps) {
-  constexpr double kMost = 16;
-  double worst = 0;
-  for (const StepReport& step : steps) {
-    if (step.local.rtol == default_rtol(DType::f32)) worst = std::max(worst, step.local.relative_rms_error);
-  }
-  return std::clamp(worst / std::numeric_limits<float>::epsilon(), 1.0, kMost);
+/// Lowered kernels are checked against their own weights. Others need theirs only when they are blamed.
+CompileHooks hooks_for(CompileHooks hooks, const Precisions& precisions) {
+  hooks.keeps_weights = hooks.keeps_weights || precisions.prefers_bf16 || !precisions.layers.empty();
+  return hooks;
 }
 
-/// The earliest divergence among the nodes of the cone, or null.
-const Divergence* first_divergence(const Cone& cone, const std::vector<Divergence>& divergences) {
-  std::set<int> ids;
-  for (const Node* node : cone.nodes) ids.insert(node->sources.front().id);
-  const auto found = std::ranges::find_if(divergences, [&](const Divergence& divergence) {
-    return std::ranges::any_of(divergence.sources, [&](const SourceNode& source) { return ids.contains(source.id); });
-  });
-  return found != divergences.end() ? &*found : nullptr;
+/// The largest relative RMS error of any output; infinite if a shape, a NaN or an infinity differs.
+double distance(std::span<const Value> expected, std::span<const Value> got) {
+  double largest = 0;
+  for (size_t i = 0; i < got.size(); ++i) {
+    const Comparison c = compare(expected[i], got[i], {});
+    largest = std::max(largest, !c.mismatch.empty() || c.non_finite_failures > 0 ? kOpen : c.relative_rms_error);
+  }
+  return largest;
+}
+
+bool has_same_shape(const Value& a, const Value& b) { return compare(a, b, {}).mismatch.empty(); }
+
+void mark_fault(CheckedRun& run, size_t position, const StepCheckOptions& options) {
+  FaultSite site{.step = run.steps[position], .found_with = options};
+  for (const SourceNode& source : run.notes[position].step->node->sources) site.node_ids.insert(source.id);
+  run.fault = std::move(site);
 }
 
 }  // namespace
@@ -83,118 +63,123 @@ std::vector<Value> run_afresh(const Session& session, std::span<const Value> inp
 Examiner::Examiner(const Model& model, const VerifyOptions& options, const CompileHooks& hooks)
     : model_(model),
       options_(options),
-      session_(checkable_session(model, options.session, hooks)),
+      hooks_(hooks),
+      step_options_{hooks.precisions ? *hooks.precisions : precisions_for(model, options.session), options.tolerance},
+      session_(Internals::session(model, options.session, hooks_for(hooks, step_options_.precisions))),
       reference_(model, {.backend = options.reference,
                          .threads = options.session.threads,
                          .seed = options.session.seed,
-                         .backend_options = options.session.backend_options}),
-      inherited_rtols_(inherited_rtols(Internals::graph(model))),
-      allowance_(allowance_of_outputs(Internals::compiled(session_).executor->plan(), Internals::max_error(session_))) {
+                         .backend_options = options.session.backend_options}) {
   check_names(model, options);
 }
 
 Examination Examiner::run(std::span<const Value> inputs, bool may_blame) const {
-  return with_blame(examine(inputs, run_afresh(session_, inputs), /*has_run=*/true), inputs, may_blame);
+  return examine(inputs, std::nullopt, may_blame);
 }
 
 Examination Examiner::judge(std::span<const Value> inputs, std::span<const Value> got) const {
-  return with_blame(examine(inputs, {got.begin(), got.end()}, /*has_run=*/false), inputs, /*may_blame=*/true);
+  return examine(inputs, got, /*may_blame=*/true);
 }
 
-Examination Examiner::with_blame(Examination examination, std::span<const Value> inputs, bool may_blame) const {
-  if (const std::optional<FaultSite>& site = examination.site) {
-    examination.verification.first_wrong =
-        may_blame && options_.blame ? blame(model_, session_, options_.session, inputs, *site) : Fault{site->step};
-  }
-  return examination;
-}
-
-ToleranceOverride Examiner::given_tolerance(size_t output) const {
-  const auto own = options_.output_tolerances.find(model_.outputs()[output].name);
-  if (own == options_.output_tolerances.end()) return options_.tolerance;
-  return {own->second.rtol ? own->second.rtol : options_.tolerance.rtol,
-          own->second.atol ? own->second.atol : options_.tolerance.atol};
-}
-
-Examination Examiner::examine(std::span<const Value> inputs, std::vector<Value> got, bool has_run) const {
+Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::span<const Value>> unwatched,
+                              bool may_blame) const {
   const ThreadScope threads(Internals::threads(session_));
-  Recording recording(Internals::compiled(session_).executor->plan(), Internals::graph(model_));
+  const Plan& plan = Internals::compiled(session_).executor->plan();
+  Recording recording(plan, Internals::graph(model_));
   Examination result{.expected = run_afresh(reference_, inputs, options_.steps ? &recording : nullptr)};
-  std::vector<OutputReport>& outputs = result.verification.outputs;
-  for (size_t i = 0; i < got.size(); ++i) {
-    const ToleranceOverride given = given_tolerance(i);
-    const double rtol = given.rtol.value_or(std::max(inherited_rtols_[i], default_rtol(result.expected[i].dtype())));
-    const Comparison comparison = compare(
-        result.expected[i], got[i], {.rtol = rtol, .atol = given.atol, .rms = is_given(given) ? 0 : allowance_.rms});
-    outputs.push_back({.name = model_.outputs()[i].name,
-                       .verdict = comparison.ok() ? Verdict::ok : Verdict::wrong,
-                       .comparison = comparison});
-    // The run whose steps are checked then writes into the same memory.
-    if (comparison.ok()) got[i] = {};
-  }
-  if (!options_.steps) {
-    if (std::ranges::none_of(outputs, is_wrong)) return result;
-    run_afresh(reference_, inputs, &recording);
-  }
+  CheckedRun run = check_steps(model_, session_, inputs, step_options_);
 
-  recording.add_outputs(result.expected);
-  if (!has_run) run_afresh(session_, inputs);
-  CheckedSteps checked = check_steps(model_, session_, inputs, {options_.tolerance}, &recording);
-  if (!checked.fault && options_.reference == "interpreter") explain_outputs(inputs, got, checked, result);
-  // What fails only the user's own tolerance is traced with that tolerance.
-  const auto failing = std::ranges::find_if(outputs, is_wrong);
-  const ToleranceOverride given =
-      failing != outputs.end() ? given_tolerance(failing - outputs.begin()) : ToleranceOverride{};
-  if (!checked.fault && is_given(given)) {
-    CheckedSteps strict = check_steps(model_, session_, inputs, {given, /*is_strict=*/true});
-    for (size_t i = 0; i < std::min(strict.steps.size(), checked.steps.size()); ++i)
-      strict.steps[i].accumulated_error = checked.steps[i].accumulated_error;
-    checked = std::move(strict);
-  }
+  const std::vector<Value> second =
+      unwatched ? std::vector(unwatched->begin(), unwatched->end()) : run_afresh(session_, inputs);
+  if (!run.fault && !std::ranges::equal(run.outputs, second, have_same_bits)) locate_change(inputs, run);
+  if (!run.fault && std::ranges::any_of(run.notes, &StepNotes::is_inconclusive))
+    look_inside_partitions(inputs, result.expected, run);
 
-  result.verification.steps = std::move(checked.steps);
-  result.site = std::move(checked.fault);
+  Verification& verification = result.verification;
+  const double promised = promised_error(plan, Internals::max_error(session_));
+  verification.outputs = judge_outputs({Internals::graph(model_), options_, promised, result.expected, second, run});
+  if (!run.fault) trace_given_tolerance(inputs, verification.outputs, run);
+
+  if (options_.steps || run.fault || !verification.ok()) {
+    if (!options_.steps) run_afresh(reference_, inputs, &recording);
+    recording.add_outputs(result.expected);
+    const std::map<const Step*, double> errors = accumulated_errors(session_, inputs, recording);
+    for (size_t i = 0; i < run.steps.size(); ++i) {
+      if (const auto found = errors.find(run.notes[i].step); found != errors.end())
+        run.steps[i].accumulated_error = found->second;
+    }
+  }
+  verification.steps = std::move(run.steps);
+  if (run.fault) {
+    const bool blames = may_blame && options_.blame && run.fault->step.verdict == Verdict::wrong;
+    verification.first_wrong =
+        blames ? blame(model_, session_, options_.session, inputs, *run.fault) : Fault{run.fault->step};
+  }
+  result.site = std::move(run.fault);
   return result;
 }
 
-/// With every step right, an output can differ only by rounding that something on the way has magnified.
-void Examiner::explain_outputs(std::span<const Value> inputs, std::span<const Value> got, const CheckedSteps& checked,
-                               Examination& result) const {
-  const Graph& graph = Internals::graph(model_);
-  Replay whole(graph, inputs);
-  whole.draw_as({.seed = options_.session.seed});
-  std::vector<Difference> differences;
-  std::vector<std::pair<OutputReport*, const Divergence*>> unexplained;
-  for (size_t i = 0; i < got.size(); ++i) {
-    OutputReport& output = result.verification.outputs[i];
-    if (!is_wrong(output)) continue;
-    const Wire* wire = graph.outputs()[i].wire;
-    const Divergence* start = first_divergence(whole.cone_of({wire}), checked.divergences);
-    const std::string place = start != nullptr
-                                  ? message("; it leaves the tolerance at {} ({})",
-                                            join(checked.steps[start->step].nodes), checked.steps[start->step].op)
-                                  : "";
-    output.evidence = "every step is right for its own inputs" + place;
-    if (allowance_.rms > 0 && Internals::max_error(session_) > 0 && is_float(got[i].dtype())) {
-      output.evidence =
-          message("every step is right for its own inputs, but the settings promise a relative RMS error under {}",
-                  allowance_.rms);
-    } else if (start != nullptr && start->sensitivity != Verdict::ill_conditioned) {
-      output.verdict = start->sensitivity;
-      output.evidence += ", which inputs that agree within the tolerance tip the other way";
-    } else if (!is_given(given_tolerance(i))) {
-      differences.push_back({wire, result.expected[i], got[i], output.comparison});
-      unexplained.emplace_back(&output, start);
+/// Watches a few more runs, for a step that is wrong in one of them or else gives other bits.
+void Examiner::locate_change(std::span<const Value> inputs, CheckedRun& run) const {
+  constexpr int kRuns = 4;
+  for (int attempt = 0; attempt < kRuns && !run.fault; ++attempt) {
+    CheckedRun again = check_steps(model_, session_, inputs, step_options_);
+    if (again.fault) {
+      again.outputs = std::move(run.outputs);
+      run = std::move(again);
+      return;
     }
+    const auto changed = std::ranges::mismatch(run.notes, again.notes, {}, &StepNotes::digest, &StepNotes::digest).in1;
+    if (changed == run.notes.end()) continue;
+    const auto position = static_cast<size_t>(changed - run.notes.begin());
+    run.steps[position].verdict = Verdict::unrepeatable;
+    run.steps[position].local.mismatch = "the same inputs have given other bits in another run";
+    mark_fault(run, position, step_options_);
   }
+}
 
-  const std::vector<Finding> findings =
-      explain(whole, differences, std::max(allowance_.last_bits, measured_last_bits(checked.steps)));
-  for (size_t i = 0; i < findings.size(); ++i) {
-    if (findings[i].verdict == Verdict::wrong) continue;
-    const auto [output, start] = unexplained[i];
-    output->verdict = start != nullptr ? start->sensitivity : findings[i].verdict;
-    output->evidence += "; " + findings[i].evidence;
+/// The backend gets the nodes one by one, so that each has a close bound. If all are right, that run also shows how far
+/// the model carries a right run's roundings.
+void Examiner::look_inside_partitions(std::span<const Value> inputs, std::span<const Value> expected,
+                                      CheckedRun& run) const {
+  constexpr double kMostRatio = 32;
+  const auto position =
+      static_cast<size_t>(std::ranges::find_if(run.notes, &StepNotes::is_inconclusive) - run.notes.begin());
+  if (run.steps[position].op != "Partition") return;
+  CompileHooks hooks = hooks_;
+  hooks.groups_nodes = false;
+  const Session apart = checkable_session(model_, options_.session, hooks);
+  CheckedRun inside = check_steps(model_, apart, inputs, step_options_);
+  if (inside.fault) {
+    run.steps[position].verdict = Verdict::wrong;
+    run.steps[position].evidence = "one of its nodes is wrong by itself";
+    run.fault = std::move(inside.fault);
+    return;
+  }
+  // A discrete result may tip in one run and not in the other.
+  const bool may_tip = run.notes[position].tipping != Tipping::none;
+  const double together = distance(expected, run.outputs), separately = distance(expected, inside.outputs);
+  const std::string figures = fmt::format(
+      "its nodes are right one by one, and then leave the outputs {:.1e} from the reference's, against {:.1e} together",
+      separately, together);
+  StepReport& step = run.steps[position];
+  step.evidence = figures;
+  const bool has_lost_numbers =
+      together == kOpen && separately < kOpen && std::ranges::equal(expected, run.outputs, has_same_shape);
+  if (!has_lost_numbers && (may_tip || together <= std::max(kMostRatio * separately, default_rtol(DType::f32)))) return;
+  step.verdict = Verdict::wrong;
+  step.local.mismatch = figures;
+  mark_fault(run, position, step_options_);
+}
+
+/// What fails only the user's own tolerance is traced with that tolerance.
+void Examiner::trace_given_tolerance(std::span<const Value> inputs, const std::vector<OutputReport>& outputs,
+                                     CheckedRun& run) const {
+  for (const OutputReport& output : outputs) {
+    const ToleranceOverride given = given_tolerance(options_, output.name);
+    if (output.verdict != Verdict::wrong || !(given.rtol || given.atol)) continue;
+    run = check_steps(model_, session_, inputs, {step_options_.precisions, given, /*is_strict=*/true});
+    return;
   }
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "runtime/execution/compile_hooks.h"
-#include "tools/verify/lowered.h"
+#include "runtime/execution/observer.h"
 #include "tools/verify/step_check.h"
 
 namespace twinrun {
@@ -24,24 +24,25 @@ class Examiner {
 
   /// `may_blame` can turn `VerifyOptions::blame` off for this run.
   Examination run(std::span<const Value> inputs, bool may_blame = true) const;
-  /// For outputs that another session with the same options has given in its first run.
+  /// For outputs that another session with the same options has given in its first run, unwatched.
   Examination judge(std::span<const Value> inputs, std::span<const Value> got) const;
 
  private:
-  ToleranceOverride given_tolerance(size_t output) const;
-  Examination examine(std::span<const Value> inputs, std::vector<Value> got, bool has_run) const;
-  Examination with_blame(Examination examination, std::span<const Value> inputs, bool may_blame) const;
-  void explain_outputs(std::span<const Value> inputs, std::span<const Value> got, const CheckedSteps& checked,
-                       Examination& result) const;
+  Examination examine(std::span<const Value> inputs, std::optional<std::span<const Value>> unwatched,
+                      bool may_blame) const;
+  void locate_change(std::span<const Value> inputs, CheckedRun& run) const;
+  void look_inside_partitions(std::span<const Value> inputs, std::span<const Value> expected, CheckedRun& run) const;
+  void trace_given_tolerance(std::span<const Value> inputs, const std::vector<OutputReport>& outputs,
+                             CheckedRun& run) const;
 
   Model model_;
   VerifyOptions options_;
+  CompileHooks hooks_;
+  StepCheckOptions step_options_;
   Session session_, reference_;
-  std::vector<double> inherited_rtols_;
-  Allowance allowance_;
 };
 
-/// A session whose steps can be checked.
+/// A session each of whose steps can be checked against its own node too, since it keeps the weights.
 Session checkable_session(const Model& model, const SessionOptions& options, CompileHooks hooks = {});
 /// Random operators draw as in a session's first run.
 std::vector<Value> run_afresh(const Session& session, std::span<const Value> inputs, StepObserver* observer = nullptr);

@@ -1,15 +1,15 @@
 #include "tools/verify/lowered.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "runtime/core/elements.h"
 #include "runtime/execution/executor.h"
 #include "runtime/graph/op_registry.h"
 
 namespace twinrun {
 namespace {
 
-constexpr Allowance kBf16Step{1e-2, 1 << 15}, kInt8Step{1e-1, 1 << 15};
+/// What docs/precision.md promises of `--precision bf16`.
 constexpr double kBf16Outputs = 2e-2;
 
 bool is_lowered(const Plan& plan) {
@@ -21,22 +21,62 @@ bool is_lowered(const Plan& plan) {
 
 }  // namespace
 
-Allowance allowance_of_step(const Node& node) {
-  Allowance allowance;
-  for (const Node* step = &node; step != nullptr;) {
-    if (step->arithmetic != Arithmetic::f32 && step->def->flops) {
-      const Allowance& own = step->arithmetic == Arithmetic::bf16 ? kBf16Step : kInt8Step;
-      allowance = {std::hypot(allowance.rms, own.rms), own.last_bits};
-    }
-    const Wire* data = step->input(0);
-    step = data != nullptr && data->origin == nullptr ? data->producer : nullptr;
-  }
-  return allowance;
+Bounded retyped(const OpRegistry& ops, Bounded value, DType dtype) {
+  if (value.value.dtype() == dtype) return value;
+  if (dtype != DType::f32 || !is_half(value.value.dtype()))
+    return evaluate_bounded(ops, "Cast", {std::move(value)}, {{"to", static_cast<int64_t>(dtype)}});
+  value.value = converted(value.value.tensor(), dtype);
+  return value;
 }
 
-Allowance allowance_of_outputs(const Plan& plan, double max_error) {
-  if (!is_lowered(plan)) return {};
-  return {max_error > 0 ? max_error : kBf16Outputs, kBf16Step.last_bits};
+bool is_widened(const Node& node) {
+  const auto is_wide = [](const Wire* wire) {
+    return wire != nullptr && wire->type.dtype == DType::f32 && wire->origin != nullptr &&
+           is_half(wire->origin->type.dtype);
+  };
+  return std::ranges::any_of(node.inputs, is_wide) || std::ranges::any_of(node.outputs, is_wide);
+}
+
+LayerPrecision precision_of(const Node& product, const Precisions& precisions) {
+  if (product.arithmetic != Arithmetic::int8) return {product.arithmetic};
+  for (const SourceNode& source : product.sources) {
+    if (const auto found = precisions.layers.find(source.id); found != precisions.layers.end()) return found->second;
+  }
+  return {};
+}
+
+std::optional<Encoding> Encoding::of(const Wire& wire, const Precisions& precisions) {
+  if (wire.origin == nullptr) return std::nullopt;
+  Encoding encoding(wire);
+  if (wire.type.dtype != DType::u8 || wire.origin->type.dtype != DType::f32) return encoding;
+  for (const Node* reader : wire.consumers) {
+    const LayerPrecision precision = precision_of(*reader, precisions);
+    if (!reader->def->flops || reader->input(0) != &wire || precision.arithmetic != Arithmetic::int8) continue;
+    const Shape channels{std::ssize(precision.scales)};
+    encoding.parameters_ = {{Tensor::of(channels, precision.scales)},
+                            {broadcast_to(tensor_from_ints(DType::u8, {}, {precision.zero_point}), channels)}};
+    encoding.attributes_ = {{"axis", int64_t{reader->op().ends_with("Conv") ? 1 : -1}}};
+    return encoding;
+  }
+  return std::nullopt;
+}
+
+bool Encoding::is_narrow() const { return !parameters_.empty() || is_half(wire_->type.dtype); }
+
+Bounded Encoding::encode(const OpRegistry& ops, Bounded value) const {
+  if (!parameters_.empty())
+    return evaluate_bounded(ops, "QuantizeLinear", {std::move(value), parameters_[0], parameters_[1]}, attributes_);
+  const bool are_floats = value.value.is_tensor() && kFloats.contains({value.value.dtype(), wire_->type.dtype});
+  return are_floats ? retyped(ops, std::move(value), wire_->type.dtype) : value;
+}
+
+Value Encoding::decode(const OpRegistry& ops, const Value& held) const {
+  if (parameters_.empty()) return held;
+  return evaluate_bounded(ops, "DequantizeLinear", {{held}, parameters_[0], parameters_[1]}, attributes_).value;
+}
+
+double promised_error(const Plan& plan, double max_error) {
+  return !is_lowered(plan) ? 0 : max_error > 0 ? max_error : kBf16Outputs;
 }
 
 }  // namespace twinrun

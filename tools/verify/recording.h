@@ -1,17 +1,15 @@
+// How far a run has drifted from the reference's, step by step.
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <unordered_map>
 
 #include "runtime/execution/observer.h"
+#include "twinrun/session.h"
 
 namespace twinrun {
-
-/// Whether the step only gives a value another layout.
-inline bool is_reorder(const Step& step) {
-  return step.node->input(0) != nullptr && step.node->input(0) == step.node->output();
-}
 
 /// Observes the reference's run, and keeps the values that the steps of another plan will be compared with.
 class Recording final : public StepObserver {
@@ -34,5 +32,9 @@ class Recording final : public StepObserver {
   const Graph& model_;
   std::unordered_map<const Wire*, std::deque<Value>> values_;
 };
+
+/// Runs the session, and gives the relative RMS error of each step whose result `reference` has too.
+std::map<const Step*, double> accumulated_errors(const Session& session, std::span<const Value> inputs,
+                                                 Recording& reference);
 
 }  // namespace twinrun

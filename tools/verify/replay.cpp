@@ -1,42 +1,44 @@
 #include "tools/verify/replay.h"
 
-#include <algorithm>
+#include <unordered_set>
 
+#include "runtime/core/elements.h"
 #include "runtime/execution/late_step.h"
-#include "runtime/graph/op_registry.h"
 
 namespace twinrun {
-namespace {
 
-class Services final : public RunServices {
- public:
-  using SubgraphRunner = std::function<std::vector<Value>(const Graph&, std::span<const Value>)>;
-
-  Services(RunState& draws, SubgraphRunner runner) : draws_(draws), runner_(std::move(runner)) {}
-
-  std::vector<Value> run_subgraph(const Graph& subgraph, std::span<const Value> inputs) override {
-    return runner_(subgraph, inputs);
+std::vector<const Node*> cone_of(const Wires& targets, const std::function<bool(const Wire*)>& is_known) {
+  std::vector<const Node*> nodes;
+  std::unordered_set<const Node*> seen;
+  // A node with the number of its inputs that are done. Chains can be too long for recursion.
+  std::vector<std::pair<const Node*, size_t>> path;
+  const auto visit = [&](const Wire* wire) {
+    if (wire != nullptr && wire->producer != nullptr && !is_known(wire) && seen.insert(wire->producer).second)
+      path.emplace_back(wire->producer, 0);
+  };
+  for (const Wire* target : targets) {
+    for (visit(target); !path.empty();) {
+      const Node* node = path.back().first;
+      if (const size_t next = path.back().second++; next < node->inputs.size()) {
+        visit(node->inputs[next]);
+        continue;
+      }
+      path.pop_back();
+      nodes.push_back(node);
+    }
   }
-  uint64_t next_seed(const Node& node) override { return draws_.next_seed(node); }
-
- private:
-  RunState& draws_;
-  SubgraphRunner runner_;
-};
-
-/// Notes which of the node's outputs vary, given its inputs.
-void spread_variation(const Node& node, Cone& cone) {
-  const auto varies = [&](const Wire* input) { return cone.varying.contains(input); };
-  if (node.def->reads_only_shapes || (is_pure(node) && std::ranges::none_of(node.inputs, varies))) return;
-  for (const Wire* output : node.outputs) {
-    if (output != nullptr) cone.varying.insert(output);
-  }
+  return nodes;
 }
 
-}  // namespace
+Wires output_wires(const Graph& graph) {
+  Wires wires;
+  wires.reserve(graph.outputs().size());
+  for (const GraphOutput& output : graph.outputs()) wires.push_back(output.wire);
+  return wires;
+}
 
-bool Cone::varies(const Node& node) const {
-  return std::ranges::any_of(node.outputs, [&](const Wire* output) { return varying.contains(output); });
+std::vector<Value> ReplayServices::run_subgraph(const Graph& subgraph, std::span<const Value> inputs) {
+  return Replay(subgraph, inputs).values_of(output_wires(subgraph), *this);
 }
 
 Replay::Replay(const Graph& graph, std::span<const Value> inputs) {
@@ -48,99 +50,62 @@ void Replay::set(const Wire* wire, Value value) {
   known_.insert_or_assign(wire, std::move(value));
 }
 
-const Value* Replay::find(const Wire* wire, bool uses_memory) const {
-  if (const auto known = known_.find(wire); known != known_.end()) return &known->second;
-  if (wire->producer == nullptr) return &wire->type.value;
-  const auto remembered = uses_memory ? remembered_.find(wire) : remembered_.end();
-  return remembered != remembered_.end() ? &remembered->second : nullptr;
+const Value* Replay::find(const Wire* wire) const {
+  const auto known = known_.find(wire);
+  return known != known_.end() ? &known->second : nullptr;
 }
 
-Cone Replay::cone_of(std::vector<const Wire*> targets, bool uses_memory) const {
-  Cone cone{.targets = std::move(targets)};
-  std::unordered_set<const Node*> seen;
-  // A node with the number of its inputs that are done. Chains can be too long for recursion.
-  std::vector<std::pair<const Node*, size_t>> path;
-  const auto visit = [&](const Wire* wire) {
-    if (wire == nullptr) return;
-    if (has(wire)) cone.varying.insert(wire);
-    if (find(wire, uses_memory) == nullptr && seen.insert(wire->producer).second) path.emplace_back(wire->producer, 0);
-  };
-  for (const Wire* target : cone.targets) {
-    for (visit(target); !path.empty();) {
-      const Node* node = path.back().first;
-      if (const size_t next = path.back().second++; next < node->inputs.size()) {
-        visit(node->inputs[next]);
-        continue;
-      }
-      path.pop_back();
-      cone.nodes.push_back(node);
-      spread_variation(*node, cone);
-    }
-  }
-  return cone;
+std::vector<Value> Replay::values_of(const Wires& targets) {
+  ReplayServices services(draws_);
+  return values_of(targets, services);
 }
 
-std::vector<Value> Replay::run(const Cone& cone, const Evaluator& evaluator, RunState& draws, Values* memory) const {
-  Services services(draws, [&](const Graph& subgraph, std::span<const Value> inputs) {
-    const Replay inner(subgraph, inputs);
-    return inner.run(inner.cone_of(output_wires(subgraph)), evaluator, draws, nullptr);
-  });
+std::vector<Value> Replay::values_of(const Wires& targets, RunServices& services) {
+  const std::vector<const Node*> nodes =
+      cone_of(targets, [&](const Wire* wire) { return has(wire) || remembered_.contains(wire); });
   std::unordered_map<const Wire*, int> readers;
-  for (const Wire* target : cone.targets) ++readers[target];
-  for (const Node* node : cone.nodes) {
+  for (const Wire* target : targets) ++readers[target];
+  for (const Node* node : nodes) {
     for (const Wire* input : node->inputs) ++readers[input];
   }
-  Values computed;
+  std::unordered_map<const Wire*, Value> computed;
   const auto value_of = [&](const Wire* wire) -> const Value* {
     if (wire == nullptr) return nullptr;
-    const auto own = computed.find(wire);
-    return own != computed.end() ? &own->second : find(wire, memory != nullptr);
+    if (const Value* known = find(wire)) return &(computed[wire] = in_type_of(*wire, *known));
+    if (wire->producer == nullptr) return &wire->type.value;
+    return computed.contains(wire) ? &computed.at(wire) : &remembered_.at(wire);
   };
 
-  for (const Node* node : cone.nodes) {
-    std::vector<const Value*> inputs;
-    std::vector<bool> varying;
-    for (const Wire* input : node->inputs) {
-      inputs.push_back(value_of(input));
-      varying.push_back(cone.varying.contains(input));
-    }
-    const std::vector<Value> results = evaluator && cone.varies(*node) ? evaluator(*node, inputs, varying, services)
-                                                                       : twinrun::evaluate(*node, inputs, &services);
+  for (const Node* node : nodes) {
+    std::vector<const Value*> inputs(node->inputs.size());
+    std::ranges::transform(node->inputs, inputs.begin(), value_of);
+    const std::vector<Value> results = evaluate(*node, inputs, &services);
     for (size_t i = 0; i < node->outputs.size(); ++i) {
       const Wire* output = node->outputs[i];
       if (output == nullptr) continue;
       if (readers.contains(output)) computed[output] = results[i];
-      if (memory != nullptr && output->consumers.size() > 1) memory->emplace(output, results[i]);
+      if (output->consumers.size() > 1) remembered_.emplace(output, results[i]);
     }
     for (const Wire* input : node->inputs) {
       if (--readers[input] == 0) computed.erase(input);
     }
   }
   std::vector<Value> values;
-  values.reserve(cone.targets.size());
-  for (const Wire* target : cone.targets) values.push_back(*value_of(target));
+  values.reserve(targets.size());
+  for (const Wire* target : targets) values.push_back(*value_of(target));
   return values;
 }
 
-std::vector<Value> Replay::evaluate(const Cone& cone, const Evaluator& evaluator) const {
-  RunState draws = draws_;
-  return run(cone, evaluator, draws, nullptr);
+bool is_retyped(const Value& value, const Wire& wire) {
+  return value.is_tensor() && value.dtype() != wire.type.dtype && kFloats.contains({value.dtype(), wire.type.dtype});
 }
 
-std::vector<Value> Replay::values_of(std::vector<const Wire*> targets) {
-  RunState draws = draws_;
-  return run(cone_of(std::move(targets), /*uses_memory=*/true), {}, draws, &remembered_);
+Value in_type_of(const Wire& wire, const Value& value) {
+  return is_retyped(value, wire) ? converted(value.tensor(), wire.type.dtype) : value;
 }
 
 Value snapshot(const Value& value) {
   return with_copies(value, [](const Tensor&) { return true; });
-}
-
-std::vector<const Wire*> output_wires(const Graph& graph) {
-  std::vector<const Wire*> wires;
-  wires.reserve(graph.outputs().size());
-  for (const GraphOutput& output : graph.outputs()) wires.push_back(output.wire);
-  return wires;
 }
 
 }  // namespace twinrun

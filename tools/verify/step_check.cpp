@@ -6,205 +6,234 @@
 
 #include "api/internals.h"
 #include "runtime/graph/op_registry.h"
-#include "tools/verify/evidence.h"
+#include "runtime/graph/partition.h"
+#include "tools/verify/finding.h"
 #include "tools/verify/lowered.h"
 #include "tools/verify/tracker.h"
 
 namespace twinrun {
 namespace {
 
-/// What was found for one value, or the worst of several.
-struct Check {
-  Finding finding{Verdict::ok};
-  Comparison comparison;
-  /// The nodes that were replayed, for a value that is wrong.
-  std::vector<const Node*> replayed;
-
-  bool is_wrong() const { return finding.verdict == Verdict::wrong; }
-
-  void keep_worse(Check other) {
-    const auto rank = [](const Check& o) {
-      return std::tuple(o.finding.verdict, o.comparison.relative_rms_error, o.comparison.elements);
-    };
-    if (rank(other) > rank(*this)) *this = std::move(other);
-  }
-};
-
 /// Its work is done by the steps of its subgraphs, which are checked themselves.
 bool only_steers(const Step& step) { return !step.subplans.empty() && !step.kernel.prepare && !step.kernel.compute; }
 
+/// The node of the model that computes one of the step's outputs, or null.
+const Node* model_node_of(const Step& step) {
+  const auto has_origin = [](const Wire* wire) { return wire != nullptr && wire->origin != nullptr; };
+  const auto named = std::ranges::find_if(step.node->outputs, has_origin);
+  return named != step.node->outputs.end() ? (*named)->origin->producer : nullptr;
+}
+
+std::vector<std::string> forceable_ops(const Node& node) {
+  std::vector<std::string> ops;
+  if (node.def->domain != kTwinrunDomain) ops.emplace_back(node.op());
+  for (const SourceNode& source : node.sources) {
+    if (node.op().ends_with(source.op) || source.op == "Gemm") ops.push_back(source.op);
+  }
+  if (ops.empty()) ops.emplace_back(node.op());
+  return ops;
+}
+
 class StepChecker final : public Tracker {
  public:
-  StepChecker(const Graph& model, const StepCheckOptions& options, Recording* reference)
-      : Tracker(model), options_(options), reference_(reference) {}
+  StepChecker(const Graph& model, const StepCheckOptions& options)
+      : Tracker(model, options.precisions), ops_(model.ops()), options_(options) {}
 
-  CheckedSteps take_result() { return std::move(result_); }
+  CheckedRun take_result() { return std::move(result_); }
+
+  /// A fault in the part of the run that is given up is one all the same.
+  void restart() override {
+    Tracker::restart();
+    bounds_.clear();
+    methods_ = {};
+    if (result_.fault) return;
+    result_ = {};
+    positions_.clear();
+  }
 
  private:
   Replay& replay() const { return *frames().back().replay; }
+  int depth() const { return static_cast<int>(frames().size()) - 1; }
 
   bool is_wanted(const Step& step) const {
     const auto is_listed = [&](const SourceNode& source) { return options_.only.contains(source.id); };
     return options_.only.empty() || std::ranges::any_of(step.node->sources, is_listed);
   }
 
-  Tolerance tolerance_for(double rtol) const {
-    const ToleranceOverride& given = options_.tolerance;
-    if (options_.is_strict) return {given.rtol.value_or(rtol), given.atol, true};
-    return {std::max(rtol, given.rtol.value_or(0)), {}, true};
+  /// Whether the step is a node of the model as it stands, and reads what that node reads.
+  bool is_untouched(const Step& step) const {
+    const Node* original = model_node_of(step);
+    const auto is_same = [&](const Wire* own, const Wire* wire) {
+      if (own == nullptr || wire == nullptr) return own == wire;
+      return own->origin == wire && own->type.dtype == wire->type.dtype &&
+             (wire->producer == nullptr || replay().has(wire));
+    };
+    return original != nullptr && original->def == step.node->def && step.node->rewrites.empty() &&
+           std::ranges::equal(step.node->inputs, original->inputs, is_same);
   }
 
-  /// A step is no more exact than the coarsest type that its nodes round data to.
-  Tolerance tolerance_for(const Cone& cone, DType result) const {
-    double rtol = default_rtol(result);
-    for (const Node* node : cone.nodes) {
-      if (cone.varies(*node) && node->output() != nullptr)
-        rtol = std::max(rtol, default_rtol(node->output()->type.dtype));
+  /// For values that the plan hands on without a step of its own.
+  Finding check_passed(const Wire* wire, const Value& got) {
+    if (const Value* known = replay().find(wire); known != nullptr && have_same_bits(*known, got)) return {};
+    Derivation derived = bounds_.back().derive({wire}, {&methods_});
+    if (is_retyped(derived.bounds[0].value, *wire))
+      derived.bounds[0] = retyped(ops_, derived.bounds[0], wire->type.dtype);
+    return find(derived.bounds[0], got, derived.nodes, options_);
+  }
+
+  /// Against the model's nodes, for the outputs that the model has.
+  Finding check_meaning(const Step& step, std::span<const Value> outputs) {
+    Wires origins;
+    std::vector<Encoding> encodings;
+    std::vector<Value> got;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::optional<Encoding> encoding =
+          step.outputs[i] >= 0 ? Encoding::of(*step.node->outputs[i], precisions()) : std::nullopt;
+      if (!encoding) continue;
+      origins.push_back(step.node->outputs[i]->origin);
+      encodings.push_back(*encoding);
+      got.push_back(outputs[i]);
     }
-    return tolerance_for(rtol);
-  }
-
-  Tolerance allowing(Tolerance tolerance, const Allowance& allowance) const {
-    if (!options_.is_strict) tolerance.rms = allowance.rms;
-    return tolerance;
-  }
-
-  Check check(Replay& from, const std::vector<const Wire*>& targets, std::span<const Value> got,
-              const Allowance& allowance = {}) const {
-    Check worst;
-    const std::vector<Value> quick = from.values_of(targets);
-    for (size_t i = 0; i < targets.size(); ++i) {
-      Check outcome{.comparison =
-                        compare(quick[i], got[i], allowing(tolerance_for(default_rtol(got[i].dtype())), allowance))};
-      worst.keep_worse(outcome.comparison.ok() ? std::move(outcome) : look_closer(from, targets[i], got[i], allowance));
+    Derivation derived = bounds_.back().derive(origins, {&methods_, is_widened(*step.node), got});
+    const bool is_lowered = std::ranges::any_of(derived.nodes, [&](const Node* node) {
+      const Method* method = methods_.of(*node);
+      return method != nullptr && method->precision.arithmetic != Arithmetic::f32;
+    });
+    Finding worst;
+    for (size_t i = 0; i < got.size(); ++i) {
+      Finding finding =
+          find(encodings[i].encode(ops_, std::move(derived.bounds[i])), got[i], derived.nodes, options_, is_lowered);
+      if (finding.is_wrong()) result_.wrong_wires.insert(origins[i]);
+      worst.add(std::move(finding));
     }
     return worst;
   }
 
-  /// Replays afresh, since a remembered value may be older than the run's own.
-  Check look_closer(const Replay& from, const Wire* target, const Value& got, const Allowance& allowance) const {
-    const Cone cone = from.cone_of({target});
-    const Value expected = from.evaluate(cone)[0];
-    Check outcome{.comparison = compare(expected, got, allowing(tolerance_for(cone, got.dtype()), allowance))};
-    if (outcome.comparison.ok()) return outcome;
-    outcome.finding =
-        explain(from, std::array{Difference{target, expected, got, outcome.comparison}}, allowance.last_bits)[0];
-    if (options_.is_strict && outcome.finding.verdict == Verdict::ill_conditioned) outcome.finding = {};
-    std::ranges::copy_if(cone.nodes, std::back_inserter(outcome.replayed),
-                         [&](const Node* node) { return cone.varies(*node) || !cone.varying.contains(target); });
-    return outcome;
-  }
-
-  /// Against the model's nodes, for the outputs that the model has.
-  Check check_meaning(const Step& step, std::span<const Value> outputs) const {
-    std::vector<const Wire*> origins;
-    std::vector<Value> got;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (step.outputs[i] < 0 || step.node->outputs[i]->origin == nullptr) continue;
-      origins.push_back(step.node->outputs[i]->origin);
-      got.push_back(outputs[i]);
-    }
-    return check(replay(), origins, got, allowance_of_step(*step.node));
-  }
-
-  /// Against the reference kernel of the step's own node, as rewrites have left it.
-  Check check_kernel(const StepValues& values, std::span<const Value> outputs) const {
+  /// Against the reference kernel of the step's own node, as rewrites have left it. Nothing, if its weights are gone.
+  std::optional<Finding> check_kernel(const StepValues& values, std::span<const Value> outputs) const {
     const Step& step = values.step();
-    Replay own;
-    own.draw_as(replay().draws());
-    for (int i = 0; i < std::ssize(step.inputs); ++i) {
-      if (step.inputs[i] >= 0 && !step.node->inputs[i]->is_constant())
-        own.set(step.node->inputs[i], input_of(values, i));
+    std::vector<Bounded> operands(step.inputs.size());
+    std::vector<const Bounded*> inputs(operands.size());
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      if (step.inputs[i] < 0) continue;
+      const Wire* wire = step.node->inputs[i];
+      const Value& value = operands[i].value = wire->is_constant() ? wire->type.value : input_of(values, i);
+      if (value.is_tensor() && value.tensor().data() == nullptr && value.tensor().size() > 0) return std::nullopt;
+      inputs[i] = &operands[i];
     }
-    std::vector<const Wire*> wires;
-    std::vector<Value> got;
+    ReplayServices services(replay().draws());
+    const Method method{.pattern = step.kernel.error_pattern, .takes_liberties = is_partition(*step.node)};
+    const std::vector<Bounded> expected =
+        evaluate_bounded(*step.node, inputs, {&ops_, &services, &method, outputs.data()});
+    Finding worst;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (step.outputs[i] < 0) continue;
-      wires.push_back(step.node->outputs[i]);
-      got.push_back(outputs[i]);
+      if (step.outputs[i] >= 0)
+        worst.add(find(expected[i], outputs[i], {}, options_, step.node->arithmetic != Arithmetic::f32));
     }
-    return check(own, wires, got);
+    return worst;
+  }
+
+  void entered() override { bounds_.emplace_back(ops_, replay()); }
+
+  /// After a fault, the values stay for `reduce`.
+  void kept(const Wire* origin) override {
+    if (!result_.fault) bounds_.back().settle(origin);
   }
 
   /// A rewrite upstream can hand an If or a Loop the wrong value without any step in between.
   void starting(const StepValues& values) override {
     const Step& step = values.step();
     if (!is_wanted(step) || !only_steers(step)) return;
-    const auto named = std::ranges::find_if(
-        step.node->outputs, [](const Wire* wire) { return wire != nullptr && wire->origin != nullptr; });
-    Check outcome;
-    if (named != step.node->outputs.end()) {
-      const std::vector<Wire*>& sources = (*named)->origin->producer->inputs;
-      for (int i = 0; i < std::ssize(step.inputs) && sources.size() == step.inputs.size(); ++i) {
-        if (sources[i] != nullptr) outcome.keep_worse(check(replay(), {sources[i]}, std::array{input_of(values, i)}));
-      }
+    const Node* original = model_node_of(step);
+    Finding finding;
+    for (int i = 0; original != nullptr && original->inputs.size() == step.inputs.size() && i < std::ssize(step.inputs);
+         ++i) {
+      if (original->inputs[i] != nullptr) finding.add(check_passed(original->inputs[i], input_of(values, i)));
     }
-    note(values, std::move(outcome), {}, /*is_in_kernel=*/false);
+    finding.is_bounded = false;
+    note(values, std::move(finding), {}, /*is_in_kernel=*/false);
   }
 
   void finished(const StepValues& values, std::span<const Value> outputs, double ms) override {
     const Step& step = values.step();
-    if (!is_wanted(step)) return;
-    if (!only_steers(step)) {
-      const auto is_made_up = [](const Wire* wire) { return wire != nullptr && wire->origin == nullptr; };
-      Check outcome = is_reorder(step) ? Check{} : check_meaning(step, outputs);
-      bool is_in_kernel = false;
-      // A kernel in a lower precision gets no allowance against its own node, which rounds as it does.
-      if (outcome.is_wrong() || is_reorder(step) || step.node->arithmetic != Arithmetic::f32 ||
-          std::ranges::any_of(step.node->outputs, is_made_up)) {
-        Check own = check_kernel(values, outputs);
-        is_in_kernel = own.is_wrong();
-        if (!outcome.is_wrong()) outcome.keep_worse(std::move(own));
-      }
-      note(values, std::move(outcome), outputs, is_in_kernel);
-      report_of(step).ms += ms;
+    methods_.note(step, *frames().back().source, precisions());
+    if (!is_wanted(step) || only_steers(step)) return;
+    const bool is_reference = values.ran_reference();
+    Finding finding = is_reference && is_untouched(step) ? Finding{} : check_meaning(step, outputs);
+    const auto is_made_up = [&](const Wire* wire) { return wire != nullptr && !Encoding::of(*wire, precisions()); };
+    std::optional<bool> is_in_kernel = false;
+    // A kernel in a lower precision is held to float32 against its own node, which has the operands as they are
+    // rounded.
+    if (!is_reference && (finding.is_wrong() || step.node->arithmetic != Arithmetic::f32 ||
+                          std::ranges::any_of(step.node->outputs, is_made_up))) {
+      std::optional<Finding> own = check_kernel(values, outputs);
+      is_in_kernel = own ? std::optional(own->is_wrong()) : std::nullopt;
+      if (own && !finding.is_wrong()) finding.add(std::move(*own));
     }
-    if (reference_ != nullptr && !is_reorder(step)) accumulate(step, outputs);
+    finding.is_bounded = finding.is_bounded && finding.sensitivity && !is_reference;
+    const size_t position = note(values, std::move(finding), outputs, is_in_kernel);
+    result_.steps[position].ms += ms;
+    for (const Value& output : outputs)
+      result_.notes[position].digest = digest_of(output, result_.notes[position].digest);
   }
 
   /// The same holds for a graph's outputs.
   void leaving(std::span<const Value> outputs) override {
     const std::vector<GraphOutput>& ports = frames().back().source->outputs();
     for (size_t i = 0; i < outputs.size() && !result_.fault; ++i) {
-      Check outcome = check(replay(), {ports[i].wire}, outputs.subspan(i, 1));
-      if (!outcome.is_wrong()) continue;
+      Finding finding = check_passed(ports[i].wire, outputs[i]);
+      if (!finding.is_wrong()) continue;
+      result_.wrong_wires.insert(ports[i].wire);
       StepReport report{.op = "output",
                         .kernel = "none",
                         .depth = depth(),
                         .result = to_text(Type::of(outputs[i])),
                         .verdict = Verdict::wrong,
-                        .local = outcome.comparison,
-                        .runs = 1};
-      if (outcome.replayed.empty() && ports[i].wire->producer != nullptr)
-        outcome.replayed.push_back(ports[i].wire->producer);
-      for (const Node* node : outcome.replayed) report.nodes.push_back(node->sources.front().name);
+                        .local = finding.comparison,
+                        .runs = 1,
+                        .checked = true,
+                        .sensitivity = finding.sensitivity};
+      if (finding.replayed.empty() && ports[i].wire->producer != nullptr)
+        finding.replayed.push_back(ports[i].wire->producer);
+      for (const Node* node : finding.replayed) report.nodes.push_back(node->sources.front().name);
       result_.steps.push_back(report);
-      found_fault(std::move(report), outcome.replayed);
+      result_.notes.emplace_back();
+      found_fault(std::move(report), finding.replayed).is_in_kernel = false;
     }
+    bounds_.pop_back();
   }
 
-  int depth() const { return static_cast<int>(frames().size()) - 1; }
-
-  StepReport& report_of(const Step& step) {
+  size_t position_of(const Step& step) {
     const auto [entry, is_new] = positions_.try_emplace(&step, result_.steps.size());
-    if (is_new) {
-      StepReport report{
-          .op = std::string(step.node->op()), .backend = step.backend, .kernel = step.kernel.name, .depth = depth()};
-      for (const SourceNode& source : step.node->sources) report.nodes.push_back(source.name);
-      result_.steps.push_back(std::move(report));
-    }
-    return result_.steps[entry->second];
+    if (!is_new) return entry->second;
+    StepReport& report = result_.steps.emplace_back(StepReport{.op = std::string(step.node->op()), .depth = depth()});
+    for (const SourceNode& source : step.node->sources) report.nodes.push_back(source.name);
+    StepNotes& notes = result_.notes.emplace_back(&step);
+    for (const SourceNode& source : frames().front().running->node->sources) notes.outer_ids.insert(source.id);
+    return entry->second;
   }
 
-  void note(const StepValues& values, Check outcome, std::span<const Value> outputs, bool is_in_kernel) {
+  /// A step that runs several times is shown at its worst.
+  size_t note(const StepValues& values, Finding finding, std::span<const Value> outputs,
+              std::optional<bool> is_in_kernel) {
     const Step& step = values.step();
-    StepReport& report = report_of(step);
-    const bool is_worse = std::pair(outcome.finding.verdict, outcome.comparison.relative_rms_error) >
-                          std::pair(report.verdict, report.local.relative_rms_error);
-    if (report.runs++ > 0 && !is_worse) return;
-    report.verdict = outcome.finding.verdict;
-    report.evidence = outcome.finding.evidence;
-    report.local = outcome.comparison;
+    const size_t position = position_of(step);
+    StepReport& report = result_.steps[position];
+    StepNotes& notes = result_.notes[position];
+    notes.tipping = std::max(notes.tipping, finding.tipping);
+    notes.is_inconclusive = notes.is_inconclusive || finding.is_inconclusive;
+    const bool is_first = report.runs++ == 0;
+    report.checked = (is_first || report.checked) && finding.is_bounded;
+    report.sensitivity = report.checked ? std::max(report.sensitivity, finding.sensitivity) : std::nullopt;
+    if (!is_first && std::pair(finding.verdict, finding.comparison.relative_rms_error) <=
+                         std::pair(report.verdict, report.local.relative_rms_error))
+      return position;
+
+    report.backend = only_steers(step) ? std::string_view(step.backend) : values.backend_name();
+    report.kernel = only_steers(step) ? std::string_view(step.kernel.name) : values.kernel_name();
+    report.verdict = finding.verdict;
+    report.evidence = finding.evidence;
+    report.local = finding.comparison;
     report.inputs.clear();
     for (int i = 0; i < std::ssize(step.inputs); ++i) {
       if (step.inputs[i] >= 0) report.inputs.push_back(to_text(Type::of(values.raw_input(i))));
@@ -212,60 +241,46 @@ class StepChecker final : public Tracker {
     const auto first =
         std::ranges::find_if(outputs, [](const Value& value) { return value.kind() != Value::Kind::none; });
     if (first != outputs.end()) report.result = to_text(Type::of(*first));
-    if (!outcome.is_wrong() || result_.fault) return;
+    if (!finding.is_wrong() || result_.fault) return position;
 
-    outcome.replayed.push_back(step.node);
-    FaultSite& site = found_fault(report, outcome.replayed);
+    finding.replayed.push_back(step.node);
+    FaultSite& site = found_fault(report, finding.replayed);
     site.is_in_kernel = is_in_kernel;
     site.rewrites = step.node->rewrites;
-    if (step.node->def->domain != kTwinrunDomain) site.ops.emplace_back(step.node->op());
-    for (const SourceNode& source : step.node->sources) {
-      if (step.node->op().ends_with(source.op) || source.op == "Gemm") site.ops.push_back(source.op);
-    }
-    if (site.ops.empty()) site.ops.emplace_back(step.node->op());
+    site.ops = forceable_ops(*step.node);
+    return position;
   }
 
   FaultSite& found_fault(StepReport report, const std::vector<const Node*>& nodes) {
-    result_.fault = {.step = std::move(report),
-                     .graph = frames().back().source,
-                     .replay = frames().back().replay,
-                     .found_with = options_};
+    FaultSite site{.step = std::move(report),
+                   .graph = frames().back().source,
+                   .replay = frames().back().replay,
+                   .found_with = options_};
     for (const Node* node : nodes) {
-      for (const SourceNode& source : node->sources) result_.fault->node_ids.insert(source.id);
+      for (const SourceNode& source : node->sources) site.node_ids.insert(source.id);
     }
-    return *result_.fault;
+    return result_.fault.emplace(std::move(site));
   }
 
-  void accumulate(const Step& step, std::span<const Value> outputs) {
-    StepReport& report = report_of(step);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const std::optional<Value> expected =
-          step.outputs[i] >= 0 ? reference_->take(step.node->outputs[i]->origin) : std::nullopt;
-      if (!expected) continue;
-      const Comparison comparison =
-          compare(*expected, outputs[i], {std::max(report.local.rtol, default_rtol(expected->dtype())), {}, true});
-      report.accumulated_error = std::max(report.accumulated_error.value_or(0), comparison.relative_rms_error);
-      if (comparison.ok() || !diverged_.insert(&step).second) continue;
-      const Verdict sensitivity = report.verdict == Verdict::ok ? sensitivity_of(*step.node) : report.verdict;
-      result_.divergences.push_back({positions_[&step], frames().front().running->node->sources, sensitivity});
-    }
-  }
-
+  const OpRegistry& ops_;
   const StepCheckOptions& options_;
-  Recording* reference_;
-  CheckedSteps result_;
+  /// One for each frame.
+  std::vector<BoundedReplay> bounds_;
+  Methods methods_;
+  CheckedRun result_;
   std::map<const Step*, size_t> positions_;
-  std::set<const Step*> diverged_;
 };
 
 }  // namespace
 
-CheckedSteps check_steps(const Model& model, const Session& session, std::span<const Value> inputs,
-                         const StepCheckOptions& options, Recording* reference) {
-  StepChecker checker(Internals::graph(model), options, reference);
+CheckedRun check_steps(const Model& model, const Session& session, std::span<const Value> inputs,
+                       const StepCheckOptions& options) {
+  StepChecker checker(Internals::graph(model), options);
   std::vector<Value> outputs(model.outputs().size());
   Internals::run(session, inputs, outputs, &checker, /*draws_as_new=*/true);
-  return checker.take_result();
+  CheckedRun run = checker.take_result();
+  run.outputs = std::move(outputs);
+  return run;
 }
 
 }  // namespace twinrun

@@ -5,16 +5,20 @@
 #include <set>
 #include <vector>
 
+#include "runtime/execution/plan.h"
+#include "runtime/graph/bounded.h"
+#include "runtime/graph/precisions.h"
 #include "tools/verify/compare.h"
-#include "tools/verify/recording.h"
 #include "tools/verify/replay.h"
 
 namespace twinrun {
 
 struct StepCheckOptions {
-  /// Unless `is_strict`, this can only loosen the default.
+  /// What the user has asked the backend for.
+  Precisions precisions;
+  /// Unless `is_strict`, it only lets more pass: by its `atol`, and by an `rtol` that is looser than the default.
   ToleranceOverride tolerance;
-  /// `tolerance` holds as it is given, and an ill-conditioned step is not excused.
+  /// An element beyond `tolerance` fails, whatever its bound.
   bool is_strict = false;
   /// If not empty, only the steps that stand for one of these nodes are checked.
   std::set<int> only;
@@ -28,32 +32,40 @@ struct FaultSite {
   std::shared_ptr<Replay> replay;
   /// The nodes that were replayed for the step.
   std::set<int> node_ids;
-  /// The kernel did not compute its own node; otherwise that node is not what the model meant.
-  bool is_in_kernel = false;
+  /// Whether the kernel did not compute its own node; otherwise that node is not what the model meant.
+  /// Unknown if the session has not kept the kernel's weights.
+  std::optional<bool> is_in_kernel;
   /// The numbers of the rewrites that led to the step, and the operators that `--kernel` knows it by.
   std::vector<int> rewrites;
   std::vector<std::string> ops;
   StepCheckOptions found_with;
 };
 
-/// A step whose result is beyond the tolerance from the reference's whole run.
-struct Divergence {
-  size_t step = 0;
-  /// Those of the step in the model's own graph that is or holds it.
-  std::vector<SourceNode> sources;
-  Verdict sensitivity = Verdict::ill_conditioned;
+/// What the verifier keeps of a step beside its report.
+struct StepNotes {
+  /// Null for the check of a graph's outputs.
+  const Step* step = nullptr;
+  /// The nodes of the model's own graph that it stands for or lies in.
+  std::set<int> outer_ids;
+  Tipping tipping = Tipping::none;
+  /// Of the bits of its outputs.
+  size_t digest = 0;
+  /// It stands for so many nodes that their bound says little, and its result is beyond the default tolerance.
+  bool is_inconclusive = false;
 };
 
-struct CheckedSteps {
+struct CheckedRun {
+  std::vector<Value> outputs;
   std::vector<StepReport> steps;
+  /// One for each of `steps`.
+  std::vector<StepNotes> notes;
   std::optional<FaultSite> fault;
-  /// In running order.
-  std::vector<Divergence> divergences;
+  /// The model's wires whose values are beyond their bounds.
+  std::set<const Wire*> wrong_wires;
 };
 
-/// `session` keeps its weights, and has run `inputs` before, so that it has settled how it treats NaN.
-/// Without a `reference` there are no accumulated errors.
-CheckedSteps check_steps(const Model& model, const Session& session, std::span<const Value> inputs,
-                         const StepCheckOptions& options, Recording* reference = nullptr);
+/// Runs the session once. Random operators draw as in its first run.
+CheckedRun check_steps(const Model& model, const Session& session, std::span<const Value> inputs,
+                       const StepCheckOptions& options);
 
 }  // namespace twinrun

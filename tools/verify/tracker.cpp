@@ -3,6 +3,7 @@
 #include "runtime/core/storage.h"
 #include "runtime/execution/executor.h"
 #include "runtime/execution/late_step.h"
+#include "tools/verify/lowered.h"
 
 namespace twinrun {
 namespace {
@@ -22,7 +23,8 @@ void Tracker::enter(const Plan& plan, std::span<const Value> inputs, RunState& s
   // A subgraph's inputs may lie in the outer arena, and a fault's replay outlives that.
   std::vector<Value> kept(inputs.begin(), inputs.end());
   for (Value& input : kept) input = frames_.empty() ? input : with_copies(input, TensorStorage::is_borrowed);
-  frames_.push_back({.source = source, .replay = std::make_shared<Replay>(*source, kept)});
+  frames_.push_back({.plan = &plan, .source = source, .replay = std::make_shared<Replay>(*source, kept)});
+  entered();
 }
 
 void Tracker::before(const StepValues& values) {
@@ -45,8 +47,22 @@ void Tracker::after(const StepValues& values) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (step.outputs[i] < 0) continue;
     frame.slots[step.outputs[i]] = outputs[i];
-    if (const Wire* origin = step.node->outputs[i]->origin) frame.replay->set(origin, outputs[i]);
+    keep(*step.node->outputs[i], outputs[i]);
   }
+  for (const std::vector<Slot>* slots : {&step.inputs, &step.outputs}) {
+    for (const Slot slot : *slots) {
+      if (slot >= 0 && frame.plan->slots[slot].last_use <= &step - frame.plan->steps.data()) frame.slots.erase(slot);
+    }
+  }
+}
+
+void Tracker::keep(const Wire& wire, const Value& value) {
+  const std::optional<Encoding> encoding = Encoding::of(wire, precisions_);
+  Replay& replay = *frames_.back().replay;
+  // Other steps may still read the value as it was before it was narrowed.
+  if (!encoding || (encoding->is_narrow() && replay.has(wire.origin))) return;
+  replay.set(wire.origin, encoding->decode(model_.ops(), value));
+  kept(wire.origin);
 }
 
 void Tracker::leave(std::span<const Value> outputs) {

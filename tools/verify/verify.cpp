@@ -43,13 +43,12 @@ Verification verify(const Model& model, const Inputs& inputs, const VerifyOption
 }
 
 std::string_view name_of(Verdict verdict) {
-  constexpr std::array<std::string_view, 5> kNames{"ok", "tie", "rounding edge", "ill-conditioned", "wrong"};
+  constexpr std::array<std::string_view, 6> kNames{"ok",    "tie",         "rounding edge", "ill-conditioned",
+                                                   "wrong", "unrepeatable"};
   return kNames.at(static_cast<size_t>(verdict));
 }
 
-bool Verification::ok() const {
-  return !first_wrong && std::ranges::count(outputs, Verdict::wrong, &OutputReport::verdict) == 0;
-}
+bool Verification::ok() const { return !first_wrong && std::ranges::none_of(outputs, fails, &OutputReport::verdict); }
 
 Verification worst_of(const std::vector<Verification>& runs) {
   if (runs.empty()) return {};

@@ -46,9 +46,9 @@ Wire* before_rounding(const Wire* wire) {
 }
 
 Wire* widened(Patch& p, Wire* wire) {
-  if (Wire* wide = before_rounding(wire)) return wide;
+  if (Wire* wide = before_rounding(wire)) return wide->origin != nullptr ? wide : with_origin_of(wire, wide);
   const Tensor* stored = wire->type.constant();
-  if (stored == nullptr) return cast(p, wire, DType::f32);
+  if (stored == nullptr) return with_origin_of(wire, cast(p, wire, DType::f32));
   Tensor wide = TensorStorage::uninitialized(DType::f32, stored->shape());
   simd::widen(stored->dtype(), static_cast<const uint16_t*>(stored->data()), wide.values<float>().data(),
               stored->size());
@@ -77,7 +77,8 @@ Outcome widen(Patch& p) {
     if (outputs[i] == nullptr) continue;
     // Later nodes know the old wire's symbols.
     if (node.outputs[i]->type.dims) outputs[i]->type.dims = node.outputs[i]->type.dims;
-    if (is_half(node.outputs[i])) outputs[i] = cast(p, outputs[i], node.outputs[i]->type.dtype);
+    if (is_half(node.outputs[i]))
+      outputs[i] = cast(p, with_origin_of(node.outputs[i], outputs[i]), node.outputs[i]->type.dtype);
   }
   return outputs;
 }

@@ -105,6 +105,7 @@ Outcome lower(Patch& p, const Precisions& precisions) {
   std::erase_if(fused.attributes, [](const auto& entry) { return entry.first == "perm_b"; });
   if (wanted == Arithmetic::bf16) lower_to_bf16(p, weights, fused);
   if (wanted == Arithmetic::int8) lower_to_bytes(p, weights, *listed, fused);
+  fused.inputs[0] = with_origin_of(node.input(0), fused.inputs[0]);
   return fused.add_to(p);
 }
 

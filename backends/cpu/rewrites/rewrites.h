@@ -80,4 +80,10 @@ struct FusedNode {
   Attributes attributes;
 };
 
+/// Says that `retyped` holds the value of `wire` in another type, so that verification can follow it step by step.
+inline Wire* with_origin_of(const Wire* wire, Wire* retyped) {
+  retyped->origin = wire->origin;
+  return retyped;
+}
+
 }  // namespace twinrun::cpu

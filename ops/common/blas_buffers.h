@@ -3,7 +3,7 @@
 #include <mutex>
 #include <shared_mutex>
 
-namespace twinrun::cpu {
+namespace twinrun {
 
 /// Surrounds a call of OpenBLAS, which takes a buffer from a pool, and exits the process if the pool cannot grow.
 /// This grows it first, or throws StoppedError.
@@ -18,4 +18,4 @@ class BlasBufferClaim {
   std::shared_lock<std::shared_mutex> pool_lock_;
 };
 
-}  // namespace twinrun::cpu
+}  // namespace twinrun

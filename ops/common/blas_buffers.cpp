@@ -1,4 +1,4 @@
-#include "backends/cpu/blas_buffers.h"
+#include "ops/common/blas_buffers.h"
 
 #include <algorithm>
 #include <atomic>
@@ -11,7 +11,7 @@
 extern "C" void* blas_memory_alloc(int position);
 extern "C" void blas_memory_free(void* buffer);
 
-namespace twinrun::cpu {
+namespace twinrun {
 namespace {
 
 /// OpenBLAS's BUFFER_SIZE on x86-64.
@@ -50,4 +50,4 @@ BlasBufferClaim::~BlasBufferClaim() {
   if (pool_lock_) --claims;
 }
 
-}  // namespace twinrun::cpu
+}  // namespace twinrun

@@ -1,0 +1,165 @@
+"""Each element has a bound of its own: what `verify` must fail on, and what it must pass, whatever lies beside it."""
+
+import json
+
+import numpy as np
+import pytest
+from support.command import twinrun, twinrun_json
+from support.faulty import faulty, with_inputs
+from support.models import ints, quantized, random
+
+BF16 = {"TWINRUN_EMULATE_BF16": "1"}
+
+
+def product(saved, w, rows=8):
+    return saved(f"(float[{rows}, {len(w)}] x) => (y) {{ y = MatMul(x, w) }}", w=w)
+
+
+def wrong_nodes(report):
+    return report["first_wrong"]["nodes"]
+
+
+def test_a_masked_logit_hides_no_wrong_sign(saved):
+    mask = np.float32([0] * 9 + [-1e9])
+    model = saved(
+        "(float[4, 16] x) => (y) { s = MatMul(x, w) t = Softplus(s) y = Add(t, mask) }", w=random(16, 10), mask=mask
+    )
+    report = faulty("s", "verify", model, factor=-1, status=1)
+    assert (wrong_nodes(report)[0], report["outputs"][0]["verdict"]) == ("s", "wrong")
+
+
+def test_a_large_column_hides_no_small_one(saved):
+    model = product(saved, random(16, 2) * np.float32([0.5, 3e5]))
+    report = faulty("y", "verify", model, fault="channel", status=1)
+    assert (wrong_nodes(report), report["first_wrong"]["local"]["failures"]) == (["y"], 8)
+    assert report["outputs"][0]["ok"] is False
+
+
+def test_a_tip_excuses_nothing_after_it(saved, tmp_path):
+    # Every column sums to 1 within a last bit.
+    terms = random(64, 40, low=0, dtype=np.float64)
+    text = "(float[1, 64] x) => (y) { s = MatMul(x, w) f = Floor(s) y = MatMul(f, v) }"
+    model = saved(text, w=(terms / terms.sum(0)).astype(np.float32), v=random(40, 3))
+    inputs = with_inputs(tmp_path, np.ones((1, 64), np.float32))
+    assert faulty(None, "verify", model, *inputs)["outputs"][0]["verdict"] == "rounding edge"
+    assert wrong_nodes(faulty("y", "verify", model, *inputs, factor="nan", runs="first", status=1)) == ["y"]
+
+
+@pytest.mark.parametrize("runs", ["first", "later", "second"])
+def test_a_fault_in_some_runs_only_is_found_and_named(saved, runs):
+    report = faulty("y", "verify", product(saved, random(16, 4)), factor=2, runs=runs, status=1)
+    assert (report["outputs"][0]["verdict"], report["outputs"][0]["ok"]) == ("unrepeatable", False)
+    assert wrong_nodes(report) == ["y"]
+
+
+def test_other_bits_in_another_run_fail_even_within_the_bound(saved):
+    report = faulty("y", "verify", product(saved, random(512, 4, low=0.5)), factor=1 + 2e-7, runs="second", status=1)
+    assert (report["first_wrong"]["verdict"], wrong_nodes(report)) == ("unrepeatable", ["y"])
+
+
+def test_float16_on_a_side_path_loosens_nothing_else(saved):
+    text = """(float[8, 16] x, float16[8, 4] side) => (y) {
+        p = MatMul(x, w) wide = Cast<to = 1>(side) y = Add(p, wide) }"""
+    assert wrong_nodes(faulty("p", "verify", saved(text, w=random(16, 4)), factor=1.0001, status=1))[0] == "p"
+
+
+def test_a_widened_step_is_held_to_float32(saved):
+    text = "(float16[8, 64] x) => (y) { a = MatMul(x, w) b = Softmax(a) c = MatMul(b, w) y = Softmax(c) }"
+    model = saved(text, w=random(64, 64, dtype=np.float16))
+    assert wrong_nodes(faulty("c", "verify", model, factor=1.0001, status=1)) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("terms", [3, 64, 768, 3072])
+def test_sensitivity_is_a_fault_that_fails(saved, terms):
+    model = product(saved, random(terms, 24))
+    (step,) = faulty(None, "verify", model)["steps"]
+    assert step["checked"]
+    assert step["sensitivity"] < 2e-5
+    for sign in (1, -1):
+        faulty("y", "verify", model, factor=1 + sign * 1.05 * step["sensitivity"], status=1)
+
+
+def test_a_step_on_the_reference_kernel_counts_as_not_checked(saved):
+    model = saved("(float[4, 3] x) => (y) { p = MatMul(x, w) y = Det(p) }", w=random(3, 4))
+    assert [(step["checked"], step["sensitivity"] is None) for step in twinrun_json("verify", model)["steps"]] == [
+        (True, False),
+        (False, True),
+    ]
+    assert "Checked 1 of 2 steps against independent code" in twinrun("verify", model).stdout
+
+
+def test_bf16_beyond_its_promise_fails_though_every_step_is_right(saved, tmp_path):
+    w = random(256, 16)
+    model, inputs = product(saved, w - w.mean(0)), with_inputs(tmp_path, 300 + random(8, 256))
+    report = twinrun_json("verify", model, *inputs, "--precision", "bf16", env=BF16, status=1)
+    assert report["first_wrong"] is None
+    assert report["outputs"][0]["relative_rms_error"] > 0.02
+    assert "promises 0.02" in report["outputs"][0]["evidence"]
+
+
+@pytest.mark.parametrize(("rewrite", "factor"), [("", 1.0001), ("lower-precision", 1.01)])
+def test_a_bf16_kernel_or_rewrite_hides_nothing_in_its_rounding(saved, rewrite, factor):
+    arguments = ("verify", product(saved, random(256, 64), rows=64), "--precision", "bf16")
+    faulty(None, *arguments, env=BF16)
+    wrong = faulty("y", *arguments, rewrite=rewrite, factor=factor, env=BF16, status=1)["first_wrong"]
+    assert (wrong["nodes"], wrong["cause"]) == (["y"], "rewrite" if rewrite else "kernel")
+
+
+def test_a_tuned_layer_is_held_to_the_rounding_that_its_settings_imply(saved, tmp_path):
+    model, settings = product(saved, random(256, 64), rows=16), tmp_path / "settings.json"
+    twinrun("tune", model, "--max-error", 0.1, "--output", settings)
+    layers = [{"result": "y", "precision": "int8", "zero_point": 128, "scales": [1 / 127] * 256}]
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"layers": layers}))
+    arguments = ("verify", model, "--config", settings, *with_inputs(tmp_path, random(16, 256, seed=1)))
+    assert "NarrowMatMul" in [step["op"] for step in faulty(None, *arguments)["steps"]]
+    wrong = faulty("y", *arguments, rewrite="lower-precision", factor=1.001, status=1)["first_wrong"]
+    assert wrong["rewrite"]["name"] == "lower-precision"
+    # Beyond its range, the run starts again in float32, and it is that run which is checked.
+    steps = faulty(None, *arguments[:4], *with_inputs(tmp_path, 3 * random(16, 256)))["steps"]
+    assert [(step["op"], step["checked"]) for step in steps] == [("MatMul", True)]
+
+
+def test_a_quantized_layer_with_a_scale_off_by_a_percent_fails(saved):
+    text = """(float[16, 64] x) => (y) { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
+        v = DequantizeLinear(w, s) p = MatMul(d, v) y = QuantizeLinear(p, out, z) }"""
+    model = saved(text, s=np.float32(0.01), z=np.uint8(128), out=np.float32(0.1), w=quantized(64, 32, dtype=np.int8))
+    faulty(None, "verify", model)
+    assert "p" in wrong_nodes(faulty("p", "verify", model, factor=1.01, status=1))
+
+
+def test_the_last_time_step_is_checked_as_closely_as_the_first(saved):
+    # Weights so large make the network chaotic, so a bound that was carried along would say nothing by the end.
+    text = "(float[200, 1, 8] x) => (y) { y = LSTM<hidden_size = 32>(x, w, r) }"
+    model = saved(text, w=random(1, 128, 8), r=random(1, 128, 32) * np.float32(4))
+    faulty(None, "verify", model)
+    assert wrong_nodes(faulty("y", "verify", model, fault="element", status=1)) == ["y"]
+
+
+HARD_DATA = {
+    "constant": lambda *shape: np.full(shape, 0.1, np.float32),
+    "offset": lambda *shape: 1000 + random(*shape),
+    "sorted": lambda *shape: np.sort(random(*shape).ravel()).reshape(shape),
+    "alternating": lambda *shape: (1 + random(*shape) / 100) * np.resize(np.float32([1, -1]), shape),
+    "heavy tails": lambda *shape: random(*shape) ** 15,
+    "one large": lambda *shape: (
+        np.where(np.arange(shape[-1]) == 0, 1, 2e-8).astype(np.float32) * np.ones(shape, np.float32)
+    ),
+    "subnormal": lambda *shape: random(*shape) * np.float32(1e-39),
+}
+SUMS = {
+    "y = MatMul(x, w)": ((5, 4096), (4096, 20)),
+    "y = Conv<pads = [1, 1, 1, 1]>(x, w)": ((1, 64, 12, 12), (32, 64, 3, 3)),
+    "y = ReduceSum(x, last)": ((3, 20000), (1,)),
+    "y = Softmax(x)": ((3, 20000), (1,)),
+    "y = LayerNormalization(x, w)": ((3, 4096), (4096,)),
+}
+
+
+@pytest.mark.parametrize("body", SUMS)
+@pytest.mark.parametrize("data", HARD_DATA)
+def test_sums_whose_roundings_do_not_cancel_are_no_alarm(saved, tmp_path, body, data):
+    x, w = SUMS[body]
+    for weights in ("constant", "sorted", "alternating"):
+        model = saved(f"(float{list(x)} x) => (y) {{ {body} }}", w=HARD_DATA[weights](*w), last=ints(-1))
+        (*_, step) = twinrun_json("verify", model, *with_inputs(tmp_path, HARD_DATA[data](*x)))["steps"]
+        assert step["checked"]
