@@ -83,8 +83,9 @@ set_source_files_properties(backends/cpu/simd/narrowing.cpp backends/cpu/simd/wo
                             PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set_source_files_properties(ops/common/matrix.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 # The loops of these select between values, which GCC vectorizes only if comparisons cannot trap.
-set_source_files_properties(ops/common/error_rules.cpp ops/common/product_error.cpp ops/math/arithmetic_errors.cpp
-                            ops/nn/conv_error.cpp runtime/graph/bounded.cpp tools/verify/survey.cpp PROPERTIES
+set_source_files_properties(ops/common/error_rules.cpp ops/common/product_error.cpp ops/common/product_operand.cpp
+                            ops/math/arithmetic_errors.cpp ops/nn/conv_error.cpp runtime/graph/bounded.cpp
+                            tools/verify/survey.cpp PROPERTIES
                             COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-fno-math-errno;-fno-trapping-math;-fopenmp-simd")
 # Nothing in these is hot, and they take twice as long to optimize as to parse.
 foreach(layer cli fuzz reduce report)

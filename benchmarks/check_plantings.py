@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +61,8 @@ class Tally:
     caught: Counter[tuple[str, str]] = field(default_factory=Counter)
     misses: list[str] = field(default_factory=list)
 
-    def add(self, subject: Subject, fault: Fault, where: str, *, is_caught: bool) -> None:
-        key = subject.precision, fault.label + (", alone" if fault.node != "*" else "")
+    def add(self, subject: Subject, fault: Fault, where: str, *, is_caught: bool, is_alone: bool = False) -> None:
+        key = subject.precision, fault.label + (", alone" if is_alone else "")
         self.planted[key] += 1
         self.caught[key] += is_caught
         if not is_caught:
@@ -116,20 +116,28 @@ def sites_of(subject: Subject, report: Any) -> list[Any]:
     return sites if subject.precision in ("f32", "f16") else list(filter(is_lowered, sites))
 
 
-def plant_everywhere(subject: Subject, sites: Sequence[Any], report: Any, threads: int, tally: Tally) -> None:
-    """Each step is checked from its own inputs, so its verdict does not hang on the faults before it."""
+def plant_together(subject: Subject, fault: Fault, sites: dict[int, Any], threads: int, tally: Tally) -> None:
+    """Each step is checked from its own inputs, so one run can have a fault in all of them. But a fault in a mask can
+    leave later steps only NaNs, so those that were missed are planted again without those that were caught."""
+    while sites:
+        found, planted, _ = verify(subject, fault, threads)
+        steps = {at: found["steps"][at] for at, site in sites.items() if site["nodes"][0] in planted}
+        caught = {at for at, step in steps.items() if not step["ok"] and not found["ok"]}
+        for at in caught or steps:
+            where = f"{steps[at]['nodes'][0]} ({steps[at]['kernel']}, sensitivity {steps[at]['sensitivity']})"
+            tally.add(subject, fault, where, is_caught=at in caught)
+        sites = {at: site for at, site in sites.items() if at not in caught}
+        if not caught or (len(caught) == len(steps) and len(sites) <= len(caught)):
+            return
+        fault = replace(fault, node="\n".join(site["nodes"][0] for site in sites.values()))
+
+
+def plant_everywhere(subject: Subject, sites: Sequence[Any], report: Any, turn: int, tally: Tally) -> None:
     positions = {id(step): position for position, step in enumerate(report["steps"])}
     faults = [Fault(kind) for kind in LOCAL_FAULTS] + [Fault("scale", factor=FINE_SCALE)]
     for number, fault in enumerate(faults):
         wanted = [site for site in sites if fault.kind != "scale" or scale_for(site) == fault.factor]
-        if not wanted:
-            continue
-        found, planted, _ = verify(subject, fault, 1 + (threads + number) % 2)
-        for site in wanted:
-            step = found["steps"][positions[id(site)]]
-            if site["nodes"][0] in planted and step["nodes"] == site["nodes"]:
-                where = f"{step['nodes'][0]} ({step['kernel']}, sensitivity {step['sensitivity']})"
-                tally.add(subject, fault, where, is_caught=not step["ok"] and not found["ok"])
+        plant_together(subject, fault, {positions[id(site)]: site for site in wanted}, 1 + (turn + number) % 2, tally)
 
 
 def lone_faults(sites: Sequence[Any], log: str, count: int, dice: random.Random) -> Iterator[Fault]:
@@ -152,7 +160,7 @@ def plant_alone(subject: Subject, fault: Fault, threads: int, tally: Tally) -> N
         return
     wrong = report["first_wrong"] or {"nodes": [], "rewrite": None}
     named = wrong["nodes"] + (wrong["rewrite"]["nodes"] if wrong["rewrite"] else [])
-    tally.add(subject, fault, fault.node, is_caught=not report["ok"] and fault.node in named)
+    tally.add(subject, fault, fault.node, is_caught=not report["ok"] and fault.node in named, is_alone=True)
 
 
 def subjects_of(model: manifest.Model, folder: Path) -> Iterator[Subject]:

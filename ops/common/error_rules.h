@@ -80,13 +80,21 @@ void bound_each(ErrorContext& c, const Balls& a, const Balls& b, const Regular& 
 /// The rule of clamping to limits that are exact and no NaN.
 void bound_clamped(ErrorContext& c, double low, double high);
 
+/// For a quotient by an element of an inexact tensor. A 0 among those may have either sign, and so may an infinity.
+inline Ball with_either_sign(const Ball& quotient, const Ball& divisor) {
+  return divisor.mid == 0 && std::isinf(quotient.mid) ? Ball{quotient.mid, kOpen} : quotient;
+}
+
 /// The rule of a function of one element.
 template <class Function>
 void bound_function(ErrorContext& c, const Function& function, const Accuracy& accuracy) {
   if (accuracy.is_exact() && c.is_exact_from(0)) return c.run_reference();
   if (!c.is_exact_from(1)) return c.give_up();
   const Balls x(c.bounded(0));
-  bound_each(c, [&, rounding = c.rounding()](int64_t i) { return rounding.apply(function, x[i], accuracy); });
+  bound_each(c, [&, rounding = c.rounding()](int64_t i) {
+    const Ball y = rounding.apply(function, x[i], accuracy);
+    return accuracy.has_poles && !x.is_exact() ? with_either_sign(y, x[i]) : y;
+  });
 }
 
 /// By how many unit roundoffs of its largest partial sum a sum of `terms` may be off. Roundings fall either way, and so

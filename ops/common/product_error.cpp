@@ -4,6 +4,7 @@
 
 #include "ops/common/blas_buffers.h"
 #include "ops/common/error_rules.h"
+#include "ops/common/product_operand.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/watch.h"
 
@@ -14,189 +15,8 @@ namespace {
 constexpr int64_t kPanelElements = 1 << 16, kFewestLines = 32, kMostResults = 1 << 14;
 /// The running sum is looked at so often that what it does in between is covered by the squares of its terms.
 constexpr double kTermsPerRoot = 4, kMostCheckpoints = 12;
-/// The squares are summed in float32, relative to the largest of their lines. Smaller ones than this are left out,
-/// and a sum for which that may matter is made again in float64.
-constexpr double kLeastSquare = 1e-18;
-/// The pairs of terms that are compared, in each line.
-constexpr int64_t kSamples = 128;
-/// Radii up to this many unit roundoffs of their elements need no product of their own.
-constexpr double kFuzz = 8;
-/// The deviations allowed to the sum of one rounding of each term, in unit roundoffs of the root of their squares.
-constexpr double kOperandDeviations = 3;
 
 using Vector = std::vector<double>;
-
-struct Specials {
-  bool has_nan = false, has_infinity = false, is_open = false;
-};
-
-/// What stands for an operand's magnitude in the squares of the terms. A subnormal one may be read as 0, which is an
-/// error as large as its term.
-struct Weigher {
-  double tiny, per_unit;
-
-  double operator()(double x) const {
-    const double size = std::abs(x), weight = size * (size < tiny ? per_unit : 1);
-    return weight < kOpen ? weight : 0;
-  }
-};
-
-/// A panel, with what each of its lines brings to the bound of every sum that it takes part in.
-class Operand {
- public:
-  Operand(const Factor& factor, int64_t depth, const Rounding& rounding)
-      : factor_(factor), depth_(depth), rounding_(rounding) {}
-
-  void load(int64_t product, int64_t first, int64_t width) {
-    if (product == product_ && first == first_) return;
-    product_ = product;
-    first_ = first;
-    panel.width = width;
-    panel.values.resize(depth_ * width);
-    panel.radii.resize(factor_.is_exact ? 0 : depth_ * width);
-    panel.sizes.resize(factor_.has_sizes ? depth_ * width : 0);
-    panel.excursions.assign(width, 0);
-    factor_.read(product, first, panel);
-    for (Vector* each : {&nonzero, &roots, &repeats, &absorbed, &means, &noise, &scales}) each->assign(width, 0);
-    specials.clear();
-    if (!measure()) note_specials();
-    square();
-    count_repeats();
-    note_noise();
-  }
-
-  /// `term(|value|, radius)` for each element, with 0 for what is not finite.
-  template <class Term>
-  const Vector& mapped(const Term& term) {
-    mapped_.resize(panel.values.size());
-    for (size_t i = 0; i < mapped_.size(); ++i) {
-      const double x = term(std::abs(panel.values[i]), is_inexact ? panel.radii[i] : 0);
-      mapped_[i] = x < kOpen ? x : 0;
-    }
-    return mapped_;
-  }
-
-  double weight_at(int64_t at) const { return weigher_(sizes()[at]); }
-
-  Panel panel;
-  std::vector<float> squares;
-  bool is_inexact = false, drops_squares = false;
-  /// For each line: its terms that are not 0, and the root of that; the root of the share of pairs that are equal, or
-  /// too close for a rounding to tell apart; the share of a sum that is lost with the terms below the last place of
-  /// the largest; its mean; what its elements' own roundings add, per unit of the root of the terms' squares; and the
-  /// weight that its `squares` are relative to.
-  Vector nonzero, roots, repeats, absorbed, means, noise, scales;
-  /// For each line, or empty if all is finite.
-  std::vector<Specials> specials;
-
- private:
-  const double* sizes() const { return (factor_.has_sizes ? panel.sizes : panel.values).data(); }
-
-  /// Returns whether all elements and radii are finite.
-  bool measure() {
-    const Weigher weight_of = weigher_;
-    const int64_t width = panel.width;
-    for (int64_t t = 0; t < depth_; ++t) {
-      const double *x = &panel.values[t * width], *size = sizes() + t * width;
-      double *sums = means.data(), *counts = nonzero.data(), *peaks = scales.data();
-#pragma omp simd
-      for (int64_t i = 0; i < width; ++i) {
-        const double weight = weight_of(size[i]);
-        sums[i] += x[i];
-        counts[i] += weight != 0 ? 1.0 : 0.0;
-        peaks[i] = weight > peaks[i] ? weight : peaks[i];
-      }
-    }
-    double total = 0, excess = 0;
-    const double *radii = panel.radii.data(), *values = panel.values.data();
-    const double fuzz = kFuzz * rounding_.working_unit, tiny = 2 * rounding_.working_tiny;
-#pragma omp simd reduction(+ : total, excess)
-    for (size_t i = 0; i < panel.radii.size(); ++i) {
-      total += radii[i];
-      excess += radii[i] > fuzz * std::abs(values[i]) + (values[i] != 0 ? tiny : 0) ? 1.0 : 0.0;
-    }
-    is_inexact = excess > 0;
-    for (int64_t i = 0; i < width; ++i) {
-      total += means[i];
-      means[i] = std::abs(means[i]) < kOpen ? std::abs(means[i]) / static_cast<double>(depth_) : 0;
-      // Transforms round as often for few terms as for all.
-      if (factor_.has_sizes && nonzero[i] > 0) nonzero[i] = static_cast<double>(depth_);
-      roots[i] = std::sqrt(nonzero[i]);
-    }
-    return std::isfinite(total);
-  }
-
-  void square() {
-    const Weigher weight_of = weigher_;
-    const int64_t width = panel.width;
-    const double lost = 4 * rounding_.working_unit;
-    squares.resize(panel.values.size());
-    mapped_.resize(width);
-    std::ranges::transform(scales, mapped_.begin(),
-                           [](double peak) { return 1 / std::max(peak, std::numeric_limits<double>::min()); });
-    double dropped = 0;
-    for (int64_t t = 0; t < depth_; ++t) {
-      const double *size = sizes() + t * width, *inverses = mapped_.data();
-      double* small = absorbed.data();
-      float* square = &squares[t * width];
-#pragma omp simd reduction(+ : dropped)
-      for (int64_t i = 0; i < width; ++i) {
-        const double share = weight_of(size[i]) * inverses[i];
-        square[i] = static_cast<float>(share * share < kLeastSquare ? 0 : share * share);
-        dropped += share * share < kLeastSquare ? share : 0;
-        small[i] += share < lost ? share : 0;
-      }
-    }
-    drops_squares = dropped > 0;
-    for (int64_t i = 0; i < width; ++i) absorbed[i] = std::min(absorbed[i], nonzero[i] * rounding_.working_unit);
-  }
-
-  void note_specials() {
-    specials.resize(panel.width);
-    for (size_t at = 0; at < panel.values.size(); ++at) {
-      const double x = panel.values[at], radius = panel.radii.empty() ? 0 : panel.radii[at];
-      Specials& line = specials[at % panel.width];
-      line.is_open |= radius > 0 && !std::isfinite(x + radius);
-      line.has_nan |= std::isnan(x) && radius == 0;
-      line.has_infinity |= std::isinf(x);
-    }
-  }
-
-  void count_repeats() {
-    const bool matters = depth_ > kFewTerms / 2 || (depth_ > 1 && factor_.unit > 0);
-    if (!matters) return;
-    const int64_t width = panel.width, samples = std::min(depth_, kSamples);
-    const double closeness = std::max(rounding_.working_unit * static_cast<double>(depth_), factor_.unit) / 2;
-    mapped_.assign(width, 0);
-    double *pairs = mapped_.data(), *equal = repeats.data();
-    for (int64_t sample = 0; sample < samples; ++sample) {
-      const int64_t t = sample * depth_ / samples;
-      const double *x = &panel.values[t * width], *y = &panel.values[partner_of(t, depth_) * width];
-#pragma omp simd
-      for (int64_t i = 0; i < width; ++i) {
-        pairs[i] += x[i] * y[i] != 0 ? 1.0 : 0.0;
-        equal[i] += std::abs(x[i] - y[i]) < closeness * std::abs(x[i]) ? 1.0 : 0.0;
-      }
-    }
-    for (int64_t i = 0; i < width; ++i) repeats[i] = std::sqrt(equal[i] / std::max(pairs[i], 1.0));
-  }
-
-  void note_noise() {
-    const double unit = factor_.unit + rounding_.working_unit * (factor_.is_exact || is_inexact ? 1 : kFuzz);
-    for (int64_t i = 0; i < panel.width; ++i) {
-      // In the working type, the sum's own bound covers equal terms that round alike.
-      const double alike = factor_.unit > 0 ? repeats[i] * roots[i] : 0;
-      noise[i] =
-          unit * std::min(roots[i], factor_.unit > 0 ? in_quadrature(kOperandDeviations, alike) : kOperandDeviations);
-    }
-  }
-
-  const Factor& factor_;
-  int64_t depth_, product_ = -1, first_ = -1;
-  const Rounding rounding_;
-  const Weigher weigher_{rounding_.working_tiny, 1 / rounding_.working_unit};
-  Vector mapped_;
-};
 
 /// The results of one panel of rows and one of columns.
 class Tile {
@@ -245,6 +65,7 @@ class Tile {
                       : radii_[j] + carried_[at];
     }
     for (int64_t j = 0; j < width && !(a.specials.empty() && b.specials.empty()); ++j) {
+      using Specials = ProductOperand::Specials;
       const Specials x = a.specials.empty() ? Specials{} : a.specials[i],
                      y = b.specials.empty() ? Specials{} : b.specials[j];
       if (x.has_infinity || y.has_infinity) radii_[j] = may_be_zero_ || radii_[j] == kOpen ? kOpen : 0;
@@ -254,11 +75,12 @@ class Tile {
     return {.mids = std::span(sums_).subspan(i * width, width), .radii = radii_};
   }
 
-  Operand a, b;
+  ProductOperand a, b;
 
  private:
+  /// A sum for which the squares that were left out may matter is made again in float64.
   void note_squares(int64_t i) {
-    constexpr double kLeastSafeShare = 1e6 * kLeastSquare;
+    constexpr double kLeastSafeShare = 1e6 * ProductOperand::kLeastSquare;
     const int64_t width = b.panel.width;
     squares_.resize(width);
     for (int64_t j = 0; j < width; ++j) {

@@ -114,13 +114,18 @@ void lrn_reference(ReferenceContext& c) {
 void lrn_error(ErrorContext& c) {
   const int64_t size = c.int_attr("size");
   const Ball factor{c.float_attr("alpha", 1e-4) / static_cast<double>(size)}, bias{c.float_attr("bias", 1)};
+  // A sum that slides along the channels keeps the roundings of those that it has passed.
+  const bool slides = c.setting().method != nullptr && c.setting().method->takes_liberties;
   const auto power = [beta = c.float_attr("beta", 0.75)](double x) { return std::pow(x, beta); };
   transform_lanes(c, split_at(c.shape(0), 1), [&, rounding = c.rounding()](std::span<Ball> lane) {
     const std::vector x(lane.begin(), lane.end());
+    double passed = 0;
     for (int64_t i = 0; i < std::ssize(x); ++i) {
       const int64_t before = std::min((size - 1) / 2, i), after = std::min(size / 2, std::ssize(x) - 1 - i);
       const Ball squares = sum_of_squares_of(std::span(x).subspan(i - before, before + 1 + after), rounding, {});
-      const Ball base = rounding.round(rounding.round(squares * factor, 4) + bias);
+      if (slides && std::isfinite(squares.mid))
+        passed = in_quadrature(passed, 4 * rounding.working_unit * (squares.mid * factor.mid + bias.mid));
+      const Ball base = rounding.round(rounding.round(squares * factor, 4) + bias + Ball{0, passed});
       lane[i] = rounding.round(x[i] / rounding.apply(power, base, {.relative = 32}), 2);
     }
   });

@@ -9,13 +9,16 @@ struct Statistics {
   Ball mean, inverse_deviation;
 };
 
-/// The variance is taken around the mean, whose own error then counts only by its square.
+/// The variance is taken around the mean, whose own error then counts only by its square; or around a running mean, as
+/// Welford's is, whose roundings count in proportion to the deviation.
 Statistics statistics_of(std::vector<Ball>& lane, bool subtracts_mean, double epsilon, const Rounding& rounding,
                          const Spread& spread) {
   const Ball mean = subtracts_mean ? mean_of(lane, rounding, spread) : Ball{};
   for (Ball& x : lane) x = x + Ball{-mean.mid};
   const Ball squares = rounding.round(sum_of_squares_of(lane, rounding, spread), 4);
-  const Ball variance = squares / Ball{static_cast<double>(lane.size())} + Ball{epsilon, mean.radius * mean.radius};
+  const Ball mean_square = squares / Ball{static_cast<double>(lane.size())};
+  const double running = 4 * rounding.working_unit * std::abs(mean.mid) * std::sqrt(mean_square.mid);
+  const Ball variance = mean_square + Ball{epsilon, mean.radius * mean.radius + (running < kOpen ? running : 0)};
   return {mean, rounding.round(Ball{1} / square_root(rounding.round(variance)), 4)};
 }
 

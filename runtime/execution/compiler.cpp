@@ -58,14 +58,16 @@ Graph with_constant_captures(const Graph& subgraph, const Node& owner) {
 /// A copy whose values have the same origins, so that it can be verified against the same model.
 Graph twin_of(const Graph& graph) {
   Graph twin = graph.clone();
-  std::unordered_set<Wire*> wires(twin.inputs().begin(), twin.inputs().end());
+  std::unordered_set<const Wire*> done{nullptr};
+  const auto restore = [&](Wire* wire) {
+    if (done.insert(wire).second) wire->origin = wire->origin->origin;
+  };
+  std::ranges::for_each(twin.inputs(), restore);
+  std::ranges::for_each(twin.outputs(), restore, &GraphOutput::wire);
   for (const Node& node : twin.nodes()) {
-    wires.insert(node.inputs.begin(), node.inputs.end());
-    wires.insert(node.outputs.begin(), node.outputs.end());
+    std::ranges::for_each(node.inputs, restore);
+    std::ranges::for_each(node.outputs, restore);
   }
-  for (const GraphOutput& output : twin.outputs()) wires.insert(output.wire);
-  wires.erase(nullptr);
-  for (Wire* wire : wires) wire->origin = wire->origin->origin;
   return twin;
 }
 

@@ -68,7 +68,8 @@ struct Accuracy {
   double relative = 0;
   /// For a function that implementations compute as a difference, such as 1 + erf(x).
   double absolute = 0;
-  /// The same, for one that they then multiply by the argument.
+  /// The same, for one that they then multiply by the argument. These are float32's roundoffs in any type, since the
+  /// standard gives such functions' constants in float32.
   double per_argument = 0;
   /// A relative change of the argument, as in reducing its range.
   double of_argument = 0;
@@ -115,7 +116,7 @@ class Rounding {
         radius = std::max(radius, kBetweenProbes * float_distance(y, f(x.mid + reach * i / kProbes)));
     }
     if (accuracy.is_exact() || !std::isfinite(y)) return {y, radius};
-    const double floor = working_unit * (accuracy.absolute + accuracy.per_argument * std::abs(x.mid));
+    const double floor = working_unit * accuracy.absolute + 0x1p-24 * accuracy.per_argument * std::abs(x.mid);
     return round({y, radius + floor + (x.mid != 0 ? tiny : 0)}, accuracy.relative);
   }
 

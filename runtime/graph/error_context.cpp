@@ -6,6 +6,7 @@
 #include "runtime/core/watch.h"
 #include "runtime/graph/kernel_room.h"
 #include "runtime/graph/op_registry.h"
+#include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
@@ -39,7 +40,14 @@ double typical_size(const Value& value, bool is_radii = false) {
 }
 
 void use_expansion(ErrorContext& c) {
-  std::vector<Bounded> parts = c.bound_nodes([](Expansion& e) { return expand(e); });
+  // Expansions of 16-bit floats work in float32, which is more than an implementation need do.
+  if (const Rounding rounding = c.rounding(); rounding.unit > rounding.working_unit) return c.use_coarse_rule();
+  std::vector<Bounded> parts;
+  try {
+    parts = c.bound_nodes([](Expansion& e) { return expand(e); });
+  } catch (const ModelError&) {
+    return c.use_coarse_rule();
+  }
   // The values stay the reference kernel's, so that they test the expansion too.
   c.run_reference();
   for (int i = 0; i < c.output_count(); ++i) c.bound(i) = std::move(parts[i]);

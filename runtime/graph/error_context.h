@@ -3,7 +3,7 @@
 // A rule gives the node's results, and for each element how far from it a right implementation may be, given how far
 // off the inputs may be. An operator without a rule gets the first of these that applies:
 // - one that `is_view` moves its input's bounds, and one that `reads_only_shapes` is exact;
-// - one that has `expand` gets the bounds of its expansion;
+// - one that has `expand` gets the bounds of its expansion, unless that declines or the type has 16 bits;
 // - any other gets `use_coarse_rule`.
 #pragma once
 
@@ -23,7 +23,7 @@ namespace twinrun {
 struct Method {
   ErrorPattern pattern;
   LayerPrecision precision;
-  /// It may round as coarsely as the node's attributes permit, which Twinrun's own kernels never do.
+  /// It is a plug-in's, and may round as coarsely as attributes and common practice permit.
   bool takes_liberties = false;
 };
 

@@ -1,16 +1,17 @@
 // The twinrun command with one more backend, "faulty": the CPU backend with a known fault in it.
 //
-// TWINRUN_FAULTY_NODE names a node, or an operator, or is * for all. TWINRUN_FAULT says what goes wrong in its kernel:
-// see faults.h; the default is "scale", by TWINRUN_FAULT_FACTOR or 1.001. TWINRUN_FAULTY_RUNS confines it to the
-// "first" run of a kernel, to "later" ones, or to every "second". With TWINRUN_FAULTY_REWRITE, that rewrite scales its
-// result at the node instead, by default by 1.01. A fault that changes a result says "planted" on standard error, with
-// the first of the step's nodes.
+// TWINRUN_FAULTY_NODE names nodes or operators, one on each line, or is * for all. TWINRUN_FAULT says what goes wrong
+// in its kernel: see faults.h; the default is "scale", by TWINRUN_FAULT_FACTOR or 1.001. TWINRUN_FAULTY_RUNS confines
+// it to the "first" run of a kernel, to "later" ones, or to every "second". With TWINRUN_FAULTY_REWRITE, that rewrite
+// scales its result at the node instead, by default by 1.01. A fault that changes a result says "planted" on standard
+// error, with the first of the step's nodes.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 #include "api/internals.h"
 #include "faults.h"
@@ -27,19 +28,20 @@ namespace {
 constexpr double kSlowdown = 1.2;
 constexpr int kBias = 2;
 
-std::string_view setting(const char* name, const char* fallback = "") {
+const char* setting(const char* name, const char* fallback = "") {
   const char* value = std::getenv(name);
   return value != nullptr ? value : fallback;
 }
 
 const std::string_view kNode = setting("TWINRUN_FAULTY_NODE"), kFault = setting("TWINRUN_FAULT", "scale"),
                        kRewrite = setting("TWINRUN_FAULTY_REWRITE"), kRuns = setting("TWINRUN_FAULTY_RUNS");
-const double kFactor =
-    std::strtod(setting("TWINRUN_FAULT_FACTOR", kRewrite.empty() ? "1.001" : "1.01").data(), nullptr);
+const double kFactor = std::strtod(setting("TWINRUN_FAULT_FACTOR", kRewrite.empty() ? "1.001" : "1.01"), nullptr);
 
 bool is_chosen(const Node& node) {
+  static const std::vector<std::string> lines = split(kNode, '\n');
+  static const std::set<std::string> names(lines.begin(), lines.end());
   return kNode == "*" || std::ranges::any_of(node.sources, [](const SourceNode& source) {
-           return source.name == kNode || source.op == kNode;
+           return names.contains(source.name) || names.contains(source.op);
          });
 }
 

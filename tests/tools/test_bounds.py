@@ -105,6 +105,11 @@ def test_a_bf16_kernel_or_rewrite_hides_nothing_in_its_rounding(saved, rewrite, 
     assert (wrong["nodes"], wrong["cause"]) == (["y"], "rewrite" if rewrite else "kernel")
 
 
+def test_a_lowered_layer_that_follows_from_shapes_alone_is_no_alarm(saved):
+    text = "(float[N, 8] x) => (y) { s = Shape(x) c = ConstantOfShape<value = float[1] {0.7}>(s) y = MatMul(c, w) }"
+    twinrun("verify", saved(text, w=random(8, 8, low=0)), "--precision", "bf16", env=BF16)
+
+
 def test_a_tuned_layer_is_held_to_the_rounding_that_its_settings_imply(saved, tmp_path):
     model, settings = product(saved, random(256, 64), rows=16), tmp_path / "settings.json"
     twinrun("tune", model, "--max-error", 0.1, "--output", settings)
@@ -133,6 +138,11 @@ def test_the_last_time_step_is_checked_as_closely_as_the_first(saved):
     model = saved(text, w=random(1, 128, 8), r=random(1, 128, 32) * np.float32(4))
     faulty(None, "verify", model)
     assert wrong_nodes(faulty("y", "verify", model, fault="element", status=1)) == ["y"]
+
+
+def test_a_zero_that_an_underflow_leaves_may_have_either_sign(saved, tmp_path):
+    text = "(float[4] x) => (y) { s = Sigmoid(x) n = Neg(s) a = Add(n, zero) m = Mul(a, zero) y = Reciprocal(m) }"
+    twinrun("verify", saved(text, zero=np.zeros(4, np.float32)), *with_inputs(tmp_path, np.float32([-96, -100, 0, 1])))
 
 
 HARD_DATA = {

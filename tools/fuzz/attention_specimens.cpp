@@ -30,7 +30,10 @@ Tensor score_bias(Dice& d, const Sizes& n, DType dtype) {
   return reals(d, {d.pick({int64_t{1}, n.batch}), d.pick({int64_t{1}, n.heads}), n.queries, n.total()}, dtype);
 }
 
-Tensor positions(Dice& d, const Shape& shape) { return d.uniform_tensor(DType::i64, shape, 0, kPositions / 2); }
+Tensor positions(Dice& d, const Shape& shape) {
+  constexpr int64_t kLast = kPositions / 2;
+  return d.uniform_tensor(DType::i64, shape, 0, kLast);
+}
 
 void standard_attention(Dice& d, Specimen& s) {
   Sizes n(d);

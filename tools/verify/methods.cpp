@@ -32,7 +32,6 @@ void Methods::note(const Step& step, const Graph& source, const Precisions& prec
 }
 
 const Method* Methods::of(const Node& node) const {
-  if (!node.def->flops) return nullptr;
   if (const auto own = by_id_.find(node.sources.front().id); own != by_id_.end()) {
     const std::optional<Method>& method = own->second;
     return method ? &*method : nullptr;

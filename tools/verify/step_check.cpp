@@ -133,7 +133,14 @@ class StepChecker final : public Tracker {
     return worst;
   }
 
-  void entered() override { bounds_.emplace_back(ops_, replay()); }
+  /// Steps that follow from the shapes are not seen, and are checked with those that read their results.
+  void entered() override {
+    const Frame& frame = frames().back();
+    bounds_.emplace_back(ops_, replay());
+    for (const Step& step : frame.plan->steps) {
+      if (step.depends_on_shapes_only) methods_.note(step, *frame.source, precisions());
+    }
+  }
 
   /// After a fault, the values stay for `reduce`.
   void kept(const Wire* origin) override {
