@@ -199,19 +199,21 @@ bool have_same_bits(const Value& a, const Value& b) {
   }
   const Tensor &x = a.tensor(), &y = b.tensor();
   if (x.dtype() != y.dtype() || x.shape() != y.shape()) return false;
+  if (x.data() == y.data()) return true;
   return x.dtype() == DType::string ? std::ranges::equal(x.values<std::string>(), y.values<std::string>())
                                     : bytes_of(x) == bytes_of(y);
 }
 
-size_t digest_of(const Value& value, size_t seed) {
-  constexpr size_t kPrime = 1'099'511'628'211;
-  const auto add = [&](std::string_view bytes) { seed = seed * kPrime + std::hash<std::string_view>()(bytes); };
+size_t digest_of(const Value& value) {
+  size_t digest = value.kind() == Value::Kind::map ? digest_of(value.map_keys()) : 0;
+  const auto add = [&](std::string_view bytes) { digest = combined(digest, std::hash<std::string_view>()(bytes)); };
   with_tensors(value, [&](const Tensor& tensor) {
+    for (const int64_t size : tensor.shape()) digest = combined(digest, size);
     if (tensor.dtype() != DType::string) add(bytes_of(tensor));
     if (tensor.dtype() == DType::string) std::ranges::for_each(tensor.values<std::string>(), add);
     return tensor;
   });
-  return seed;
+  return digest;
 }
 
 std::string Comparison::summary() const {

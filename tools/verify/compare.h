@@ -27,7 +27,8 @@ std::optional<Comparison> compare(const Tensor& expected, const Tensor& got, con
                                   const Tolerance& tolerance);
 
 bool have_same_bits(const Value& a, const Value& b);
-/// A hash of the value's bits, combined with `seed`.
-size_t digest_of(const Value& value, size_t seed);
+/// A hash of the value's shapes and bits.
+size_t digest_of(const Value& value);
+constexpr size_t combined(size_t digest, size_t next) { return digest * 1'099'511'628'211 + next; }
 
 }  // namespace twinrun

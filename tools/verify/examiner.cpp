@@ -41,6 +41,18 @@ double distance(std::span<const Value> expected, std::span<const Value> got) {
 
 bool has_same_shape(const Value& a, const Value& b) { return compare(a, b, {}).mismatch.empty(); }
 
+/// Marks the outputs whose bits are not those of the checked run.
+bool repeats(std::span<const Value> second, const CheckedRun& run, std::vector<OutputReport>& outputs) {
+  bool is_same = true;
+  for (size_t i = 0; i < second.size(); ++i) {
+    if (digest_of(second[i]) == run.digests[i]) continue;
+    is_same = false;
+    outputs[i].verdict = Verdict::unrepeatable;
+    outputs[i].evidence = "a second run on the same inputs gives other bits";
+  }
+  return is_same;
+}
+
 void mark_fault(CheckedRun& run, size_t position, const StepCheckOptions& options) {
   FaultSite site{.step = run.steps[position], .found_with = options};
   for (const SourceNode& source : run.notes[position].step->node->sources) site.node_ids.insert(source.id);
@@ -88,16 +100,17 @@ Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::
   Recording recording(plan, Internals::graph(model_));
   Examination result{.expected = run_afresh(reference_, inputs, options_.steps ? &recording : nullptr)};
   CheckedRun run = check_steps(model_, session_, inputs, step_options_);
-
-  const std::vector<Value> second =
-      unwatched ? std::vector(unwatched->begin(), unwatched->end()) : run_afresh(session_, inputs);
-  if (!run.fault && !std::ranges::equal(run.outputs, second, have_same_bits)) locate_change(inputs, run);
   if (!run.fault && std::ranges::any_of(run.notes, &StepNotes::is_inconclusive))
     look_inside_partitions(inputs, result.expected, run);
 
   Verification& verification = result.verification;
   const double promised = promised_error(plan, Internals::max_error(session_));
-  verification.outputs = judge_outputs({Internals::graph(model_), options_, promised, result.expected, second, run});
+  verification.outputs = judge_outputs({Internals::graph(model_), options_, promised, result.expected, run});
+  // The second run can have their memory.
+  run.outputs.clear();
+  const bool is_repeated = unwatched ? repeats(*unwatched, run, verification.outputs)
+                                     : repeats(run_afresh(session_, inputs), run, verification.outputs);
+  if (!is_repeated && !run.fault) locate_change(inputs, run);
   if (!run.fault) trace_given_tolerance(inputs, verification.outputs, run);
 
   if (options_.steps || run.fault || !verification.ok()) {
@@ -125,7 +138,6 @@ void Examiner::locate_change(std::span<const Value> inputs, CheckedRun& run) con
   for (int attempt = 0; attempt < kRuns && !run.fault; ++attempt) {
     CheckedRun again = check_steps(model_, session_, inputs, step_options_);
     if (again.fault) {
-      again.outputs = std::move(run.outputs);
       run = std::move(again);
       return;
     }

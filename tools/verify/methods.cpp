@@ -13,7 +13,7 @@ size_t number_of_constant(const Tensor& constant) {
   constexpr size_t kMostBytes = 256;
   if (constant.dtype() == DType::string) return 0;
   const auto bytes = static_cast<int64_t>(std::min(constant.byte_size(), kMostBytes));
-  return digest_of(Tensor::borrow(DType::u8, {bytes}, constant.data()), constant.size());
+  return combined(digest_of(Tensor::borrow(DType::u8, {bytes}, constant.data())), constant.size());
 }
 
 }  // namespace
@@ -42,15 +42,13 @@ const Method* Methods::of(const Node& node) const {
 }
 
 void Methods::number_nodes(const Graph& graph) {
-  constexpr size_t kPrime = 1'099'511'628'211;
   for (const Node& node : graph.nodes()) {
     size_t number = std::hash<const void*>()(node.def);
     for (const Wire* input : node.inputs) {
-      number *= kPrime;
       if (input == nullptr) continue;
-      number += input->producer != nullptr ? numbers_.at(input->producer)
-                : input->is_constant()     ? number_of_constant(*input->type.constant())
-                                           : std::hash<const void*>()(input);
+      number = combined(number, input->producer != nullptr ? numbers_.at(input->producer)
+                                : input->is_constant()     ? number_of_constant(*input->type.constant())
+                                                           : std::hash<const void*>()(input));
     }
     numbers_[&node] = number;
     if (node.def->flops) numbers_by_id_.emplace(node.sources.front().id, number);

@@ -106,11 +106,6 @@ OutputReport judge_output(const JudgedRun& judged, size_t index, const History& 
   } else if (!c.ok()) {
     explain(output, history, judged.run);
   }
-  if (!have_same_bits(got, judged.unwatched[index])) {
-    const Comparison change = compare(got, judged.unwatched[index], {.atol = 0});
-    output.verdict = Verdict::unrepeatable;
-    output.evidence = "a second run on the same inputs gives other bits" + (change.ok() ? "" : ": " + change.summary());
-  }
   return output;
 }
 

@@ -10,8 +10,8 @@ struct JudgedRun {
   const VerifyOptions& options;
   /// See `promised_error`.
   double promised_error;
-  /// The outputs of the reference, and those of the backend's run that nobody watched.
-  std::span<const Value> expected, unwatched;
+  /// The outputs of the reference.
+  std::span<const Value> expected;
   const CheckedRun& run;
 };
 

@@ -46,6 +46,7 @@ class StepChecker final : public Tracker {
     Tracker::restart();
     bounds_.clear();
     methods_ = {};
+    digests_.clear();
     if (result_.fault) return;
     result_ = {};
     positions_.clear();
@@ -180,15 +181,22 @@ class StepChecker final : public Tracker {
     finding.is_bounded = finding.is_bounded && finding.sensitivity && !is_reference;
     const size_t position = note(values, std::move(finding), outputs, is_in_kernel);
     result_.steps[position].ms += ms;
-    for (const Value& output : outputs)
-      result_.notes[position].digest = digest_of(output, result_.notes[position].digest);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const size_t digest = digest_of(outputs[i]);
+      result_.notes[position].digest = combined(result_.notes[position].digest, digest);
+      if (depth() == 0 && step.outputs[i] >= 0) digests_[step.outputs[i]] = digest;
+    }
   }
 
   /// The same holds for a graph's outputs.
   void leaving(std::span<const Value> outputs) override {
     const std::vector<GraphOutput>& ports = frames().back().source->outputs();
+    for (size_t i = 0; i < outputs.size() && depth() == 0; ++i) result_.digests.push_back(digest_of(outputs[i]));
     for (size_t i = 0; i < outputs.size() && !result_.fault; ++i) {
       Finding finding = check_passed(ports[i].wire, outputs[i]);
+      const auto written = depth() == 0 ? digests_.find(frames().back().plan->outputs[i]) : digests_.end();
+      if (written != digests_.end() && written->second != result_.digests[i])
+        finding = {.verdict = Verdict::wrong, .comparison = {.mismatch = "a later step has written over it"}};
       if (!finding.is_wrong()) continue;
       result_.wrong_wires.insert(ports[i].wire);
       StepReport report{.op = "output",
@@ -276,6 +284,8 @@ class StepChecker final : public Tracker {
   Methods methods_;
   CheckedRun result_;
   std::map<const Step*, size_t> positions_;
+  /// Of what each slot of the model's plan held after its step.
+  std::map<Slot, size_t> digests_;
 };
 
 }  // namespace

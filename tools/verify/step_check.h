@@ -56,6 +56,8 @@ struct StepNotes {
 
 struct CheckedRun {
   std::vector<Value> outputs;
+  /// Of the bits of each.
+  std::vector<size_t> digests;
   std::vector<StepReport> steps;
   /// One for each of `steps`.
   std::vector<StepNotes> notes;

@@ -41,7 +41,11 @@ void Tracker::after(const StepValues& values) {
   std::vector<Value> outputs(step.outputs.size());
   for (int i = 0; i < std::ssize(outputs); ++i) {
     if (step.outputs[i] < 0) continue;
-    outputs[i] = step.kernel.output_layout == Layout::plain ? snapshot(values.raw_output(i)) : values.output(i);
+    const Value& raw = values.raw_output(i);
+    const bool is_handed_over = frames_.size() == 1 &&
+                                frame.plan->slots[step.outputs[i]].last_use >= std::ssize(frame.plan->steps) &&
+                                raw.is_tensor() && !TensorStorage::is_borrowed(raw.tensor());
+    outputs[i] = step.kernel.output_layout != Layout::plain ? values.output(i) : is_handed_over ? raw : snapshot(raw);
   }
   finished(values, outputs, ms);
   for (size_t i = 0; i < outputs.size(); ++i) {

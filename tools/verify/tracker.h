@@ -12,6 +12,7 @@
 namespace twinrun {
 
 /// Follows a run, and keeps a copy of every step's outputs under the wires of the model as it was loaded.
+/// The model's own outputs are not copied, since no step may write to them again.
 class Tracker : public StepObserver {
  public:
   /// `precisions` tells what the bytes of tuned layers stand for.
