@@ -80,7 +80,7 @@ void bound_each(ErrorContext& c, const Balls& a, const Balls& b, const Regular& 
 /// The rule of clamping to limits that are exact and no NaN.
 void bound_clamped(ErrorContext& c, double low, double high);
 
-/// For a quotient by an element of an inexact tensor. A 0 among those may have either sign, and so may an infinity.
+/// For a quotient whose divisor, if it is 0, may have either sign.
 inline Ball with_either_sign(const Ball& quotient, const Ball& divisor) {
   return divisor.mid == 0 && std::isinf(quotient.mid) ? Ball{quotient.mid, kOpen} : quotient;
 }
@@ -93,7 +93,7 @@ void bound_function(ErrorContext& c, const Function& function, const Accuracy& a
   const Balls x(c.bounded(0));
   bound_each(c, [&, rounding = c.rounding()](int64_t i) {
     const Ball y = rounding.apply(function, x[i], accuracy);
-    return accuracy.has_poles && !x.is_exact() ? with_either_sign(y, x[i]) : y;
+    return accuracy.has_poles && !c.bounded(0).has_certain_zeros() ? with_either_sign(y, x[i]) : y;
   });
 }
 

@@ -124,7 +124,7 @@ void divide_error(ErrorContext& c) {
     return round_float32({y, (a.radius + std::abs(y) * b.radius) / room}, rounding, 2);
   };
   bound_pairs(c, regular, [&](const Ball& a, const Ball& b) {
-    const Ball y = rounding.round_unless_exact(c.bounded(1).is_exact() ? a / b : with_either_sign(a / b, b));
+    const Ball y = rounding.round_unless_exact(c.bounded(1).has_certain_zeros() ? a / b : with_either_sign(a / b, b));
     return y.radius > 0 ? rounding.round(y) : y;
   });
   keep_addend_roundings(c);

@@ -35,10 +35,13 @@ struct Bounded {
   /// Not even its shape is certain.
   bool is_unknown = false;
   Spread spread;
+  /// Something upstream was inexact, so even an exact 0 may have either sign.
+  bool follows_rounding = false;
   Tipping tipping = Tipping::none;
   /// If it is set, this decides whether an element that differs from the reference is right.
   std::function<bool(const Tensor& got, int64_t position)> admits;
 
+  bool has_certain_zeros() const { return is_exact() && !follows_rounding; }
   bool is_exact() const { return !is_unknown && radii.kind() == Value::Kind::none; }
 };
 

@@ -178,9 +178,12 @@ std::vector<Bounded> ErrorContext::bound_nodes(const std::function<std::vector<W
 
 std::vector<Bounded> ErrorContext::take_bounded() {
   std::vector<Value> results = take_results();
+  const bool follows_rounding = std::ranges::any_of(
+      inputs_, [](const Bounded* input) { return input != nullptr && !input->has_certain_zeros(); });
   for (size_t i = 0; i < results.size(); ++i) {
     Bounded& bound = bounds_[i];
     bound.value = std::move(results[i]);
+    bound.follows_rounding = bound.follows_rounding || follows_rounding;
     if (is_zero(bound.radii)) bound.radii = {};
     if (bound.is_exact()) bound.spread = {};
     if (!bound.is_exact() && bound.tipping != Tipping::none) bound.spread.has_jumps = true;
