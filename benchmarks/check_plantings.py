@@ -121,13 +121,16 @@ def plant_together(subject: Subject, fault: Fault, sites: dict[int, Any], thread
     leave later steps only NaNs, so those that were missed are planted again without those that were caught."""
     while sites:
         found, planted, _ = verify(subject, fault, threads)
-        steps = {at: found["steps"][at] for at, site in sites.items() if site["nodes"][0] in planted}
+        # A fault can end a run early.
+        reached = {at: site for at, site in sites.items() if at < len(found["steps"])}
+        steps = {at: found["steps"][at] for at, site in reached.items() if site["nodes"][0] in planted}
+        is_whole = len(reached) == len(sites)
         caught = {at for at, step in steps.items() if not step["ok"] and not found["ok"]}
         for at in caught or steps:
             where = f"{steps[at]['nodes'][0]} ({steps[at]['kernel']}, sensitivity {steps[at]['sensitivity']})"
             tally.add(subject, fault, where, is_caught=at in caught)
         sites = {at: site for at, site in sites.items() if at not in caught}
-        if not caught or (len(caught) == len(steps) and len(sites) <= len(caught)):
+        if not caught or (is_whole and len(caught) == len(steps) and len(sites) <= len(caught)):
             return
         fault = replace(fault, node="\n".join(site["nodes"][0] for site in sites.values()))
 

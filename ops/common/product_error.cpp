@@ -43,6 +43,10 @@ class Tile {
         highest_[i] = sums_[i] > highest_[i] ? sums_[i] : highest_[i];
       }
     }
+    const auto is_subnormal = [&](double x) { return x != 0 && std::abs(x) < rounding_.working_tiny; };
+    has_subnormals_ =
+        !(a.specials.empty() && b.specials.empty()) &&
+        (std::ranges::any_of(a.panel.values, is_subnormal) || std::ranges::any_of(b.panel.values, is_subnormal));
     shares_.assign(size, 0);
     multiply_add(a.squares, b.squares, shares_, 0, depth_);
     carried_.assign(a.is_inexact || b.is_inexact ? size : 0, 0);
@@ -68,7 +72,8 @@ class Tile {
       using Specials = ProductOperand::Specials;
       const Specials x = a.specials.empty() ? Specials{} : a.specials[i],
                      y = b.specials.empty() ? Specials{} : b.specials[j];
-      if (x.has_infinity || y.has_infinity) radii_[j] = may_be_zero_ || radii_[j] == kOpen ? kOpen : 0;
+      if (x.has_infinity || y.has_infinity)
+        radii_[j] = may_be_zero_ || has_subnormals_ || radii_[j] == kOpen ? kOpen : 0;
       if (x.is_open || y.is_open) radii_[j] = kOpen;
       if (x.has_nan || y.has_nan) radii_[j] = 0;
     }
@@ -139,7 +144,9 @@ class Tile {
 
   int64_t depth_;
   const Rounding& rounding_;
-  bool in_quadrature_, may_be_zero_;
+  bool in_quadrature_;
+  /// An infinity may then meet a 0 where the reference has none. The second is set only if a panel is not finite.
+  bool may_be_zero_, has_subnormals_ = false;
   Vector sums_, lowest_, highest_, carried_;
   std::vector<float> shares_;
   /// Of one row.

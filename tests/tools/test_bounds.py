@@ -57,6 +57,12 @@ def test_other_bits_in_another_run_fail_even_within_the_bound(saved):
     assert (report["first_wrong"]["verdict"], wrong_nodes(report)) == ("unrepeatable", ["y"])
 
 
+def test_a_fault_that_makes_a_later_step_fail_is_named(saved, tmp_path):
+    model = saved("(float[3] x) => (y) { p = Abs(x) at = Cast<to = 7>(p) y = Gather(w, at) }", w=random(4))
+    report = faulty("p", "verify", model, *with_inputs(tmp_path, np.float32([1, 2, 3])), factor=9, status=1)
+    assert (wrong_nodes(report), report["outputs"][0]["ok"]) == (["p"], False)
+
+
 def test_float16_on_a_side_path_loosens_nothing_else(saved):
     text = """(float[8, 16] x, float16[8, 4] side) => (y) {
         p = MatMul(x, w) wide = Cast<to = 1>(side) y = Add(p, wide) }"""
@@ -143,6 +149,12 @@ def test_the_last_time_step_is_checked_as_closely_as_the_first(saved):
 def test_a_zero_that_an_underflow_leaves_may_have_either_sign(saved, tmp_path):
     text = "(float[4] x) => (y) { s = Sigmoid(x) n = Neg(s) a = Add(n, zero) m = Mul(a, zero) y = Reciprocal(m) }"
     twinrun("verify", saved(text, zero=np.zeros(4, np.float32)), *with_inputs(tmp_path, np.float32([-96, -100, 0, 1])))
+
+
+def test_a_subnormal_that_meets_an_infinity_may_be_read_as_zero(saved, tmp_path):
+    text = "(float[1, 1, 1, 1] q, float[1, 1, 1, 2] k) => (y) { s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }"
+    inputs = with_inputs(tmp_path, np.float32([[[[1e-40]]]]), np.float32([[[[1, -np.inf]]]]))
+    twinrun("verify", saved(text, v=random(1, 1, 2, 1)), *inputs)
 
 
 HARD_DATA = {

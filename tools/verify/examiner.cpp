@@ -108,12 +108,13 @@ Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::
   verification.outputs = judge_outputs({Internals::graph(model_), options_, promised, result.expected, run});
   // The second run can have their memory.
   run.outputs.clear();
-  const bool is_repeated = unwatched ? repeats(*unwatched, run, verification.outputs)
-                                     : repeats(run_afresh(session_, inputs), run, verification.outputs);
+  const bool is_repeated =
+      run.is_cut_short || (unwatched ? repeats(*unwatched, run, verification.outputs)
+                                     : repeats(run_afresh(session_, inputs), run, verification.outputs));
   if (!is_repeated && !run.fault) locate_change(inputs, run);
   if (!run.fault) trace_given_tolerance(inputs, verification.outputs, run);
 
-  if (options_.steps || run.fault || !verification.ok()) {
+  if (!run.is_cut_short && (options_.steps || run.fault || !verification.ok())) {
     if (!options_.steps) run_afresh(reference_, inputs, &recording);
     recording.add_outputs(result.expected);
     const std::map<const Step*, double> errors = accumulated_errors(session_, inputs, recording);
@@ -157,11 +158,16 @@ void Examiner::look_inside_partitions(std::span<const Value> inputs, std::span<c
   constexpr double kMostRatio = 32;
   const auto position =
       static_cast<size_t>(std::ranges::find_if(run.notes, &StepNotes::is_inconclusive) - run.notes.begin());
-  if (run.steps[position].op != "Partition") return;
   CompileHooks hooks = hooks_;
   hooks.groups_nodes = false;
-  const Session apart = checkable_session(model_, options_.session, hooks);
-  CheckedRun inside = check_steps(model_, apart, inputs, step_options_);
+  CheckedRun inside;
+  try {
+    inside = check_steps(model_, checkable_session(model_, options_.session, hooks), inputs, step_options_);
+  } catch (const ModelError& error) {
+    // That says nothing about the run that is judged.
+    run.steps[position].evidence += message("; its nodes cannot be run one by one: {}", error.what());
+    return;
+  }
   if (inside.fault) {
     run.steps[position].verdict = Verdict::wrong;
     run.steps[position].evidence = "one of its nodes is wrong by itself";

@@ -94,7 +94,10 @@ OutputReport judge_output(const JudgedRun& judged, size_t index, const History& 
                             .ignores_masks = true,
                             .rms = promised};
   const Comparison& c = output.comparison = compare(expected, got, tolerance);
-  if (promised > 0 && (!c.ok() || c.relative_rms_error > promised)) {
+  if (judged.run.is_cut_short) {
+    output.verdict = Verdict::wrong;
+    output.evidence = "the run has failed after a wrong step";
+  } else if (promised > 0 && (!c.ok() || c.relative_rms_error > promised)) {
     output.verdict = Verdict::wrong;
     output.evidence =
         fmt::format("its relative RMS error is {:.1e}, and its precision promises {}", c.relative_rms_error, promised);

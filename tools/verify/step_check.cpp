@@ -10,6 +10,7 @@
 #include "tools/verify/finding.h"
 #include "tools/verify/lowered.h"
 #include "tools/verify/tracker.h"
+#include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
@@ -39,6 +40,7 @@ class StepChecker final : public Tracker {
   StepChecker(const Graph& model, const StepCheckOptions& options)
       : Tracker(model, options.precisions), ops_(model.ops()), options_(options) {}
 
+  bool has_fault() const { return result_.fault.has_value(); }
   CheckedRun take_result() { return std::move(result_); }
 
   /// A fault in the part of the run that is given up is one all the same.
@@ -172,7 +174,8 @@ class StepChecker final : public Tracker {
     std::optional<bool> is_in_kernel = false;
     // A kernel in a lower precision is held to float32 against its own node, which has the operands as they are
     // rounded.
-    if (!is_reference && (finding.is_wrong() || step.node->arithmetic != Arithmetic::f32 ||
+    const bool lacks_bound = !finding.is_bounded && !is_partition(*step.node);
+    if (!is_reference && (finding.is_wrong() || lacks_bound || step.node->arithmetic != Arithmetic::f32 ||
                           std::ranges::any_of(step.node->outputs, is_made_up))) {
       std::optional<Finding> own = check_kernel(values, outputs);
       is_in_kernel = own ? std::optional(own->is_wrong()) : std::nullopt;
@@ -236,7 +239,7 @@ class StepChecker final : public Tracker {
     StepReport& report = result_.steps[position];
     StepNotes& notes = result_.notes[position];
     notes.tipping = std::max(notes.tipping, finding.tipping);
-    notes.is_inconclusive = notes.is_inconclusive || finding.is_inconclusive;
+    notes.is_inconclusive = notes.is_inconclusive || (finding.is_inconclusive && is_partition(*step.node));
     const bool is_first = report.runs++ == 0;
     report.checked = (is_first || report.checked) && finding.is_bounded;
     report.sensitivity = report.checked ? std::max(report.sensitivity, finding.sensitivity) : std::nullopt;
@@ -294,9 +297,17 @@ CheckedRun check_steps(const Model& model, const Session& session, std::span<con
                        const StepCheckOptions& options) {
   StepChecker checker(Internals::graph(model), options);
   std::vector<Value> outputs(model.outputs().size());
-  Internals::run(session, inputs, outputs, &checker, /*draws_as_new=*/true);
+  bool is_cut_short = false;
+  try {
+    Internals::run(session, inputs, outputs, &checker, /*draws_as_new=*/true);
+  } catch (const ModelError&) {
+    // A wrong index or size can make a later step refuse its inputs.
+    if (!checker.has_fault()) throw;
+    is_cut_short = true;
+  }
   CheckedRun run = checker.take_result();
   run.outputs = std::move(outputs);
+  run.is_cut_short = is_cut_short;
   return run;
 }
 

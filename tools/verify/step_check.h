@@ -50,7 +50,7 @@ struct StepNotes {
   Tipping tipping = Tipping::none;
   /// Of the bits of its outputs.
   size_t digest = 0;
-  /// It stands for so many nodes that their bound says little, and its result is beyond the default tolerance.
+  /// It is a group of so many nodes that their bound says little, and its result is beyond the default tolerance.
   bool is_inconclusive = false;
 };
 
@@ -62,6 +62,8 @@ struct CheckedRun {
   /// One for each of `steps`.
   std::vector<StepNotes> notes;
   std::optional<FaultSite> fault;
+  /// A step after the fault has failed, so there are no outputs.
+  bool is_cut_short = false;
   /// The model's wires whose values are beyond their bounds.
   std::set<const Wire*> wrong_wires;
 };
