@@ -61,6 +61,15 @@ void classification_error(ErrorContext& c) {
   c.bound().tipping = Tipping::edge;
 }
 
+double hyperbolic_tangent(double x) { return std::tanh(x); }
+
+/// Inside a step, 1 + tanh(x) may be computed as a sigmoid, whose error does not vanish with x.
+void tanh_error(ErrorContext& c) {
+  const auto is_addition = [](const Node* reader) { return reader->is("Add"); };
+  const bool is_added_to = c.has_output(0) && std::ranges::any_of(c.node().output()->consumers, is_addition);
+  bound_function(c, hyperbolic_tangent, is_added_to && !c.is_exact_from(0) ? kSaturating : kLibrary);
+}
+
 }  // namespace
 
 void add_unary_ops(OpRegistry& ops) {
@@ -83,7 +92,12 @@ void add_unary_ops(OpRegistry& ops) {
   add_function(ops, "Sinh", 9, std::sinh, kExponential);
   add_function(ops, "Sqrt", 1, std::sqrt, {.relative = 4});
   add_function(ops, "Tan", 7, std::tan, {.relative = 16, .of_argument = 2, .has_poles = true});
-  add_function(ops, "Tanh", 1, std::tanh);
+  ops.add({.name = "Tanh",
+           .attributes = kLegacyHint,
+           .types = kFloats,
+           .shape = same_shape,
+           .reference = [](ReferenceContext& c) { map_doubles(c, hyperbolic_tangent); },
+           .error = tanh_error});
   add_function(ops, "Not", 1, [](double x) { return 1 - x; }, {}, kBool);
 
   add_exact(ops, "Abs", kNumbers, std::fabs,
