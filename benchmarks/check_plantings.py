@@ -69,7 +69,7 @@ class Tally:
             self.misses.append(f"{subject.model} in {subject.precision}: {key[1]} {fault.rewrite} at {where}")
 
 
-def verify(subject: Subject, fault: Fault, threads: int) -> tuple[Any, set[str], str]:
+def verify(subject: Subject, fault: Fault, threads: int, *options: str) -> tuple[Any, set[str], str]:
     """The report, the nodes at which the fault changed something, and the log."""
     settings = {
         "TWINRUN_FAULTY_NODE": fault.node,
@@ -80,7 +80,7 @@ def verify(subject: Subject, fault: Fault, threads: int) -> tuple[Any, set[str],
         "TWINRUN_EMULATE_BF16": "1",
         "TWINRUN_LOG": "" if fault.node else "debug",
     }
-    arguments = [subject.file, "--input-dir", subject.inputs, "--threads", threads, *subject.options]
+    arguments = [subject.file, "--input-dir", subject.inputs, "--threads", threads, *subject.options, *options]
     command = [twinrun_command.FAULTY, "verify", "--backend", "faulty", "--json", *arguments]
     done = subprocess.run(
         list(map(str, command)), capture_output=True, text=True, env=os.environ | settings, check=False
@@ -120,7 +120,7 @@ def plant_together(subject: Subject, fault: Fault, sites: dict[int, Any], thread
     """Each step is checked from its own inputs, so one run can have a fault in all of them. But a fault in a mask can
     leave later steps only NaNs, so those that were missed are planted again without those that were caught."""
     while sites:
-        found, planted, _ = verify(subject, fault, threads)
+        found, planted, _ = verify(subject, fault, threads, "--no-blame")
         # A fault can end a run early.
         reached = {at: site for at, site in sites.items() if at < len(found["steps"])}
         steps = {at: found["steps"][at] for at, site in reached.items() if site["nodes"][0] in planted}

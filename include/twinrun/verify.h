@@ -101,6 +101,8 @@ struct Verification {
   /// In running order.
   std::vector<StepReport> steps;
   std::optional<Fault> first_wrong;
+  /// An int8 layer's data was beyond its calibrated range, so the run started again, and these are the float32 steps.
+  bool restarted_in_float32 = false;
 
   /// No output and no step fails.
   bool ok() const;
@@ -121,7 +123,7 @@ struct VerifyOptions {
   std::map<std::string, ToleranceOverride> output_tolerances;
   /// Measures each step's accumulated error too, and puts the table of steps in the text report.
   bool steps = false;
-  /// Looks for the rewrite or kernel behind a wrong step, which compiles the model a few more times.
+  /// Looks for the rewrite or kernel behind a wrong step, and measures accumulated errors. That takes a few more runs.
   bool blame = true;
 };
 

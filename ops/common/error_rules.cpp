@@ -1,5 +1,6 @@
 #include "ops/common/error_rules.h"
 
+#include "ops/common/lane_sums.h"
 #include "runtime/core/elements.h"
 
 namespace twinrun {
@@ -140,7 +141,10 @@ Ball sum_of(std::span<const Ball> terms, const Rounding& rounding, const Spread&
   if (!(sizes + radii < rounding.working_largest)) return {sum, kOpen};
   if (!std::isfinite(sum) || (is_whole && radii == 0 && sizes * unit < 1)) return {sum};
 
-  const double peak = highest - lowest, size = std::sqrt(squares);
+  std::array<double, kSumLanes> lanes{};
+  for (int64_t i = 0; i < count && count > kFewTerms; ++i) lanes[i % kSumLanes] += terms[i].mid;
+  const double peak = std::max(highest - lowest, count > kFewTerms ? largest_lane_sum(lanes) : 0),
+               size = std::sqrt(squares);
   double repeats = 0, absorbed = 0;
   for (int64_t i = 0; i < count && count > 1; ++i) {
     const double term = terms[i].mid;

@@ -107,12 +107,14 @@ class Tile {
     const double most =
         std::min(rounding_.working_largest * rounding_.working_largest, std::numeric_limits<double>::max());
     const double root = a.roots[i], repeats = a.repeats[i], absorbed = a.absorbed[i], own_noise = a.noise[i],
-                 excursion = a.panel.excursions[i];
+                 excursion = a.excursions[i], mean = a.means[i];
     const double *highest = &highest_[i * width], *lowest = &lowest_[i * width];
 #pragma omp simd
     for (int64_t j = 0; j < width; ++j) {
       const double fewer = b.roots[j] < root ? b.roots[j] : root, terms = fewer * fewer, squares = squares_[j];
-      const double peak = highest[j] - lowest[j], other_peak = excursion * b.means[j], noise = own_noise + b.noise[j];
+      const double peak = highest[j] - lowest[j], noise = own_noise + b.noise[j];
+      const double by_row = excursion * b.means[j], by_column = b.excursions[j] * mean;
+      const double other_peak = by_row > by_column ? by_row : by_column;
       const double share = unit * sum_roundings_by_roots(fewer, repeats * b.repeats[j]);
       const double rounded =
           std::sqrt(share * share * (peak * peak + other_peak * other_peak + squares) + noise * noise * squares);

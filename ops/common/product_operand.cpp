@@ -1,6 +1,7 @@
 #include "ops/common/product_operand.h"
 
 #include "ops/common/error_rules.h"
+#include "ops/common/lane_sums.h"
 
 namespace twinrun {
 namespace {
@@ -27,6 +28,7 @@ void ProductOperand::load(int64_t product, int64_t first, int64_t width) {
   for (Vector* each : {&nonzero, &roots, &repeats, &absorbed, &means, &noise, &scales}) each->assign(width, 0);
   specials.clear();
   if (!measure()) note_specials();
+  note_excursions();
   square();
   count_repeats();
   note_noise();
@@ -35,9 +37,12 @@ void ProductOperand::load(int64_t product, int64_t first, int64_t width) {
 bool ProductOperand::measure() {
   const Weigher weight_of = weigher_;
   const int64_t width = panel.width;
+  // The lanes of a short sum stay within the root of its terms' squares.
+  const int64_t lanes = depth_ > kFewTerms ? kSumLanes : 1;
+  lane_sums_.assign(lanes * width, 0);
   for (int64_t t = 0; t < depth_; ++t) {
     const double *x = &panel.values[t * width], *size = sizes() + t * width;
-    double *sums = means.data(), *counts = nonzero.data(), *peaks = scales.data();
+    double *sums = &lane_sums_[t % lanes * width], *counts = nonzero.data(), *peaks = scales.data();
 #pragma omp simd
     for (int64_t i = 0; i < width; ++i) {
       const double weight = weight_of(size[i]);
@@ -45,6 +50,9 @@ bool ProductOperand::measure() {
       counts[i] += weight != 0 ? 1.0 : 0.0;
       peaks[i] = weight > peaks[i] ? weight : peaks[i];
     }
+  }
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    for (int64_t i = 0; i < width; ++i) means[i] += lane_sums_[lane * width + i];
   }
   double total = 0, excess = 0;
   const double *radii = panel.radii.data(), *values = panel.values.data();
@@ -63,6 +71,16 @@ bool ProductOperand::measure() {
     roots[i] = std::sqrt(nonzero[i]);
   }
   return std::isfinite(total);
+}
+
+void ProductOperand::note_excursions() {
+  excursions = panel.excursions;
+  for (int64_t i = 0; i < panel.width && std::ssize(lane_sums_) > panel.width; ++i) {
+    std::array<double, kSumLanes> sums{};
+    for (int lane = 0; lane < kSumLanes; ++lane) sums[lane] = lane_sums_[lane * panel.width + i];
+    if (const double largest = largest_lane_sum(sums); largest < kOpen)
+      excursions[i] = std::max(excursions[i], largest);
+  }
 }
 
 void ProductOperand::square() {

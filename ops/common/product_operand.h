@@ -52,6 +52,8 @@ class ProductOperand {
   Vector noise;
   /// The magnitude of its mean, and its largest weight.
   Vector means, scales;
+  /// How far its sum strays in another order: in the lanes of a vector, or as the panel says.
+  Vector excursions;
   /// Empty if all is finite.
   std::vector<Specials> specials;
 
@@ -71,6 +73,7 @@ class ProductOperand {
 
   /// Returns whether all elements and radii are finite.
   bool measure();
+  void note_excursions();
   void square();
   void note_specials();
   void count_repeats();
@@ -80,7 +83,7 @@ class ProductOperand {
   int64_t depth_, product_ = -1, first_ = -1;
   Rounding rounding_;
   Weigher weigher_{rounding_.working_tiny, 1 / rounding_.working_unit};
-  Vector mapped_;
+  Vector mapped_, lane_sums_;
 };
 
 }  // namespace twinrun

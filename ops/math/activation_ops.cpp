@@ -88,11 +88,26 @@ void add_parametric(OpRegistry& ops, OpDef def, Parameter first, Parameter secon
   ops.add(std::move(def));
 }
 
+/// Its tiny results are as exact as any, but a plug-in may use a rational function, whose error does not vanish with
+/// them.
+void add_saturating(OpRegistry& ops, std::string_view name, double (*function)(double)) {
+  const auto error = [function](ErrorContext& c) {
+    const Method* method = c.setting().method;
+    bound_function(c, function, method != nullptr && method->takes_liberties ? kSaturating : kExponential);
+  };
+  ops.add({.name = name,
+           .attributes = kLegacyHint,
+           .types = kFloats,
+           .shape = same_shape,
+           .reference = [function](ReferenceContext& c) { map_doubles(c, function); },
+           .error = error});
+}
+
 }  // namespace
 
 void add_activation_ops(OpRegistry& ops) {
-  add_function(ops, "Sigmoid", 1, sigmoid, kSaturating);
-  add_function(ops, "Softplus", 1, softplus, kSaturating);
+  add_saturating(ops, "Sigmoid", sigmoid);
+  add_saturating(ops, "Softplus", softplus);
   add_function(ops, "Softsign", 1, [](double x) { return x / (1 + std::abs(x)); });
   add_function(ops, "HardSwish", 14, [](double x) { return x * clamped(x / 6 + 0.5, 0, 1); }, kGated);
   add_function(ops, "Mish", 18, [](double x) { return x * std::tanh(softplus(x)); }, kGated);

@@ -2,6 +2,7 @@
 
 #include "ops/common/error_rules.h"
 #include "ops/common/op.h"
+#include "ops/common/overflows.h"
 
 namespace twinrun {
 namespace {
@@ -40,6 +41,24 @@ void keep_addend_roundings(ErrorContext& c) {
       std::max(c.bounded(0).spread.addend_roundings, c.bounded(1).spread.addend_roundings);
 }
 
+/// An overflow stays one unless the other term is large enough to undo it.
+void keep_overflows(ErrorContext& c, double sign) {
+  if (!is_float(c.dtype(0)) || !c.bound().radii.is_tensor()) return;
+  Tensor& radii = c.bound().radii.tensor();
+  if (radii.dtype() == DType::f32 && std::ranges::count(radii.values<float>(), static_cast<float>(kOpen)) == 0) return;
+  const Balls a(c.bounded(0), c.output_shape()), b(c.bounded(1), c.output_shape());
+  const Rounding rounding = c.rounding();
+  const auto keeps = [&](double infinity, const Ball& term) {
+    return (infinity > 0 ? -term.low() : term.high()) < rounding.largest / 4;
+  };
+  for (int64_t i = 0; i < radii.size(); ++i) {
+    const Ball x = with_certain_overflow(a, i),
+               y = sign > 0 ? with_certain_overflow(b, i) : -with_certain_overflow(b, i);
+    if ((has_overflowed(a, i) && keeps(x.mid, y)) || (has_overflowed(b, i) && keeps(y.mid, x)))
+      set_double(radii, i, overflow(x.mid + y.mid).radius);
+  }
+}
+
 void bound_addition(ErrorContext& c, double sign) {
   const Spread &first = c.bounded(0).spread, &second = c.bounded(1).spread;
   const bool are_independent = first.sums != second.sums && !first.has_jumps && !second.has_jumps;
@@ -62,6 +81,7 @@ void bound_addition(ErrorContext& c, double sign) {
         return rounding.round_unless_exact(std::isfinite(y.mid + y.radius) && y.radius > linear.radius / 2 ? y
                                                                                                            : linear);
       });
+  if (!c.is_exact_from(0)) keep_overflows(c, sign);
   keep_addend_roundings(c);
 }
 
@@ -87,15 +107,16 @@ void bound_extreme(ErrorContext& c, double (*pick)(double, double)) {
   if (c.is_exact_from(0)) return c.run_reference();
   const std::vector<Balls> inputs = all_inputs(c);
   bound_each(c, [&](int64_t i) {
-    Ball y = inputs.front()[i];
+    Ball y = with_certain_overflow(inputs.front(), i);
     for (const Balls& input : std::span(inputs).subspan(1)) {
-      const Ball x = input[i];
+      const Ball x = with_certain_overflow(input, i);
       const double mid = pick(y.mid, x.mid);
       const double radius =
           std::max(float_distance(mid, pick(y.low(), x.low())), float_distance(mid, pick(y.high(), x.high())));
       y = {mid, y.is_open() || x.is_open() ? kOpen : radius};
     }
-    return y;
+    const auto is_overflow = [i](const Balls& input) { return has_overflowed(input, i); };
+    return std::isinf(y.mid) && y.radius == 0 && std::ranges::any_of(inputs, is_overflow) ? overflow(y.mid) : y;
   });
 }
 

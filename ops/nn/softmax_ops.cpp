@@ -4,6 +4,7 @@
 
 #include "ops/common/error_rules.h"
 #include "ops/common/op.h"
+#include "ops/common/overflows.h"
 #include "ops/math/reduce_errors.h"
 
 namespace twinrun {
@@ -67,7 +68,29 @@ void bound_softmax(std::span<Ball> lane, const Rounding& rounding, const Spread&
   }
 }
 
+/// Scores that have overflowed downwards give 0 in any type, unless their whole lane is nearly as low.
+std::optional<Bounded> with_certain_masks(const ErrorContext& c) {
+  if (c.bounded(0).is_exact()) return std::nullopt;
+  const Balls x(c.bounded(0));
+  const auto [outer, length, inner] = softmax_lanes(c);
+  const double floor = -c.rounding().largest / 4;
+  std::optional<Bounded> settled;
+  for (int64_t lane = 0; lane < outer * inner; ++lane) {
+    const int64_t first = lane / inner * length * inner + lane % inner, end = first + length * inner;
+    bool has_ordinary_score = false;
+    for (int64_t i = first; i < end && !has_ordinary_score; i += inner) has_ordinary_score = x[i].low() > floor;
+    for (int64_t i = first; i < end && has_ordinary_score; i += inner) {
+      if (!(x.mid(i) < 0) || !has_overflowed(x, i)) continue;
+      if (!settled) settled.emplace(c.bounded(0)).radii = c.bounded(0).radii.tensor().clone();
+      set_double(settled->radii.tensor(), i, 0);
+    }
+  }
+  return settled;
+}
+
 void softmax_error(ErrorContext& c) {
+  if (const std::optional<Bounded> scores = with_certain_masks(c))
+    return c.set(0, evaluate_bounded(c.node(), std::array{&*scores}, c.setting()).front());
   transform_lanes(c, softmax_lanes(c), [&, rounding = c.rounding()](std::span<Ball> lane) {
     Lane exact(lane.size());
     std::ranges::transform(lane, exact.begin(), &Ball::mid);

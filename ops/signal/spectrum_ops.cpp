@@ -1,6 +1,7 @@
 // Fourier transforms and mel filters. The last axis of a signal holds a real number, or a real and an imaginary part.
 #include "ops/common/op.h"
 #include "ops/signal/fourier.h"
+#include "ops/signal/fourier_error.h"
 
 namespace twinrun {
 namespace {
@@ -99,6 +100,8 @@ void dft_reference(ReferenceContext& c) {
   c.store(0, y);
 }
 
+void dft_error(ErrorContext& c) { bound_fourier(c, dft_axis(c), dft_length(c, dft_axis(c)).number()); }
+
 constexpr int kFrameStep = 1, kWindow = 2, kFrameLength = 3;
 
 Dim frame_length(const ShapeContext& c) {
@@ -136,6 +139,8 @@ void stft_reference(ReferenceContext& c) {
   }
   c.store(0, y);
 }
+
+void stft_error(ErrorContext& c) { bound_fourier(c, 2, frame_length(c).number(), kWindow); }
 
 void mel_shape(ShapeContext& c) {
   const DType dtype = c.dtype_attr("output_datatype", DType::f32);
@@ -185,7 +190,8 @@ void add_spectrum_ops(OpRegistry& ops) {
             .attributes = "axis inverse onesided",
             .types = kFloats,
             .shape = dft_shape,
-            .reference = dft_reference};
+            .reference = dft_reference,
+            .error = dft_error};
   ops.add(dft);
   dft.since = 20;
   dft.inputs = {1, 3};
@@ -197,7 +203,8 @@ void add_spectrum_ops(OpRegistry& ops) {
            .attributes = "onesided",
            .types = kFloats,
            .shape = stft_shape,
-           .reference = stft_reference});
+           .reference = stft_reference,
+           .error = stft_error});
   ops.add({.name = "MelWeightMatrix",
            .since = 17,
            .inputs = {5},

@@ -6,6 +6,7 @@
 #include "runtime/core/watch.h"
 #include "runtime/graph/kernel_room.h"
 #include "runtime/graph/op_registry.h"
+#include "runtime/graph/typical_sizes.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -25,7 +26,7 @@ bool is_zero(const Value& radii) {
 }
 
 /// Of the finite elements, masks apart; but infinite for radii of which one is.
-double typical_size(const Value& value, bool is_radii = false) {
+double rms_of(const Value& value, bool is_radii = false) {
   long double squares = 0, count = 0;
   with_tensors(value, [&](const Tensor& tensor) {
     if ((kString | kComplex).contains(tensor.dtype())) return tensor;
@@ -142,7 +143,7 @@ void ErrorContext::use_coarse_rule() {
   for (const Bounded* input : inputs_) {
     if (input == nullptr || input->is_exact()) continue;
     if (!is_float(input->value.dtype())) return give_up();
-    carried = std::max(carried, typical_size(input->radii, /*is_radii=*/true) / typical_size(input->value));
+    carried = std::max(carried, rms_of(input->radii, /*is_radii=*/true) / rms_of(input->value));
   }
   if (!(carried < 1 / kCoarseGain)) return give_up();
   const std::vector<Value> results = evaluate_with({});
@@ -153,10 +154,12 @@ void ErrorContext::use_coarse_rule() {
       bound(i).is_unknown = carried > 0;
       continue;
     }
-    const double share = default_rtol(results[i].dtype()) + kCoarseGain * carried, size = typical_size(results[i]);
+    const double share = default_rtol(results[i].dtype()) + kCoarseGain * carried;
     bound(i).radii = with_tensors(results[i], [&](const Tensor& tensor) {
       std::vector<double> radii = to_doubles(tensor);
-      for (double& x : radii) x = std::isfinite(x) ? share * (std::abs(x) + size) : 0;
+      const std::vector<double> sizes = typical_sizes(radii, tensor.shape());
+      for (size_t at = 0; at < radii.size(); ++at)
+        radii[at] = std::isfinite(radii[at]) ? share * (std::abs(radii[at]) + sizes[at]) : 0;
       return tensor_from(radius_type(tensor.dtype()), tensor.shape(), radii);
     });
   }

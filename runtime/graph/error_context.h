@@ -66,7 +66,7 @@ class ErrorContext : public ReferenceContext {
   /// The reference's results, of which nothing is certain.
   void give_up();
 
-  /// The reference's floats, within a fixed share of each and of their RMS, and more if the inputs are inexact.
+  /// The reference's floats, within a fixed share of each and of its `typical_sizes`; more for inexact inputs.
   /// Other results are exact, or unknown if any input is inexact.
   void use_coarse_rule();
   /// The results of the nodes that `write` adds, which start from this node's inputs.

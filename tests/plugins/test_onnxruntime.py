@@ -33,6 +33,43 @@ def test_a_deep_partition_whose_bound_says_little_is_checked_node_by_node(saved)
     assert (step["verdict"], step["evidence"].split(",")[0]) == ("ill-conditioned", "its nodes are right one by one")
 
 
+@pytest.mark.parametrize(
+    ("shape", "body", "loosest"),
+    [
+        ("2, 400, 1", "y = DFT(x)", 1e-3),
+        ("2, 256, 2", "y = DFT<inverse = 1>(x)", 1e-3),
+        ("2, 1600, 1", "e = Exp(x)  y = STFT(e, hop, window)", 1e-3),
+        ("3, 50", "y, p = SoftmaxCrossEntropyLoss(x, targets)", 1e-5),
+        ("3, 50", 'y = NegativeLogLikelihoodLoss<reduction = "none">(x, targets)', 1e-6),
+    ],
+)
+def test_transforms_and_losses_have_close_bounds_beside_a_large_row(saved, tmp_path, shape, body, loosest):
+    x = random(*map(int, shape.split(",")))
+    x[0] *= 20
+    np.save(tmp_path / "x.npy", x)
+    window = np.hanning(400).astype(np.float32)
+    model = saved(f"(float[{shape}] x) => (y) {{ {body} }}", hop=np.int64(160), window=window, targets=ints(1, 49, 7))
+    (step,) = twinrun_json("verify", model, "--input", f"x={tmp_path / 'x.npy'}", "--no-fallback", *ON_ORT)["steps"]
+    assert step["checked"]
+    assert step["sensitivity"] < loosest
+
+
+@pytest.mark.parametrize("addend", ["z = Identity(big)", "half = Cast<to = 10>(zeros)  z = Cast<to = 1>(half)"])
+def test_a_deep_partition_hides_no_wrong_node_beside_a_large_column_or_a_float16_path(saved, addend):
+    """ONNX Runtime takes a variance from the mean of the squares, which loses digits where the mean is large."""
+    layers = " ".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(7))
+    text = f"""(float[8, 768] x, float[8, 64] zeros) => (y) {{
+        n = LayerNormalization(x, g)  h0 = MatMul(n, u)  {layers}  {addend}  y = Add(h7, z) }}"""
+    weights = {
+        "g": random(768),
+        "u": random(768, 64) / 16,
+        "w": random(64, 64) / 5,
+        "big": np.float32([3e5] + [0] * 63),
+    }
+    arguments = ("--range", "x=99:101", "--range", "zeros=0:0", *ON_ORT)
+    assert twinrun_json("verify", saved(text, **weights), *arguments, status=1)["first_wrong"]["nodes"] == ["n"]
+
+
 def test_subgraphs_and_shapes_that_depend_on_data():
     text = """(float[N] x, bool c) => (where, y) {
         positive = Greater(x, zero)  where = NonZero(positive)

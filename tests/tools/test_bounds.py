@@ -35,6 +35,56 @@ def test_a_large_column_hides_no_small_one(saved):
     assert report["outputs"][0]["ok"] is False
 
 
+def test_without_blame_the_step_is_still_named(saved):
+    model = product(saved, random(16, 4))
+    blamed, named = (
+        faulty("y", "verify", model, *options, status=1)["first_wrong"] for options in ([], ["--no-blame"])
+    )
+    assert (named["nodes"], bool(named["workaround"]), bool(blamed["workaround"])) == (["y"], False, True)
+
+
+def test_a_size_that_is_computed_from_constants_excuses_nothing(saved):
+    text = """(float[4, 16] x) => (y) {
+        r = Sqrt(count)  n = Cast<to = 7>(r)  shape = Concat<axis = 0>(n, n)  square = Reshape(w, shape)
+        y = MatMul(x, square) }"""
+    model = saved(text, count=np.float32([256]), w=random(256))
+    assert faulty(None, "verify", model)["steps"][0]["sensitivity"] < 1e-5
+    assert wrong_nodes(faulty("y", "verify", model, factor=1.0001, status=1)) == ["y"]
+
+
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "m = Add(causal, pad)  t = Add(s, m)",
+        "m = Add(s, causal)  t = Add(m, pad)",
+        "m = Add(causal, pad)  a = Add(s, m)  t = Max(a, lowest)",
+    ],
+)
+def test_masks_that_overflow_leave_attention_its_bounds(saved, masking):
+    lowest = np.finfo(np.float32).min
+    text = f"""(float[2, 16, 8] q, float[2, 8, 16] k, float[2, 16, 8] v) => (y) {{
+        s = MatMul(q, k)  {masking}  p = Softmax(t)  y = MatMul(p, v) }}"""
+    masks = {"causal": np.triu(np.full((16, 16), lowest), 1), "pad": np.float32([0] * 14 + [lowest] * 2)}
+    model = saved(text, lowest=lowest, **masks)
+    assert [step["local"]["unbounded"] for step in faulty(None, "verify", model)["steps"]][-1] == 0
+    assert "y" in wrong_nodes(faulty("y", "verify", model, fault="row", status=1))
+
+
+@pytest.mark.parametrize("op", ["Sigmoid", "Softplus"])
+def test_tiny_results_of_a_saturating_function_count(saved, op):
+    arguments = ("verify", saved(f"(float[8, 100] x) => (y) {{ y = {op}(x) }}"), "--range", "x=-22:-18")
+    assert faulty(None, *arguments)["ok"]
+    assert wrong_nodes(faulty("y", *arguments, factor=1.001, status=1)) == ["y"]
+
+
+@pytest.mark.parametrize("terms", [3072, 16384])
+def test_signs_that_follow_the_lanes_of_a_vector_are_no_alarm(saved, tmp_path, terms):
+    w = np.tile(np.float32([1, -1]), (64, terms // 2)) * (1 + random(64, terms) / 50)
+    text = f"(float[1, {terms}] x, float[64, {terms}] w) => (y, z) {{ y = Gemm<transB = 1>(x, w)  z = ReduceSum(w, axes) }}"
+    inputs = with_inputs(tmp_path, 300 + random(1, terms), w)
+    assert twinrun_json("verify", saved(text, axes=ints(1)), *inputs)["ok"]
+
+
 def test_a_tip_excuses_nothing_after_it(saved, tmp_path):
     # Every column sums to 1 within a last bit.
     terms = random(64, 40, low=0, dtype=np.float64)

@@ -89,6 +89,29 @@ def test_a_later_layer_alone_may_be_beyond_its_range(tmp_path, shape, between):
     assert tuned.error(x) < 1e-5
 
 
+@pytest.mark.parametrize("factor", [1.2, 1.3, 2])
+def test_one_large_channel_beyond_its_range_keeps_the_budget(tmp_path, saved, factor):
+    sizes, w = np.float32([200] + [1] * 1023), random(1024, 256)
+    model = saved("(float[16, 1024] x) => (y) { y = MatMul(x, w) }", w=w)
+    file = tmp_path / "settings.json"
+    twinrun("tune", model, "--max-error", BUDGET, "--output", file)
+    scales = 1.1 * 200 / 127 * (sizes / 200) ** 0.75
+    layer = {"result": "y", "precision": "int8", "zero_point": 128, "scales": scales.tolist()}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"layers": [layer]}))
+    x = random(16, 1024) * sizes
+    x[:, 0] = np.linspace(-200, 200, 16) * factor
+    (y,) = outputs_of(onnx.load(model), {"x": x}, "--config", file)
+    assert np.linalg.norm(y - x @ w) / np.linalg.norm(x @ w) < BUDGET
+
+
+def test_verify_says_that_the_run_started_again(tmp_path):
+    tuned = Tuned(tmp_path, ROWS, "relu")
+    for factor in (1, 2):
+        np.save(tmp_path / "x.npy", tuned.x * factor)
+        report = twinrun_json("verify", tmp_path / "model.onnx", "--input", f"x={tmp_path}/x.npy", *tuned.options)
+        assert report["restarted_in_float32"] == (factor == 2)
+
+
 def test_the_profile_shows_the_run_that_started_again(tmp_path):
     tuned = Tuned(tmp_path, ROWS, "relu")
     in_bytes = ["quantize.highway", "matmul.int8", "matmul.int8"]

@@ -37,6 +37,7 @@ def model(saved):
         (BERT, {"input_0.npz": {"arr_0": 7}, "mask.npz": {"arr_0": 8}}),
         (BERT, {"input_ids.npz": {"input_ids": 7, "mask": 8}}),
         (KERAS, {"input_1.npy": 7, "input_2.npy": 8}),
+        (("input_1", "mask"), {"input_1.npy": 7, "mask.npy": 8}),
         (KERAS, {"input_0.npy": 7, "input_1.npy": 8}),
         (("input_0", "input_1"), {"input_0.npy": 7, "input_1.npy": 8}),
         (SWAPPED, {"input_0.pb": 7, "input_1.pb": 8}),

@@ -120,6 +120,8 @@ void add_comparison_options(CLI::App& app, Options& o) {
 
 void add_verify_options(CLI::App& app, Options& o) {
   app.add_flag("--steps", o.steps, "Show each step of the plan, with its errors and sensitivity");
+  app.add_flag_callback(
+      "--no-blame", [&o] { o.blame = false; }, "Name a wrong step, but look for no cause or workaround");
   app.add_option("--html", o.html, "Write a page with every step's error and time")->type_name("FILE");
   app.add_option("--csv", o.csv, "Write a line for every step")->type_name("FILE");
   app.add_option("--junit", o.junit, "Write JUnit XML")->type_name("FILE");

@@ -66,8 +66,12 @@ std::vector<NamedInputs> input_sets(const Options& options, const Model& model) 
 }
 
 VerifyOptions verify_options(const Options& options) {
-  return {options.session, options.reference, options.tolerance, options.output_tolerances,
-          options.steps || !options.html.empty() || !options.csv.empty()};
+  return {options.session,
+          options.reference,
+          options.tolerance,
+          options.output_tolerances,
+          options.steps || !options.html.empty() || !options.csv.empty(),
+          options.blame};
 }
 
 }  // namespace twinrun::cli

@@ -53,7 +53,7 @@ struct Options {
   std::string reference = "interpreter";
   ToleranceOverride tolerance;
   std::map<std::string, ToleranceOverride> output_tolerances;
-  bool steps = false;
+  bool steps = false, blame = true;
   int seeds = 1;
   int runs = 0;
   bool profile = false;

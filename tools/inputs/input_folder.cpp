@@ -47,6 +47,11 @@ bool counts_by_position(const std::vector<fs::path>& files, const std::vector<st
   if (surplus != nullptr && are_all_names) return false;
   if (surplus != nullptr)
     throw UsageError(message("'{}' is one too many: the model takes {} inputs", surplus->string(), numbered.size()));
+  // Counting would give an input two files.
+  const auto has_file = [&](const std::string& name) {
+    return std::ranges::any_of(files, [&](const fs::path& file) { return !number_of(file) && file.stem() == name; });
+  };
+  if (contested != nullptr && are_all_names && has_file(numbered[*number_of(*contested)])) return false;
   // ONNX's test layout always counts, whatever the inputs are called.
   if (contested == nullptr || !are_all_names || are_all_protobuf) return true;
   throw UsageError(message("'{}' could be the input '{}' by its name, or '{}' by its position; use --input NAME=FILE",

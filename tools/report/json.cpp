@@ -64,6 +64,7 @@ Json to_json(const Verification& verification) {
   Json json{{"ok", verification.ok()},
             {"outputs", Json::array()},
             {"first_wrong", verification.first_wrong ? fault_json(*verification.first_wrong) : Json()},
+            {"restarted_in_float32", verification.restarted_in_float32},
             {"steps", Json::array()}};
   for (const OutputReport& output : verification.outputs) {
     Json& entry = json["outputs"].emplace_back(Json{{"name", output.name}});

@@ -40,6 +40,8 @@ std::string text_report(const Verification& verification, const VerifyOptions& o
   for (const OutputReport& output : verification.outputs) {
     if (output.verdict != Verdict::ok) text += line(describe(output));
   }
+  if (verification.restarted_in_float32)
+    text += line("The data is beyond an int8 layer's calibrated range, so the run started again in float32.");
   if (!verification.steps.empty()) text += line(coverage(verification.steps));
   text += line(message("{} {} {}.", options.session.backend, verification.ok() ? "agrees with" : "DIFFERS from",
                        options.reference));

@@ -32,11 +32,12 @@ std::string describe(const OutputReport& output) {
 }
 
 std::string coverage(const std::vector<StepReport>& steps) {
-  std::vector<std::string> unchecked;
+  std::vector<std::string> unchecked, partly;
   const StepReport* loosest = nullptr;
   int64_t unbounded = 0;
   for (const StepReport& step : steps) {
     unbounded += step.checked ? step.local.unbounded : 0;
+    if (step.checked && step.local.unbounded > 0) partly.push_back(step.nodes.empty() ? step.op : step.nodes.back());
     if (!step.checked) unchecked.push_back(message("{} ({})", abridged(step.nodes), step.op));
     if (step.checked && (loosest == nullptr || step.sensitivity > loosest->sensitivity)) loosest = &step;
   }
@@ -44,7 +45,8 @@ std::string coverage(const std::vector<StepReport>& steps) {
       message("Checked {} of {} steps against independent code", steps.size() - unchecked.size(), steps.size());
   if (loosest != nullptr && loosest->sensitivity > 0)
     text += message("; a relative fault of {} in any of them would fail", scientific(loosest->sensitivity.value_or(0)));
-  if (unbounded > 0) text += message("; {} of their elements have no bound", unbounded);
+  if (unbounded > 0)
+    text += message(". Only in part: {}, where {} elements have no bound", abridged(partly), unbounded);
   return text + (unchecked.empty() ? "." : message(". Not checked: {}.", abridged(unchecked)));
 }
 

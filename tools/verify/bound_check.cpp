@@ -99,7 +99,7 @@ BoundCheck check_bounds(const Bounded& expected, const Value& got, const Toleran
   result.beyond_tolerance = std::max<int64_t>(c.failures, c.ok() ? 0 : 1);
   const bool has_no_numbers = (kString | kComplex).contains(expected.value.dtype());
   if (expected.is_unknown || (has_no_numbers && !expected.is_exact())) {
-    result.different = result.beyond_tolerance;
+    result.different = std::max<int64_t>(result.beyond_tolerance, c.largest.error > 0 ? 1 : 0);
     c = {.elements = c.elements,
          .largest = c.largest,
          .relative_rms_error = c.relative_rms_error,

@@ -43,6 +43,24 @@ Bounded BoundedReplay::as_read(Bounded value, const Wire& wire, bool widens) con
   return retyped(*ops_, std::move(value), widens && is_half(wire.type.dtype) ? DType::f32 : wire.type.dtype);
 }
 
+/// Folded values keep their radii where that does no harm, since a rewrite may have combined constants in another
+/// order. But no size, index or step among them can have tipped.
+std::vector<Bounded> BoundedReplay::evaluate(const Node& node, std::span<Entry> entries, bool varies, bool is_folded,
+                                             const ErrorSetting& setting) {
+  std::vector<const Bounded*> inputs(entries.size());
+  for (size_t i = 0; i < entries.size(); ++i) inputs[i] = node.inputs[i] != nullptr ? &entries[i].bounded : nullptr;
+  std::vector<Bounded> results = evaluate_bounded(node, inputs, setting);
+  if (!is_folded) return results;
+  if (std::ranges::any_of(results, &Bounded::is_unknown)) {
+    for (Entry& entry : entries) entry.bounded = entry.varies ? entry.bounded : Bounded{entry.bounded.value};
+    results = evaluate_bounded(node, inputs, setting);
+  }
+  for (Bounded& result : results) {
+    if (!varies && result.tipping != Tipping::none) result = {result.value};
+  }
+  return results;
+}
+
 Derivation BoundedReplay::derive(const Wires& targets, const Computation& computation) {
   const std::vector<const Node*> nodes =
       cone_of(targets, [&](const Wire* wire) { return replay_->has(wire) || remembered_.contains(wire); });
@@ -58,7 +76,6 @@ Derivation BoundedReplay::derive(const Wires& targets, const Computation& comput
   std::unordered_map<const Wire*, Entry> computed;
   for (const Node* node : nodes) {
     std::vector<Entry> entries(node->inputs.size());
-    std::vector<const Bounded*> inputs(entries.size());
     for (size_t i = 0; i < entries.size(); ++i) {
       if (node->inputs[i] != nullptr) entries[i] = entry_of(node->inputs[i], computed);
     }
@@ -68,14 +85,15 @@ Derivation BoundedReplay::derive(const Wires& targets, const Computation& comput
       const Wire* input = node->inputs[i];
       if (input == nullptr) continue;
       // Constants may have been folded before the step was widened.
-      inputs[i] = &(entries[i].bounded = as_read(std::move(entries[i].bounded), *input, computation.widens && varies));
+      entries[i].bounded = as_read(std::move(entries[i].bounded), *input, computation.widens && varies);
       const Tensor* constant = input->type.constant();
       if (has_exact_activation && varies && is_half(input->type.dtype) && constant != nullptr && constant->size() == 1)
         entries[i].bounded = before_rounding(std::move(entries[i].bounded), input->type.dtype);
       if (--readers[input] == 0) computed.erase(input);
     }
-    std::vector<Bounded> results = evaluate_bounded(
-        *node, inputs, {ops_, &services, computation.methods->of(*node), observed_of(*node, targets, computation)});
+    std::vector<Bounded> results =
+        evaluate(*node, entries, varies, computation.reads_folded_values,
+                 {ops_, &services, computation.methods->of(*node), observed_of(*node, targets, computation)});
     for (size_t i = 0; i < results.size(); ++i) {
       const Wire* output = node->outputs[i];
       if (output == nullptr) continue;

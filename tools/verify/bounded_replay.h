@@ -16,6 +16,8 @@ struct Computation {
   bool widens = false;
   /// What it has given, for each target.
   std::span<const Value> observed;
+  /// What follows from constants and shapes alone has been folded ahead of it, by the reference kernels.
+  bool reads_folded_values = true;
 };
 
 struct Derivation {
@@ -41,6 +43,8 @@ class BoundedReplay {
 
   Entry entry_of(const Wire* wire, const std::unordered_map<const Wire*, Entry>& computed) const;
   Bounded as_read(Bounded value, const Wire& wire, bool widens) const;
+  static std::vector<Bounded> evaluate(const Node& node, std::span<Entry> entries, bool varies, bool is_folded,
+                                       const ErrorSetting& setting);
   bool is_needed(const Wire* wire) const;
 
   const OpRegistry* ops_;

@@ -4,7 +4,10 @@
 #include <algorithm>
 
 #include "api/internals.h"
+#include "runtime/core/elements.h"
+#include "runtime/core/heap.h"
 #include "runtime/core/threads.h"
+#include "runtime/graph/typical_sizes.h"
 #include "tools/verify/blame.h"
 #include "tools/verify/lowered.h"
 #include "tools/verify/output_verdicts.h"
@@ -29,12 +32,23 @@ CompileHooks hooks_for(CompileHooks hooks, const Precisions& precisions) {
   return hooks;
 }
 
-/// The largest relative RMS error of any output; infinite if a shape, a NaN or an infinity differs.
+/// The largest error of any element of any output, relative to that element and a typical neighbour. It is infinite if
+/// a shape, a NaN or an infinity differs.
 double distance(std::span<const Value> expected, std::span<const Value> got) {
   double largest = 0;
   for (size_t i = 0; i < got.size(); ++i) {
     const Comparison c = compare(expected[i], got[i], {});
-    largest = std::max(largest, !c.mismatch.empty() || c.non_finite_failures > 0 ? kOpen : c.relative_rms_error);
+    if (!c.mismatch.empty() || c.non_finite_failures > 0) return kOpen;
+    if (!got[i].is_tensor() || !is_float(got[i].dtype())) {
+      largest = std::max(largest, c.relative_rms_error);
+      continue;
+    }
+    const std::vector<double> x = to_doubles(expected[i].tensor()), y = to_doubles(got[i].tensor());
+    const std::vector<double> sizes = typical_sizes(x, got[i].tensor().shape());
+    for (size_t at = 0; at < x.size(); ++at) {
+      if (const double error = float_distance(x[at], y[at]); error > 0)
+        largest = std::max(largest, error / (std::max(std::abs(x[at]), std::abs(y[at])) + sizes[at]));
+    }
   }
   return largest;
 }
@@ -83,6 +97,8 @@ Examiner::Examiner(const Model& model, const VerifyOptions& options, const Compi
                          .seed = options.session.seed,
                          .backend_options = options.session.backend_options}) {
   check_names(model, options);
+  // Rewrites leave many freed copies of weights behind.
+  trim_heap();
 }
 
 Examination Examiner::run(std::span<const Value> inputs, bool may_blame) const {
@@ -114,7 +130,7 @@ Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::
   if (!is_repeated && !run.fault) locate_change(inputs, run);
   if (!run.fault) trace_given_tolerance(inputs, verification.outputs, run);
 
-  if (!run.is_cut_short && (options_.steps || run.fault || !verification.ok())) {
+  if (!run.is_cut_short && (options_.steps || (options_.blame && (run.fault || !verification.ok())))) {
     if (!options_.steps) run_afresh(reference_, inputs, &recording);
     recording.add_outputs(result.expected);
     const std::map<const Step*, double> errors = accumulated_errors(session_, inputs, recording);
@@ -124,6 +140,7 @@ Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::
     }
   }
   verification.steps = std::move(run.steps);
+  verification.restarted_in_float32 = run.has_restarted;
   if (run.fault) {
     const bool blames = may_blame && options_.blame && run.fault->step.verdict == Verdict::wrong;
     verification.first_wrong =
@@ -175,13 +192,13 @@ void Examiner::look_inside_partitions(std::span<const Value> inputs, std::span<c
     return;
   }
   // A discrete result may tip in one run and not in the other.
-  const bool may_tip = run.notes[position].tipping != Tipping::none;
+  const bool may_tip = std::ranges::count(run.notes, Tipping::none, &StepNotes::tipping) < std::ssize(run.notes);
   const double together = distance(expected, run.outputs), separately = distance(expected, inside.outputs);
   const std::string figures = fmt::format(
       "its nodes are right one by one, and then leave the outputs {:.1e} from the reference's, against {:.1e} together",
       separately, together);
   StepReport& step = run.steps[position];
-  step.evidence = figures;
+  if (step.verdict != Verdict::ok) step.evidence = figures;
   const bool has_lost_numbers =
       together == kOpen && separately < kOpen && std::ranges::equal(expected, run.outputs, has_same_shape);
   if (!has_lost_numbers && (may_tip || together <= std::max(kMostRatio * separately, default_rtol(DType::f32)))) return;

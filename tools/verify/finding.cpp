@@ -6,7 +6,7 @@ namespace twinrun {
 namespace {
 
 /// A bound that has been carried through more sums than this can be far wider than any real error.
-constexpr int kFewSums = 4;
+constexpr int kFewSums = 2;
 
 std::string evidence_for(Verdict verdict, const BoundCheck& check) {
   const Comparison& c = check.comparison;
@@ -35,6 +35,7 @@ void Finding::add(Finding other) {
   comparison.share_of_bound = std::max(comparison.share_of_bound, other.comparison.share_of_bound);
   is_bounded = is_bounded && other.is_bounded;
   is_inconclusive = is_inconclusive || other.is_inconclusive;
+  is_unexplained = is_unexplained || other.is_unexplained;
   tipping = std::max(tipping, other.tipping);
 }
 
@@ -61,6 +62,7 @@ Finding find(const Bounded& expected, const Value& got, const std::vector<const 
       .comparison = check.comparison,
       .sensitivity = check.sensitivity,
       .is_bounded = check.sensitivity.has_value(),
+      .is_inconclusive = check.different > 0 && (check.comparison.unbounded > 0 || expected.spread.sums > kFewSums),
       .tipping = expected.tipping == Tipping::none && expected.spread.has_jumps ? Tipping::edge : expected.tipping};
   if (options.is_strict && check.comparison.ok() && check.beyond_tolerance > 0)
     finding.comparison = compare(expected.value, got, tolerance);
@@ -70,7 +72,7 @@ Finding find(const Bounded& expected, const Value& got, const std::vector<const 
   } else if (check.beyond_tolerance > 0 && !is_lowered && (!excuses || !is_near(expected, got, rtol))) {
     finding.verdict = verdict_of(finding.tipping);
     finding.evidence = evidence_for(finding.verdict, check);
-    finding.is_inconclusive = expected.is_unknown || expected.spread.sums > kFewSums;
+    finding.is_unexplained = expected.is_unknown;
   }
   return finding;
 }

@@ -14,7 +14,10 @@ struct Finding {
   std::optional<double> sensitivity;
   /// Whether each of the values had a bound.
   bool is_bounded = true;
+  /// Its bound has been carried through so many nodes that it says little, or some of its elements have none.
   bool is_inconclusive = false;
+  /// Nothing was certain of it, and it is beyond the default tolerance.
+  bool is_unexplained = false;
   Tipping tipping = Tipping::none;
   /// The nodes that were replayed, for a value that is wrong.
   std::vector<const Node*> replayed;

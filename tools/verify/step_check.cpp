@@ -50,7 +50,7 @@ class StepChecker final : public Tracker {
     methods_ = {};
     digests_.clear();
     if (result_.fault) return;
-    result_ = {};
+    result_ = {.has_restarted = true};
     positions_.clear();
   }
 
@@ -97,7 +97,8 @@ class StepChecker final : public Tracker {
       encodings.push_back(*encoding);
       got.push_back(outputs[i]);
     }
-    Derivation derived = bounds_.back().derive(origins, {&methods_, is_widened(*step.node), got});
+    Derivation derived = bounds_.back().derive(
+        origins, {&methods_, is_widened(*step.node), got, !is_partition(*step.node) && !step.depends_on_shapes_only});
     const bool is_lowered = std::ranges::any_of(derived.nodes, [&](const Node* node) {
       const Method* method = methods_.of(*node);
       return method != nullptr && method->precision.arithmetic != Arithmetic::f32;
@@ -180,6 +181,10 @@ class StepChecker final : public Tracker {
       std::optional<Finding> own = check_kernel(values, outputs);
       is_in_kernel = own ? std::optional(own->is_wrong()) : std::nullopt;
       if (own && !finding.is_wrong()) finding.add(std::move(*own));
+      if (!own && finding.is_unexplained && lacks_bound) {
+        finding.verdict = Verdict::wrong;
+        finding.comparison.mismatch = "it is beyond the default tolerance, and no bound allows that";
+      }
     }
     finding.is_bounded = finding.is_bounded && finding.sensitivity && !is_reference;
     const size_t position = note(values, std::move(finding), outputs, is_in_kernel);
@@ -239,7 +244,8 @@ class StepChecker final : public Tracker {
     StepReport& report = result_.steps[position];
     StepNotes& notes = result_.notes[position];
     notes.tipping = std::max(notes.tipping, finding.tipping);
-    notes.is_inconclusive = notes.is_inconclusive || (finding.is_inconclusive && is_partition(*step.node));
+    notes.is_inconclusive =
+        notes.is_inconclusive || (finding.is_inconclusive && is_partition(*step.node) && step.node->sources.size() > 1);
     const bool is_first = report.runs++ == 0;
     report.checked = (is_first || report.checked) && finding.is_bounded;
     report.sensitivity = report.checked ? std::max(report.sensitivity, finding.sensitivity) : std::nullopt;

@@ -50,7 +50,7 @@ struct StepNotes {
   Tipping tipping = Tipping::none;
   /// Of the bits of its outputs.
   size_t digest = 0;
-  /// It is a group of so many nodes that their bound says little, and its result is beyond the default tolerance.
+  /// It is a group of nodes whose bound says little, and its result is not the reference's.
   bool is_inconclusive = false;
 };
 
@@ -64,6 +64,8 @@ struct CheckedRun {
   std::optional<FaultSite> fault;
   /// A step after the fault has failed, so there are no outputs.
   bool is_cut_short = false;
+  /// The steps are those of the float32 plan, since data was beyond the range of an int8 layer.
+  bool has_restarted = false;
   /// The model's wires whose values are beyond their bounds.
   std::set<const Wire*> wrong_wires;
 };

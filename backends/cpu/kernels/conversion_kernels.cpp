@@ -39,6 +39,7 @@ Prepared prepare_linear(const PrepareContext& c, Layout layout) {
                              : static_cast<float>(r.in<uint8_t>(2)[i]);
     const int64_t step = inner == 1 ? 1 : 0, stretch = inner == 1 ? length : inner;
     simd::ClippingMeter clipping;
+    if (is_calibrated) clipping.set_scales(r.input(1).values<float>());
     for_pieces(count, [&](int64_t first, int64_t size) {
       for (const int64_t end = first + size; first < end; first += size) {
         size = std::min(end - first, stretch - first % stretch);

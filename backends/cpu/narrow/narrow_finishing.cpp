@@ -66,9 +66,13 @@ NarrowFinishing::Taker::Taker(const NarrowFinishing& f, const RunContext& r, flo
   finish_.high = floats.high;
   if (!kBytes.contains(result.dtype)) return;
 
-  if (f.is_calibrated_) finish_.clipping = &clipping;
   const std::span<const float> steps = r.input(kNarrowResultScale).values<float>();
   spread(steps, factor, [](float value) { return 1 / value; });
+  if (f.is_calibrated_) {
+    clipping.set_scales(steps);
+    finish_.clipping = &clipping;
+  }
+  finish_.clipping_factor = factor.data();
   const bool bounds_scale = steps.size() == 1 || (!f.adds_bytes_ && floats.low == 0 && std::isinf(floats.high));
   if (finish_.are_integers && !activation_ && addend.dtype != DType::f32 && bounds_scale) {
     count_in_steps(scale, bias, factor);
@@ -98,6 +102,7 @@ std::optional<simd::NarrowFinish> NarrowFinishing::Taker::finish_for(const simd:
   simd::NarrowFinish finish = finish_;
   for (const float** row : {&finish.scale, &finish.bias}) *row += left;
   if (finish.factor != nullptr) finish.factor += left;
+  if (finish.clipping != nullptr) finish.clipping_factor += left;
   finish.addend = rows_from(addend, top, left);
   finish.result = activation_ ? float_rows(sums.data, sums.stride) : rows_from(result, top, left);
   return finish;
@@ -109,7 +114,8 @@ void NarrowFinishing::Taker::take(const simd::Sums& sums, int64_t top, int64_t l
   simd::finish(sums, {.result = rows_from(result, top, left),
                       .factor = finish_.factor != nullptr ? finish_.factor + left : nullptr,
                       .zero = finish_.zero,
-                      .clipping = finish_.clipping});
+                      .clipping = finish_.clipping,
+                      .clipping_factor = finish_.clipping != nullptr ? finish_.clipping_factor + left : nullptr});
 }
 
 }  // namespace twinrun::cpu

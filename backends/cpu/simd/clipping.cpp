@@ -5,13 +5,20 @@
 
 namespace twinrun::cpu::simd {
 
-void ClippingMeter::add(const float* steps, int64_t count, int32_t zero_point) {
+void ClippingMeter::set_scales(std::span<const float> scales) {
+  double squares = 0;
+  for (const double scale : scales) squares += scale * scale;
+  mean_square_scale_ = squares / static_cast<double>(scales.size());
+}
+
+void ClippingMeter::add(const float* steps, const float* factors, int64_t count, int32_t zero_point) {
   const auto lowest = static_cast<float>(-zero_point), highest = lowest + 255;
   double squares = 0;
   for (int64_t i = 0; i < count; ++i) {
     if (steps[i] >= lowest && steps[i] <= highest) continue;
     const double excess = std::nearbyint(steps[i] - std::clamp(steps[i], lowest, highest));
-    squares += excess * excess;
+    const double factor = factors[i], weight = std::nearbyint(1 / (factor * factor * mean_square_scale_));
+    squares += excess * excess * std::max(1.0, weight);
   }
   squares_.fetch_add(squares, std::memory_order_relaxed);
 }

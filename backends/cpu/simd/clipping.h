@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 
 namespace twinrun::cpu::simd {
 
@@ -10,13 +11,17 @@ namespace twinrun::cpu::simd {
 /// numbers of quantization steps, so the verdict does not depend on their order.
 class ClippingMeter {
  public:
-  /// Takes numbers that are divided by their scale, and not yet rounded or clamped.
-  void add(const float* steps, int64_t count, int32_t zero_point);
+  /// Takes the scales of all channels.
+  void set_scales(std::span<const float> scales);
+  /// Takes numbers that are multiplied by `factors`, the inverses of their scales, and not yet rounded or clamped. A
+  /// step of a channel with a large scale counts for more, as it does in the layer's result.
+  void add(const float* steps, const float* factors, int64_t count, int32_t zero_point);
 
   /// Whether clipping has cost a tensor of this many elements about as much as rounding does. So it has with a NaN.
   bool is_excessive(int64_t elements) const;
 
  private:
+  double mean_square_scale_ = 1;
   std::atomic<double> squares_ = 0;
 };
 

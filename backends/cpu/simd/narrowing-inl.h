@@ -108,7 +108,8 @@ HWY_INLINE void clip_tile(const NarrowFinish& f, Vector (&sums)[Rows][Vectors], 
   float steps[Rows * Vectors * kLanes];
   for_each_sum(sums, &steps[0], Vectors * kLanes, last,
                [](Vector y, float* row, auto part) HWY_ATTR { Whole{part.at}.store(part.zero_spare(y), row); });
-  f.clipping->add(steps, Rows * Vectors * kLanes, f.zero);
+  for (int row = 0; row < Rows; ++row)
+    f.clipping->add(&steps[row * Vectors * kLanes], f.clipping_factor, Vectors * kLanes, f.zero);
   clamp_sums(sums, static_cast<float>(-f.zero), static_cast<float>(255 - f.zero));
 }
 

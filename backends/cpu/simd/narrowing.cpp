@@ -65,9 +65,10 @@ void quantize_run(const Quantization& q, const float* x, uint8_t* y, int64_t cou
                  clamped = at_most(at_least(steps, hn::Sub(lowest, zero)), hn::Sub(highest, zero));
     store_bytes(clamped, hn::ConvertInRangeTo(kInts, zero), y, part);
     if (clipping == nullptr || HWY_LIKELY(hn::AllTrue(kFloats, hn::Eq(steps, clamped)))) return;
-    float lanes[kLanes];
+    float lanes[kLanes], factors[kLanes];
     Whole{0}.store(steps, lanes);
-    clipping->add(lanes, kLanes, static_cast<int32_t>(*q.zero));
+    Whole{0}.store(hn::Div(splat(1), scale), factors);
+    clipping->add(lanes, factors, kLanes, static_cast<int32_t>(*q.zero));
   });
 }
 

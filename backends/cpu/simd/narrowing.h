@@ -63,6 +63,8 @@ struct NarrowFinish {
   int32_t zero = 0;
   /// If it is not null, unsigned bytes are clamped with or without a factor, and it is told what they lose.
   ClippingMeter* clipping = nullptr;
+  /// The row that `factor` is, even where that has been folded into `scale`.
+  const float* clipping_factor = nullptr;
 };
 
 void finish(const Sums& sums, const NarrowFinish& finish);
