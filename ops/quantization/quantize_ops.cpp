@@ -115,9 +115,16 @@ void dequantize_error(ErrorContext& c) {
   const Rounding rounding = c.rounding();
   // An int32 is rounded as it is converted.
   const bool is_wide = c.dtype(0) == DType::i32;
+  // A plug-in may multiply by the weights as unsigned numbers, and take the zero point off the sum.
+  const Method* method = c.setting().method;
+  const bool may_cancel = method != nullptr && method->takes_liberties && !is_wide && c.has_output(0) &&
+                          std::ranges::any_of(c.node().output()->consumers, [&](const Node* reader) {
+                            return reader->is("MatMul") && reader->input(1) == c.node().output();
+                          });
+  const double cancelled = may_cancel ? std::ldexp(2 * rounding.working_unit, bit_width(c.dtype(0))) : 0;
   BallWriter writer(c.output_type(0).dtype, c.shape(0));
   for_each_element(c, [&](int64_t i, double scale, double zero_point) {
-    const Ball y = (x[i] + Ball{-zero_point}) * Ball{scale};
+    const Ball y = (x[i] + Ball{-zero_point, cancelled}) * Ball{scale};
     writer.set(i, is_wide ? rounding.round(y, 2) : rounding.round_unless_exact(y));
   });
   c.set(0, writer);

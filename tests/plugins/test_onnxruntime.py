@@ -70,6 +70,16 @@ def test_a_deep_partition_hides_no_wrong_node_beside_a_large_column_or_a_float16
     assert twinrun_json("verify", saved(text, **weights), *arguments, status=1)["first_wrong"]["nodes"] == ["n"]
 
 
+def test_a_zero_point_that_is_taken_off_the_sum_is_no_alarm(saved):
+    model = saved(
+        "(float[64, 1] x) => (y) { w = DequantizeLinear(q, scale, zero)  y = MatMul(x, w) }",
+        q=np.int8([[-2]]),
+        scale=np.float32([0.0098291]),
+        zero=np.int8([3]),
+    )
+    assert twinrun_json("verify", model, *ON_ORT)["ok"]
+
+
 def test_subgraphs_and_shapes_that_depend_on_data():
     text = """(float[N] x, bool c) => (where, y) {
         positive = Greater(x, zero)  where = NonZero(positive)

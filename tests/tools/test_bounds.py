@@ -80,7 +80,8 @@ def test_tiny_results_of_a_saturating_function_count(saved, op):
 @pytest.mark.parametrize("terms", [3072, 16384])
 def test_signs_that_follow_the_lanes_of_a_vector_are_no_alarm(saved, tmp_path, terms):
     w = np.tile(np.float32([1, -1]), (64, terms // 2)) * (1 + random(64, terms) / 50)
-    text = f"(float[1, {terms}] x, float[64, {terms}] w) => (y, z) {{ y = Gemm<transB = 1>(x, w)  z = ReduceSum(w, axes) }}"
+    text = f"""(float[1, {terms}] x, float[64, {terms}] w) => (y, z) {{
+        y = Gemm<transB = 1>(x, w)  z = ReduceSum(w, axes) }}"""
     inputs = with_inputs(tmp_path, 300 + random(1, terms), w)
     assert twinrun_json("verify", saved(text, axes=ints(1)), *inputs)["ok"]
 

@@ -5,7 +5,6 @@
 
 #include "api/internals.h"
 #include "runtime/core/elements.h"
-#include "runtime/core/heap.h"
 #include "runtime/core/threads.h"
 #include "runtime/graph/typical_sizes.h"
 #include "tools/verify/blame.h"
@@ -32,28 +31,34 @@ CompileHooks hooks_for(CompileHooks hooks, const Precisions& precisions) {
   return hooks;
 }
 
-/// The largest error of any element of any output, relative to that element and a typical neighbour. It is infinite if
-/// a shape, a NaN or an infinity differs.
-double distance(std::span<const Value> expected, std::span<const Value> got) {
+/// The largest error of any element that should be finite, relative to that element and a typical neighbour. It is
+/// infinite if the shape differs, or such an element is not finite.
+double distance(const Value& expected, const Value& got) {
+  const Comparison c = compare(expected, got, {});
+  if (!c.mismatch.empty()) return kOpen;
+  if (!got.is_tensor() || !is_float(got.dtype())) return c.relative_rms_error;
+  const std::vector<double> x = to_doubles(expected.tensor()), y = to_doubles(got.tensor());
+  const std::vector<double> sizes = typical_sizes(x, got.tensor().shape());
   double largest = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    const Comparison c = compare(expected[i], got[i], {});
-    if (!c.mismatch.empty() || c.non_finite_failures > 0) return kOpen;
-    if (!got[i].is_tensor() || !is_float(got[i].dtype())) {
-      largest = std::max(largest, c.relative_rms_error);
-      continue;
-    }
-    const std::vector<double> x = to_doubles(expected[i].tensor()), y = to_doubles(got[i].tensor());
-    const std::vector<double> sizes = typical_sizes(x, got[i].tensor().shape());
-    for (size_t at = 0; at < x.size(); ++at) {
-      if (const double error = float_distance(x[at], y[at]); error > 0)
-        largest = std::max(largest, error / (std::max(std::abs(x[at]), std::abs(y[at])) + sizes[at]));
-    }
+  for (size_t i = 0; i < x.size(); ++i) {
+    if (!std::isfinite(x[i]) || x[i] == y[i]) continue;
+    if (!std::isfinite(y[i])) return kOpen;
+    largest = std::max(largest, std::abs(x[i] - y[i]) / (std::max(std::abs(x[i]), std::abs(y[i])) + sizes[i]));
   }
   return largest;
 }
 
-bool has_same_shape(const Value& a, const Value& b) { return compare(a, b, {}).mismatch.empty(); }
+/// A distance that says nothing against an output. One of few elements may by chance show none of a right run's
+/// roundings.
+double harmless_distance(const Graph& model, const Value& output) {
+  constexpr int64_t kFewElements = 64;
+  double rtol = std::max(default_rtol(DType::f32), default_rtol(output.dtype()));
+  if (output.is_tensor() && output.tensor().size() > kFewElements) return rtol;
+  for (const Node& node : model.nodes()) {
+    if (node.output() != nullptr) rtol = std::max(rtol, default_rtol(node.output()->type.dtype));
+  }
+  return rtol;
+}
 
 /// Marks the outputs whose bits are not those of the checked run.
 bool repeats(std::span<const Value> second, const CheckedRun& run, std::vector<OutputReport>& outputs) {
@@ -97,8 +102,6 @@ Examiner::Examiner(const Model& model, const VerifyOptions& options, const Compi
                          .seed = options.session.seed,
                          .backend_options = options.session.backend_options}) {
   check_names(model, options);
-  // Rewrites leave many freed copies of weights behind.
-  trim_heap();
 }
 
 Examination Examiner::run(std::span<const Value> inputs, bool may_blame) const {
@@ -177,9 +180,12 @@ void Examiner::look_inside_partitions(std::span<const Value> inputs, std::span<c
       static_cast<size_t>(std::ranges::find_if(run.notes, &StepNotes::is_inconclusive) - run.notes.begin());
   CompileHooks hooks = hooks_;
   hooks.groups_nodes = false;
+  // A backend may start a pool of threads for each group.
+  SessionOptions options = options_.session;
+  options.threads = 1;
   CheckedRun inside;
   try {
-    inside = check_steps(model_, checkable_session(model_, options_.session, hooks), inputs, step_options_);
+    inside = check_steps(model_, checkable_session(model_, options, hooks), inputs, step_options_);
   } catch (const ModelError& error) {
     // That says nothing about the run that is judged.
     run.steps[position].evidence += message("; its nodes cannot be run one by one: {}", error.what());
@@ -193,18 +199,21 @@ void Examiner::look_inside_partitions(std::span<const Value> inputs, std::span<c
   }
   // A discrete result may tip in one run and not in the other.
   const bool may_tip = std::ranges::count(run.notes, Tipping::none, &StepNotes::tipping) < std::ssize(run.notes);
-  const double together = distance(expected, run.outputs), separately = distance(expected, inside.outputs);
-  const std::string figures = fmt::format(
-      "its nodes are right one by one, and then leave the outputs {:.1e} from the reference's, against {:.1e} together",
-      separately, together);
   StepReport& step = run.steps[position];
-  if (step.verdict != Verdict::ok) step.evidence = figures;
-  const bool has_lost_numbers =
-      together == kOpen && separately < kOpen && std::ranges::equal(expected, run.outputs, has_same_shape);
-  if (!has_lost_numbers && (may_tip || together <= std::max(kMostRatio * separately, default_rtol(DType::f32)))) return;
-  step.verdict = Verdict::wrong;
-  step.local.mismatch = figures;
-  mark_fault(run, position, step_options_);
+  if (step.verdict != Verdict::ok) step.evidence = "its nodes are right one by one";
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double together = distance(expected[i], run.outputs[i]),
+                 separately = distance(expected[i], inside.outputs[i]);
+    const bool has_lost_numbers = together == kOpen && compare(expected[i], run.outputs[i], {}).mismatch.empty();
+    if (together <= std::max(kMostRatio * separately, harmless_distance(Internals::graph(model_), expected[i])) ||
+        (may_tip && !has_lost_numbers))
+      continue;
+    step.verdict = Verdict::wrong;
+    step.local.mismatch = fmt::format(
+        "its nodes are right one by one, and then leave '{}' {:.1e} from the reference's, against {:.1e} together",
+        model_.outputs()[i].name, separately, together);
+    return mark_fault(run, position, step_options_);
+  }
 }
 
 /// What fails only the user's own tolerance is traced with that tolerance.
