@@ -116,7 +116,7 @@ void add_activation_ops(OpRegistry& ops) {
   add_parametric(ops, {.name = "Swish", .since = 24, .attributes = "alpha"}, {"alpha", 1}, {}, kGated,
                  [](double x, double alpha, double) { return x * sigmoid(alpha * x); });
   // The standard defines these two by comparisons, which make 0 of a NaN.
-  add_parametric(ops, {.name = "ThresholdedRelu", .since = 10, .attributes = "alpha"}, {"alpha", 1}, {}, {},
+  add_parametric(ops, {.name = "ThresholdedRelu", .attributes = "alpha"}, {"alpha", 1}, {}, {},
                  [](double x, double alpha, double) { return x > alpha ? x : 0; });
   add_parametric(ops, {.name = "Shrink", .since = 9, .attributes = "bias lambd", .types = kNumbers}, {"bias", 0},
                  {"lambd", 0.5}, {.relative = 1}, [](double x, double bias, double lambd) {

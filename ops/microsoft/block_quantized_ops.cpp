@@ -107,17 +107,22 @@ void dequantize_shape(ShapeContext& c) {
   check_weights(c, 0);
 }
 
+/// Empty weights leave the projection out, as for an adapter that is not in use: the result is the bias, or zeros.
+bool is_omitted(const ShapeContext& c) { return element_count(c.shape(1)) == 0; }
+
 void matmul_shape(ShapeContext& c) {
   const Sizes sizes = sizes_of(c);
+  if (c.flag_attr("weight_prepacked")) c.fail("its weights are packed for a GPU");
   c.require_same_type({0, 1 + kScales, kBias});
   c.require_dims(kBias, {sizes.n});
   c.set_dims(0, matmul_dims(c, c.dims(0), {sizes.k, sizes.n}));
-  check_weights(c, 1);
+  if (!is_omitted(c)) check_weights(c, 1);
 }
 
 void matmul_reference(ReferenceContext& c) {
   const Sizes sizes = sizes_of(c);
-  std::vector<double> y = matmul(c.doubles(0), c.shape(0), dequantized(c, 1), {sizes.k, sizes.n});
+  std::vector<double> y = is_omitted(c) ? std::vector<double>(c.output().size())
+                                        : matmul(c.doubles(0), c.shape(0), dequantized(c, 1), {sizes.k, sizes.n});
   if (c.has_input(kBias)) {
     const std::vector<double> bias = c.doubles(kBias);
     for (size_t i = 0; i < y.size(); ++i) y[i] += bias[i % bias.size()];
@@ -127,6 +132,7 @@ void matmul_reference(ReferenceContext& c) {
 
 /// An implementation may round each weight to the type of the scales, as this does, or leave it as it is.
 void matmul_error(ErrorContext& c) {
+  if (is_omitted(c)) return c.is_exact_from(kBias) ? c.run_reference() : c.use_coarse_rule();
   for (int input = 1; input < kBias; ++input) {
     if (c.has_input(input) && !c.bounded(input).is_exact()) return c.use_coarse_rule();
   }
@@ -141,6 +147,12 @@ void matmul_error(ErrorContext& c) {
 
 std::vector<Wire*> expand_matmul(Expansion& e) {
   const Node& node = e.node();
+  const std::optional<Shape> stored = e.input(1)->type.shape();
+  if (!stored) e.fail("only a run can tell whether its weights are empty");
+  if (element_count(*stored) == 0) {
+    Wire* shape = concat(e, {e.add("Shape", {e.input(0)}, {{"end", int64_t{-1}}}), e.ints({sizes_of(e).n})}, 0);
+    return {e.add("Expand", {e.has_input(kBias) ? e.input(kBias) : e.scalar_like(e.input(0), 0), shape})};
+  }
   Wire* weights = e.add("twinrun::DequantizeNBits", {e.input(1), e.input(2), node.input(3), node.input(4)},
                         attributes_named(e, "K N bits block_size"));
   return {plus(e, e.add("MatMul", {e.input(0), weights}), node.input(kBias))};
@@ -164,17 +176,34 @@ Dims unpacked_dims(const ShapeContext& c) {
 int gather_axis(const ShapeContext& c) { return c.axis(c.int_attr("gather_axis", 0), c.rank(kData)); }
 int quantize_axis(const ShapeContext& c) { return c.axis(c.int_attr("quantize_axis", 1), c.rank(kData)); }
 
+/// For data of 8- or 4-bit floats, a block_size of 0 means the whole axis.
+int64_t block_length(const ShapeContext& c) {
+  const bool is_whole = is_float(c.dtype(kData)) && c.int_attr("block_size", 1) == 0;
+  return is_whole ? std::max<int64_t>(1, c.number(c.dim(kData, quantize_axis(c)))) : block_size_of(c);
+}
+
+/// The shape with one element for each block.
+Dims block_dims(const ShapeContext& c) {
+  Dims dims = unpacked_dims(c);
+  dims[quantize_axis(c)] = ceil_div(c.number(dims[quantize_axis(c)]), block_length(c));
+  return dims;
+}
+
 void shape(ShapeContext& c) {
   c.set_dtype(0, c.type(kScales).dtype);
   c.require_type(kIndex, kIndices);
   c.require_type(kScales, kFloats);
   c.require_same_type({kData, kZeroPoints});
-  if (!is_packed(c)) require_default(c, "bits", 4);
+  const bool has_floats = is_float(c.dtype(kData));
+  if (has_floats && c.has_input(kZeroPoints)) c.fail("data of {} takes no zero points", c.dtype(kData));
+  if (!is_packed(c) && !has_floats) require_default(c, "bits", 4);
   const int axis = gather_axis(c);
-  Dims dims = unpacked_dims(c), blocks = dims;
+  Dims dims = unpacked_dims(c);
   dims.insert(dims.erase(dims.begin() + axis), c.dims(kIndex).begin(), c.dims(kIndex).end());
   c.set_dims(0, std::move(dims));
-  blocks[quantize_axis(c)] = ceil_div(c.number(blocks[quantize_axis(c)]), block_size_of(c));
+  Dims blocks = block_dims(c);
+  c.require_rank(kScales, c.rank(kData));
+  if (has_floats) return c.require_broadcasts_to(kScales, blocks);
   c.require_dims(kScales, blocks);
   if (is_packed(c)) blocks.back() = PackedRows::row_bytes(c.number(blocks.back()), bits_of(c));
   c.require_dims(kZeroPoints, blocks);
@@ -191,15 +220,17 @@ std::function<double(int64_t)> reader(const ShapeContext& c, Input input, int64_
 
 void reference(ReferenceContext& c) {
   const Shape shape = *to_shape(unpacked_dims(c));
-  const Tensor& scales = c.input(kScales);
+  const Tensor scales = broadcast_to(c.input(kScales), *to_shape(block_dims(c)));
   const auto data = reader(c, kData, shape.back()), zero_points = reader(c, kZeroPoints, scales.shape().back());
   const AxisSplit gathered = split_at(shape, gather_axis(c)), quantized = split_at(shape, quantize_axis(c));
-  const int64_t block = block_size_of(c), blocks = ceil_div(quantized.length, block);
+  const int64_t block = block_length(c), blocks = ceil_div(quantized.length, block);
   const std::vector<int64_t> indices = c.ints(kIndex);
   Tensor& y = c.output();
   for (int64_t i = 0; i < y.size(); ++i) {
     const int64_t slice = i / gathered.inner, count = std::ssize(indices);
-    const int64_t index = checked_index(c, indices[slice % count], gathered.length);
+    const int64_t given = indices[slice % count], index = given < 0 ? given + gathered.length : given;
+    // Unlike Gather, it gives zeros for an index that is out of range.
+    if (index < 0 || index >= gathered.length) continue;
     const int64_t source = (slice / count * gathered.length + index) * gathered.inner + i % gathered.inner;
     const int64_t line = source / quantized.inner;
     const int64_t parameter = (line / quantized.length * blocks + line % quantized.length / block) * quantized.inner +
@@ -224,7 +255,7 @@ void add_block_quantized_ops(OpRegistry& ops) {
   // accuracy_level permits rounding the input, and does not ask for it.
   add_microsoft_op(ops, {.name = "MatMulNBits",
                          .inputs = {3, 6},
-                         .attributes = "K N accuracy_level bits block_size",
+                         .attributes = "K N accuracy_level bits block_size weight_prepacked",
                          .types = kFloats,
                          .shape = nbits::matmul_shape,
                          .reference = nbits::matmul_reference,
@@ -234,7 +265,8 @@ void add_block_quantized_ops(OpRegistry& ops) {
   add_microsoft_op(ops, {.name = "GatherBlockQuantized",
                          .inputs = {3, 4},
                          .attributes = "bits block_size gather_axis quantize_axis",
-                         .types = {DType::i4, DType::u4, DType::u8},
+                         .types = {DType::i4, DType::u4, DType::u8, DType::f8e4m3fn, DType::f8e4m3fnuz, DType::f8e5m2,
+                                   DType::f8e5m2fnuz, DType::f4e2m1},
                          .shape = gather::shape,
                          .reference = gather::reference,
                          .error = rounds_once});

@@ -19,8 +19,8 @@ std::vector<Wire*> expand_quick_gelu(Expansion& e) {
 /// Applies the standard operator that the attribute `activation` names, if there is one.
 Wire* activated(Expansion& e, Wire* x, Attributes parameters) {
   if (!e.has_attr("activation")) return x;
-  e.choice_attr("activation", {"Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Selu", "Sigmoid",
-                               "Softplus", "Softsign", "Tanh", "ThresholdedRelu"});
+  e.choice_attr("activation", {"Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "ParametricSoftplus", "Relu",
+                               "ScaledTanh", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu"});
   return e.add(e.string_attr("activation"), {x}, std::move(parameters));
 }
 
@@ -47,7 +47,12 @@ std::vector<Wire*> expand_fused_gemm(Expansion& e) {
 /// transBatch moves the first axis to just before the last, and trans then swaps the last two. A vector stays as it is.
 Wire* matmul_operand(Expansion& e, int input, std::string_view trans, std::string_view trans_batch) {
   Wire* x = e.input(input);
-  if ((!e.flag_attr(trans) && !e.flag_attr(trans_batch)) || known_rank(e, x) < 2) return x;
+  if (!e.flag_attr(trans) && !e.flag_attr(trans_batch)) return x;
+  if (!x->type.dims) {
+    const std::string from = e.flag_attr(trans_batch) ? "i...j" : "...ij";
+    return e.add("Einsum", {x}, {{"equation", from + (e.flag_attr(trans) ? "->...ji" : "->...ij")}});
+  }
+  if (x->type.rank() < 2) return x;
   std::vector<int64_t> order(x->type.rank());
   std::iota(order.begin(), order.end(), 0);
   if (e.flag_attr(trans_batch)) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
@@ -85,6 +90,11 @@ void add_fused_layer_ops(OpRegistry& ops) {
   add_microsoft_op(ops, {.name = "FusedMatMul",
                          .inputs = {2},
                          .attributes = "alpha transA transB transBatchA transBatchB",
+                         .types = kFloats,
+                         .expand = expand_fused_matmul});
+  add_microsoft_op(ops, {.name = "TransposeMatMul",
+                         .inputs = {2},
+                         .attributes = "alpha transA transB",
                          .types = kFloats,
                          .expand = expand_fused_matmul});
 }

@@ -1,6 +1,4 @@
 // Normalizations that are joined with the sum in front of them.
-#include <numeric>
-
 #include "ops/microsoft/microsoft.h"
 
 namespace twinrun {
@@ -14,11 +12,10 @@ Wire* zeros(Expansion& e, DType dtype, Wire* shape) {
 
 /// The factor by which RMSNormalization multiplies, for which that has no output.
 Wire* inverse_rms(Expansion& e, Wire* x, int64_t axis, double epsilon, DType dtype) {
-  const int rank = known_rank(e, x);
-  std::vector<int64_t> axes(rank - e.axis(axis, rank));
-  std::iota(axes.begin(), axes.end(), e.axis(axis, rank));
+  Wire* end = axis < 0 ? e.ints({0}) : size_of(e, e.add("Shape", {x}), 0);
+  Wire* axes = plus(e, positions_below(e, e.add("Sub", {end, e.ints({axis})})), e.ints({axis}));
   x = cast(e, x, dtype);
-  Wire* mean_square = e.add("ReduceMean", {e.add("Mul", {x, x}), e.ints(axes)});
+  Wire* mean_square = e.add("ReduceMean", {e.add("Mul", {x, x}), axes});
   return e.add("Reciprocal", {e.add("Sqrt", {plus(e, mean_square, e.scalar_like(x, epsilon))})});
 }
 

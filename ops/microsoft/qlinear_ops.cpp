@@ -1,6 +1,5 @@
 // The operators that ONNX Runtime's static quantizer writes: a standard operator between dequantizing and quantizing.
-#include <numeric>
-
+#include "ops/microsoft/channels_last.h"
 #include "ops/microsoft/microsoft.h"
 #include "ops/nn/conv.h"
 #include "ops/quantization/quantize.h"
@@ -22,14 +21,7 @@ Wire* quantized(Expansion& e, Wire* y, int scale) {
 
 /// Applies `compute`, which expects channels on axis 1, to data that may have them last.
 Wire* with_channels_first(Expansion& e, Wire* x, const std::function<Wire*(Wire*)>& compute) {
-  if (!e.flag_attr("channels_last")) return compute(x);
-  if (known_rank(e, x) < 3) e.fail("'{}' has shape {}; expected rank 3 or more", e.input(0)->name, *x->type.dims);
-  std::vector<int64_t> there(x->type.rank());
-  std::iota(there.begin(), there.end(), 0);
-  std::vector<int64_t> back = there;
-  std::rotate(there.begin() + 1, there.end() - 1, there.end());
-  std::rotate(back.begin() + 1, back.begin() + 2, back.end());
-  return transpose(e, compute(transpose(e, x, there)), back);
+  return e.flag_attr("channels_last") ? to_channels_last(e, compute(to_channels_first(e, x))) : compute(x);
 }
 
 /// "QLinearSigmoid" holds a "Sigmoid".
@@ -72,6 +64,10 @@ std::vector<Wire*> expand_conv(Expansion& e) {
   })};
 }
 
+std::vector<Wire*> expand_max_pool(Expansion& e) {
+  return {to_channels_last(e, e.add("MaxPool", {to_channels_first(e, e.input(0))}, e.node().attributes))};
+}
+
 std::vector<Wire*> expand_to_standard(Expansion& e) {
   return {e.add(e.node().op(), e.node().inputs, e.node().attributes)};
 }
@@ -112,6 +108,10 @@ void add_qlinear_ops(OpRegistry& ops) {
                          .attributes = "auto_pad channels_last dilations group kernel_shape pads strides",
                          .types = kBytes,
                          .expand = expand_conv});
+  add_microsoft_op(ops, {.name = "NhwcMaxPool",
+                         .attributes = "auto_pad ceil_mode dilations kernel_shape pads strides",
+                         .types = kBytes,
+                         .expand = expand_max_pool});
 }
 
 }  // namespace twinrun

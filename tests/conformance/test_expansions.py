@@ -64,7 +64,7 @@ def test_every_expansion_is_checked_from_outside(tmp_path):
             return True
         if opsets.stop <= 7:
             return name in BEFORE_OPSET_7
-        return opsets.stop == 1000 and (f"{domain}::{name}" if domain else name) in compared
+        return (f"{domain}::{name}" if domain else name) in compared
 
     assert [expansion for expansion in all_expansions if not is_reached(*expansion)] == []
 

@@ -112,11 +112,33 @@ def test_matmul_nbits_with_real_zero_points_and_shuffled_groups():
     check_op("MatMulNBits", [*nbits_inputs(4), None, groups], **NBITS)
 
 
+@pytest.mark.parametrize("options", [{"constants": [1, 2]}, {"dynamic": True}])
+def test_empty_weights_leave_the_projection_out(options):
+    """As in ONNX Runtime 1.32, whose optimizer also writes weight_prepacked."""
+    inputs, attributes = [random(2, 3, 40), quantized(0, 3, 8), scales(0)], NBITS | options | {"weight_prepacked": 0}
+    check_op("MatMulNBits", inputs, np.zeros((2, 3, 6), f32), **attributes)
+    check_op("MatMulNBits", [*inputs, None, None, random(6)], np.tile(random(6), (2, 3, 1)), **attributes)
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_gather_from_packed_bytes(bits):
     inputs = [quantized(5, 8 * bits), ints(4, -2, 0, 4).reshape(2, 2), scales(5, 4)]
     check_op("GatherBlockQuantized", inputs, bits=bits, block_size=16)
     check_op("GatherBlockQuantized", [*inputs, quantized(5, bits // 2)], bits=bits, block_size=16)
+
+
+def test_an_index_out_of_range_gathers_zeros():
+    """As in ONNX Runtime 1.32."""
+    inputs = [np.full((2, 8), 0x99, u8), ints(2, -1, -3), f32([[1], [3]])]
+    check_op("GatherBlockQuantized", inputs, f32([[0], [3], [0]]).repeat(16, 1), block_size=16)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn])
+@pytest.mark.parametrize(("block", "shape"), [(16, (5, 2)), (0, (5, 1)), (0, (1, 1))])
+def test_gather_from_small_floats(dtype, block, shape):
+    data = (4 * random(5, 32)).astype(dtype)
+    expected = (f32(data) * scales(*shape).repeat(32 // shape[1], 1))[[4, 0]]
+    check_op("GatherBlockQuantized", [data, ints(4, 0), scales(*shape)], expected, block_size=block, constants=[0, 2])
 
 
 def test_each_row_of_packed_zero_points_starts_a_new_byte():
@@ -139,7 +161,7 @@ def test_gather_from_nibbles(dtype):
         ("MatMulNBits", nbits_inputs(2), NBITS, "6 rows of 24"),
         ("MatMulNBits", [*nbits_inputs(4), quantized(9)], NBITS, "6 rows of 2"),
         ("MatMulNBits", [*nbits_inputs(4), None, np.full(40, 3, np.int32)], NBITS, "out of range"),
-        ("GatherBlockQuantized", [quantized(5, 8), ints(5), scales(5, 1)], {"block_size": 16}, "out of range"),
+        ("MatMulNBits", nbits_inputs(4), NBITS | {"weight_prepacked": 1}, "GPU"),
         ("GatherBlockQuantized", [quantized(5, 16), ints(0), scales(5, 1)], {"block_size": 16}, "expected [5, 2]"),
     ],
 )

@@ -48,10 +48,11 @@ void fused_gemm(Dice& d, Specimen& s) {
   s.set_at_times(d, "alpha", 0.7);
   s.set_at_times(d, "beta", -1.5);
   const std::string activation = d.pick({"Relu", "Tanh", "Sigmoid", "Softplus", "Softsign", "Elu", "LeakyRelu",
-                                         "ThresholdedRelu", "HardSigmoid", "Selu"});
+                                         "ThresholdedRelu", "HardSigmoid", "Selu", "ScaledTanh", "ParametricSoftplus"});
   s.set("activation", activation);
   s.set("activation_alpha", 0.3);
-  if (activation == "HardSigmoid") s.set("activation_beta", 0.6);
+  if (activation == "HardSigmoid" || activation == "ScaledTanh" || activation == "ParametricSoftplus")
+    s.set("activation_beta", 0.6);
   if (activation == "Selu") s.set("activation_gamma", 1.2);
   if (activation == "Relu" || activation == "Tanh" || activation.starts_with("Si") || activation.starts_with("Soft"))
     s.attributes.erase("activation_alpha");
@@ -62,7 +63,8 @@ void fused_matmul(Dice& d, Specimen& s) {
   const Shape batch = small_shape(d, 0, 2);
   const auto operand = [&](const std::string& name, int64_t rows, int64_t columns) {
     Shape shape = matrix(rows, columns, s.draw_flag(d, "trans" + name));
-    const bool has_batch_inside = !batch.empty() && s.draw_flag(d, "transBatch" + name);
+    const bool has_batch_inside =
+        s.op.ends_with("FusedMatMul") && !batch.empty() && s.draw_flag(d, "transBatch" + name);
     if (has_batch_inside || d.chance(0.8))
       shape.insert(shape.begin() + (has_batch_inside ? 1 : 0), batch.begin(), batch.end());
     return reals(d, shape);
@@ -178,6 +180,7 @@ std::vector<SpecimenKind> layer_specimens() {
           {"com.microsoft::FusedConv", fused_conv},
           {"com.microsoft::FusedGemm", fused_gemm},
           {"com.microsoft::FusedMatMul", fused_matmul},
+          {"com.microsoft::TransposeMatMul", fused_matmul},
           {"SimplifiedLayerNormalization", simplified_norm},
           {"com.microsoft::SkipLayerNormalization", skip_norm},
           {"com.microsoft::SkipSimplifiedLayerNormalization", skip_norm},

@@ -41,7 +41,7 @@ WrittenModel write(const Specimen& specimen, Dice& dice) {
   std::vector<Value> inputs;
   for (const Operand& operand : specimen.inputs) {
     Type& type = node.inputs.emplace_back(operand ? Type::of(*operand) : Type{});
-    if (!operand || (!inputs.empty() && dice.chance(constant_share))) continue;
+    if (!operand || (!inputs.empty() && specimen.may_have_initializers && dice.chance(constant_share))) continue;
     type = type.without_value();
     for (int axis = 0; axis < std::min(open_axes, type.rank()); ++axis) (*type.dims)[axis] = Dim::symbol();
     inputs.emplace_back(*operand);
@@ -93,7 +93,7 @@ class PeerFuzzer {
       peer_.backend_options.emplace(option[0], option[1]);
     // An empty model has the options checked, so that a misspelt one does not pass as a mismatch.
     const Session session(make_model(Graph(operators())), options.session);
-    for (const auto family : {attention_specimens, layer_specimens, quantized_specimens})
+    for (const auto family : {attention_specimens, layer_specimens, quantized_specimens, contrib_specimens})
       std::ranges::copy(family(), std::back_inserter(kinds_));
     for (const SpecimenKind& kind : kinds_) report_.operators[kind.op] = 0;
   }

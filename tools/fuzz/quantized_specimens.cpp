@@ -193,6 +193,8 @@ std::vector<SpecimenKind> quantized_specimens() {
   return {{"com.microsoft::QuantizeLinear", conversion},
           {"com.microsoft::DequantizeLinear", conversion},
           {"com.microsoft::QLinearAdd", binary},
+          {"com.microsoft::QLinearAdd", binary},
+          {"com.microsoft::QLinearMul", binary},
           {"com.microsoft::QLinearMul", binary},
           {"com.microsoft::QLinearSigmoid", activation},
           {"com.microsoft::QLinearLeakyRelu", activation},

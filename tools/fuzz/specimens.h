@@ -27,6 +27,7 @@ struct Specimen {
   bool peer_masks_with_lowest = false;
   /// Otherwise the inputs after the first are all initializers, or none is.
   bool may_mix_initializers = true;
+  bool may_have_initializers = true;
 
   void set(const std::string& name, AttributeValue value) { attributes.insert_or_assign(name, std::move(value)); }
   /// Half the time, the attribute is left at its default instead. Returns whether it was set.
@@ -42,6 +43,7 @@ struct SpecimenKind {
 };
 
 std::vector<SpecimenKind> attention_specimens();
+std::vector<SpecimenKind> contrib_specimens();
 std::vector<SpecimenKind> layer_specimens();
 std::vector<SpecimenKind> quantized_specimens();
 

@@ -59,6 +59,21 @@ The standard's operators follow ONNX 1.24, and those of `com.microsoft` follow O
 | GroupQueryAttention | Keys and values of length 0 | The queries are the last tokens of the past, a shared KV cache |
 | GroupQueryAttention | `position_ids` on a first prompt | Every sequence counts on from the very first element |
 | GroupQueryAttention | A quantized or sliding KV cache, `q_norm_weight`, `query_seqlens` | Refused: not supported |
+
+## Other operators of ONNX Runtime
+
+| Operator | Case | Result |
+|---|---|---|
+| MoE, QMoE | Two experts with equal logits | The later one is chosen |
+| MoE, QMoE | `use_sparse_mixer` | Refused: ONNX Runtime applies it on a GPU and ignores it on a processor |
+| QMoE | No `router_weights` | The chosen experts' weights add up to 1, whatever `normalize_routing_weights` says |
+| QMoE | A `quant_type` other than `int` | Refused: not supported |
+| QMoE, MatMulNBits | Weights that are prepacked for a GPU | Refused |
+| MatMulNBits | Empty weights | The bias, or zeros |
+| MatMulBnb4 | Constant weights, on `cpu` | They are dequantized once, and then take as much memory as float32 weights |
+| GatherBlockQuantized | An index out of range | Zeros |
+| Inverse | A singular matrix | Infinities and NaNs, or very large numbers |
+| Any of `com.microsoft.nchwc` | A file that was saved at the level `ORT_ENABLE_ALL` | Refused: its layout depends on the processor that saved it |
 )";
 
 std::string backend_of(const OpDef& def) {
