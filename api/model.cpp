@@ -1,5 +1,6 @@
 #include "twinrun/model.h"
 
+#include "api/independent_dims.h"
 #include "api/internals.h"
 #include "ops/all_ops.h"
 #include "runtime/core/forks.h"
@@ -23,14 +24,19 @@ OpRegistry& extensible_operators() {
 
 Model Model::load(const std::filesystem::path& file, const LoadOptions& options) {
   const ForkHold hold;
-  return Model(std::make_shared<const Impl>(load_model_file(file, operators(), options)));
+  const FileStamp stamp = stamp_of(file);
+  LoadedModel model = load_model_file(file, operators(), options);
+  IndependentLoader loader = independent_loader(model, options, file, stamp);
+  return Internals::model(std::move(model), std::move(loader));
 }
 
 Model Model::load_from_memory(std::span<const std::byte> bytes, const std::filesystem::path& folder,
                               const LoadOptions& options) {
   const ForkHold hold;
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  return Model(std::make_shared<const Impl>(load_model_bytes(text, folder, operators(), options)));
+  LoadedModel model = load_model_bytes(text, folder, operators(), options);
+  IndependentLoader loader = independent_loader(model, options, text, folder);
+  return Internals::model(std::move(model), std::move(loader));
 }
 
 Model Model::reload(const LoadOptions& options) const {
@@ -38,7 +44,10 @@ Model Model::reload(const LoadOptions& options) const {
   const ForkHold hold;
   LoadedModel model = reload_onnx(impl_->source, operators(), options);
   model.files = impl_->files;
-  return Internals::model(std::move(model));
+  model.source = impl_->source;
+  IndependentLoader loader = independent_loader(model, options);
+  if (!options.reloadable) model.source = nullptr;
+  return Internals::model(std::move(model), std::move(loader));
 }
 
 void save(const Model& model, const std::filesystem::path& file) {

@@ -16,23 +16,6 @@ bool accepts(const Port& port, const Value& value) {
   return !port.shape || std::ranges::equal(*port.shape, value.tensor().shape(), fits);
 }
 
-/// Rewrites rely on axes of one symbol being equally long.
-void check_symbol(const std::vector<Port>& ports, std::span<const Value> values, size_t input, size_t axis) {
-  const std::string& symbol = (*ports[input].shape)[axis].symbol;
-  const int64_t size = values[input].tensor().shape()[axis];
-  for (size_t first = 0; first <= input; ++first) {
-    if (!ports[first].shape || !values[first].is_tensor()) continue;
-    const auto found = std::ranges::find(*ports[first].shape, symbol, &Dimension::symbol);
-    if (found == ports[first].shape->end()) continue;
-    const int64_t expected = values[first].tensor().shape()[found - ports[first].shape->begin()];
-    if (size == expected) return;
-    throw UsageError(
-        message("the input '{}' has {} = {}; expected {}, as in '{}' (if the model means them to differ, load it with "
-                "independent dims)",
-                ports[input].name, symbol, size, expected, ports[first].name));
-  }
-}
-
 bool lacks_memory(const Tensor& tensor) {
   return tensor.dtype() == DType::undefined || (tensor.data() == nullptr && tensor.size() > 0);
 }
@@ -89,9 +72,6 @@ void check_inputs(const std::vector<Port>& ports, std::span<const Value> values)
     }
     if (!values[i].is_tensor()) continue;
     if (lacks_memory(values[i].tensor())) throw UsageError(message("the input '{}' has no memory", port.name));
-    for (size_t axis = 0; port.shape && axis < port.shape->size(); ++axis) {
-      if (!(*port.shape)[axis].symbol.empty()) check_symbol(ports, values, i, axis);
-    }
   }
 }
 

@@ -1,7 +1,9 @@
 #include "twinrun/session.h"
 
 #include <algorithm>
+#include <mutex>
 
+#include "api/independent_dims.h"
 #include "api/internals.h"
 #include "api/layers.h"
 #include "api/ports.h"
@@ -22,6 +24,37 @@ Graph take_graph(Model&& model) {
 }
 
 }  // namespace
+
+/// The plan of the same model with `independent_dims`, which is compiled when a run first needs it.
+class IndependentPlan {
+ public:
+  IndependentPlan(IndependentLoader loader, SessionOptions options, Precisions precisions)
+      : loader_(std::move(loader)), options_(std::move(options)), precisions_(std::move(precisions)) {}
+
+  /// Null until it is compiled. From then on it lives as long as this object.
+  const CompiledGraph* existing() const {
+    const ForkHold hold;
+    const std::scoped_lock lock(mutex_);
+    return compiled_ ? &*compiled_ : nullptr;
+  }
+
+  const CompiledGraph& get(const std::vector<std::shared_ptr<const Backend>>& backends, const std::string& conflict) {
+    if (const CompiledGraph* compiled = existing()) return *compiled;
+    // Compiling lets a fork go ahead, so it must hold no lock. Of threads that race here, the first one's plan stays.
+    const ForkHold hold;
+    CompiledGraph compiled = compile(take_graph(load_for_conflict(loader_, conflict)), backends, options_, precisions_);
+    const std::scoped_lock lock(mutex_);
+    if (!compiled_) compiled_ = std::move(compiled);
+    return *compiled_;
+  }
+
+ private:
+  IndependentLoader loader_;
+  SessionOptions options_;
+  Precisions precisions_;
+  mutable std::mutex mutex_;
+  std::optional<CompiledGraph> compiled_;
+};
 
 Precisions precisions_for(const Model& model, const SessionOptions& options) {
   Precisions precisions{.prefers_bf16 = options.precision == Precision::bf16};
@@ -70,6 +103,8 @@ Session Internals::session(Model model, const SessionOptions& options, const Com
   const Precisions precisions = hooks.precisions ? *hooks.precisions : precisions_for(model, options);
   impl->notices = notices_for(precisions, *impl->backends.front());
   impl->max_error = precisions.max_error;
+  if (repeats_a_symbol(impl->inputs))
+    impl->independent = std::make_shared<IndependentPlan>(load_independent(model), options, precisions);
   impl->compiled = compile(take_graph(std::move(model)), impl->backends, options, precisions, hooks);
   return Session(std::move(impl));
 }
@@ -93,6 +128,8 @@ void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const
 void Session::release_memory() const {
   const ForkHold hold;
   impl_->compiled.release_memory();
+  if (const CompiledGraph* other = impl_->independent ? impl_->independent->existing() : nullptr)
+    other->release_memory();
   trim_heap();
 }
 
@@ -103,10 +140,13 @@ void Internals::run(const Session& session, std::span<const Value> inputs, std::
   check_buffers(impl.inputs, inputs, impl.outputs, outputs);
   const Watch watch(impl.limits, impl.memory);
   const ThreadScope threads(impl.threads);
+  const std::string conflict = impl.independent ? symbol_conflict(impl.inputs, inputs) : std::string();
+  if (!conflict.empty() && observer != nullptr) refuse_conflict(conflict);
+  const CompiledGraph& compiled = conflict.empty() ? impl.compiled : impl.independent->get(impl.backends, conflict);
   RunState state{.seed = impl.seed,
                  .run_number = draws_as_new ? 0 : impl.run_count.fetch_add(1, std::memory_order_relaxed),
                  .observer = observer};
-  impl.compiled.run(inputs, outputs, state, /*for_caller=*/true);
+  compiled.run(inputs, outputs, state, /*for_caller=*/true);
 }
 
 void Internals::run_sharing(const Session& session, std::span<const Value> inputs, std::span<Value> outputs) {

@@ -4,6 +4,7 @@
 
 #include "api/assembly.h"
 #include "api/growth.h"
+#include "api/independent_dims.h"
 #include "api/internals.h"
 #include "api/ports.h"
 #include "runtime/core/elements.h"
@@ -58,16 +59,17 @@ struct StatefulSession::Impl {
 
   /// In the order of axes that the session takes.
   Tensor first_state(const Binding& binding, std::span<const Value> given) const {
-    const Port& port = session->inputs()[binding.input];
+    const Port& port = binding.port;
     if (!port.shape) throw UsageError(message("the input '{}' has no known rank; give it a state", port.name));
     Shape shape;
     for (const Dimension& dimension : *port.shape) {
-      const bool grows = shape.empty() && !binding.order.empty();
+      const bool grows = !binding.order.empty() && binding.order[0] == std::ssize(shape);
       shape.push_back(dimension.size >= 0 ? dimension.size
                       : grows             ? 0
                                           : size_of_symbol(dimension.symbol, inputs, given));
     }
-    return {port.dtype, shape};
+    const Tensor zeros(port.dtype, shape);
+    return binding.order.empty() ? zeros : transposed(zeros, binding.order);
   }
 
   std::vector<Binding> bindings;
@@ -75,6 +77,10 @@ struct StatefulSession::Impl {
   /// Where the session has each of those.
   std::vector<size_t> input_places, output_places;
   std::optional<Session> session;
+  /// Makes the same session with `independent_dims`, given the conflict that calls for it.
+  std::function<StatefulSession(const std::string&)> make_independent;
+  /// The one that this has replaced, whose ports the caller may still refer to.
+  std::shared_ptr<const Impl> replaced;
 };
 
 StatefulSession::StatefulSession(Model model, const Bindings& bindings, const SessionOptions& options)
@@ -98,6 +104,10 @@ StatefulSession::StatefulSession(Model model, const Bindings& bindings, const Se
   };
   list_unbound(model.inputs(), &Binding::input, impl->inputs, impl->input_places);
   list_unbound(model.outputs(), &Binding::output, impl->outputs, impl->output_places);
+  impl->make_independent = [loader = Internals::load_independent(model), bindings,
+                            options](const std::string& conflict) {
+    return StatefulSession(load_for_conflict(loader, conflict), bindings, options);
+  };
   model = make_model(std::move(graph));
   impl->session = Internals::session(std::move(model), options, hooks);
   impl_ = impl;
@@ -116,6 +126,21 @@ std::vector<Value> StatefulSession::run(const Inputs& inputs) {
   for (size_t i = 0; i < given.size(); ++i) fed[impl.input_places[i]] = given[i];
   for (size_t i = 0; i < states_.size(); ++i)
     fed[impl.bindings[i].input] = states_[i].is_tensor() ? states_[i] : impl.first_state(impl.bindings[i], given);
+  if (const std::string conflict = symbol_conflict(impl.session->inputs(), fed); !conflict.empty()) {
+    StatefulSession other = impl.make_independent(conflict);
+    // The names still tell the sizes of first states.
+    const auto named = std::make_shared<Impl>(*other.impl_);
+    named->inputs = impl.inputs;
+    named->replaced = impl_;
+    other.impl_ = named;
+    for (size_t i = 0; i < states_.size(); ++i) {
+      const Port& port = named->bindings[i].port = impl.bindings[i].port;
+      if (states_[i].is_tensor()) other.set_state(port.name, state(port.name));
+    }
+    std::vector<Value> outputs = other.run(inputs);
+    *this = std::move(other);
+    return outputs;
+  }
   Internals::run_sharing(*impl.session, fed, results);
 
   // A result that is not appended may be the caller's own memory.

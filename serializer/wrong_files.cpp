@@ -23,7 +23,7 @@ constexpr std::pair<const char*, const char*> kKinds[] = {
      "it is in the safetensors format, which holds no graph; export the model to ONNX"},
     {R"(GGUF)", "it is in the GGUF format; export the model to ONNX"},
     {R"((?s).{4}TFL3)", "it is a TensorFlow Lite model; convert it to ONNX"},
-    {R"((?s).{4}ORTM)", "it is in ONNX Runtime's own format; use the .onnx file that it was made from"},
+    {R"((?s).{4}ORTM)", "it is in ONNX Runtime's own .ort format; use the .onnx file that it was made from"},
 };
 
 }  // namespace

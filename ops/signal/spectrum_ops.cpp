@@ -109,9 +109,10 @@ Dim frame_length(const ShapeContext& c) {
 void stft_shape(ShapeContext& c) {
   c.require_same_type({0, kWindow});
   c.set_dims(0, {Dim::symbol(), Dim::symbol(), Dim::symbol(), 2});
-  c.require_rank(0, 3);
+  // torch writes a real signal without the last axis.
+  c.require_rank(0, 2, 3);
   const bool gives_half = c.flag_attr("onesided", true);
-  require_parts(c, true, !gives_half);
+  if (c.rank(0) == 3) require_parts(c, true, !gives_half);
   const Dim frame = frame_length(c), spare = c.dim(0, 1) - frame;
   c.require_dims(kWindow, {frame});
   if (frame == 0 || (spare.is_number() && spare.number() < 0)) {
@@ -130,7 +131,8 @@ void stft_reference(ReferenceContext& c) {
   const std::vector<double> window = c.has_input(kWindow) ? c.doubles(kWindow) : std::vector<double>(length, 1);
   const FourierTransform transform(length);
   for (int64_t frame = 0; frame < out[0] * frames; ++frame) {
-    Signal signal = read_signal(x, in[2], frame / frames * in[1] + frame % frames * step, 1, length);
+    Signal signal =
+        read_signal(x, in.size() == 3 ? in[2] : 1, frame / frames * in[1] + frame % frames * step, 1, length);
     for (int64_t i = 0; i < length; ++i) signal[i] *= window[i];
     write_signal(transform.forward(std::move(signal)), y, 2, frame * bins, 1, bins);
   }

@@ -17,21 +17,72 @@ void follow_sizes(ShapeContext& c) {
   c.set_sizes(0, std::move(joined));
 }
 
-void concat_shape(ShapeContext& c) {
-  Dims dims = c.dims(0);
-  c.set_dims(0, unknown_dims(dims.size()));
-  const int axis = concat_axis(c, c.rank(0));
-  for (int i = 1; i < c.input_count(); ++i) {
-    c.require_same_type({0, i});
-    const Dims& other = c.dims(i);
-    for (int a = 0; a < std::ssize(dims); ++a) {
-      if (other.size() != dims.size() || (a != axis && other[a].conflicts_with(dims[a]))) {
-        c.fail("'{}' has shape {} and '{}' has {}; they may differ only on axis {}", c.input_name(0), c.dims(0),
-               c.input_name(i), other, axis);
-      }
-      if (a == axis || other[a].is_number()) dims[a] = a == axis ? dims[a] + other[a] : other[a];
-    }
+bool is_positive(const Dim& size) { return size.is_number() && size.number() > 0; }
+
+/// The inputs from which the result may take its sizes on the other axes. As in ONNX Runtime, an input whose length on
+/// the axis is 0 is skipped whatever its other sizes, and inputs that are all empty take those of the first.
+std::vector<int> shaping_inputs(const ShapeContext& c, int axis) {
+  std::vector<int> certain, possible;
+  bool are_all_empty = true;
+  for (int i = 0; i < c.input_count(); ++i) {
+    const Dims& dims = c.dims(i);
+    are_all_empty = are_all_empty && to_shape(dims) && std::ranges::count(dims, Dim(0)) > 0;
+    if (dims[axis] != 0) (is_positive(dims[axis]) ? certain : possible).push_back(i);
   }
+  if (certain.empty() && possible.empty()) return {0};
+  if (are_all_empty && std::ranges::count(c.dims(0), Dim(0)) > (c.dim(0, axis) == 0 ? 1 : 0)) return {0};
+  return certain.empty() ? possible : certain;
+}
+
+/// The result's size on an axis other than the one that is joined.
+Dim common_size(const ShapeContext& c, const std::vector<int>& shaping, int axis, int other) {
+  const int first = shaping[0];
+  const bool are_certain = is_positive(c.dim(first, axis));
+  Dim size = c.dim(first, other);
+  for (const int i : shaping) {
+    const Dim& own = c.dim(i, other);
+    if (are_certain && own.conflicts_with(size)) {
+      c.fail("'{}' has shape {} and '{}' has {}; they may differ only on axis {}", c.input_name(first), c.dims(first),
+             c.input_name(i), c.dims(i), axis);
+    }
+    if (own != size) size = !are_certain ? Dim::symbol() : own.is_number() ? own : size;
+  }
+  if (size.is_number()) return size;
+  // Kernels are chosen by a number such as a KV cache's head size, though the cache may be empty. So it is kept, and
+  // `require_stated_sizes` holds each run to it.
+  for (int i = 0; i < c.input_count(); ++i) {
+    const Dim& own = c.dim(i, other);
+    if (!own.is_number() || c.dim(i, axis) == 0) continue;
+    if (own.conflicts_with(size)) return Dim::symbol();
+    size = own;
+  }
+  return size;
+}
+
+void require_stated_sizes(const ShapeContext& c, const Dims& dims) {
+  const Wire* output = c.node().output();
+  if (output == nullptr || output->type.rank() != std::ssize(dims) || std::ranges::count(dims, Dim(0)) > 0) return;
+  if (!std::ranges::equal(dims, *output->type.dims, [](const Dim& a, const Dim& b) { return !a.conflicts_with(b); }))
+    c.fail("the result has shape {}, but the declared shapes of its inputs call for {}", dims, *output->type.dims);
+}
+
+void concat_shape(ShapeContext& c) {
+  const int rank = c.rank(0), axis = concat_axis(c, rank);
+  c.set_dims(0, unknown_dims(rank));
+  Dims dims(rank);
+  for (int i = 0; i < c.input_count(); ++i) {
+    c.require_same_type({0, i});
+    if (c.rank(i) != rank) {
+      c.fail("'{}' has shape {} and '{}' has {}; they may differ only on axis {}", c.input_name(0), c.dims(0),
+             c.input_name(i), c.dims(i), axis);
+    }
+    dims[axis] = dims[axis] + c.dim(i, axis);
+  }
+  const std::vector<int> shaping = shaping_inputs(c, axis);
+  for (int other = 0; other < rank; ++other) {
+    if (other != axis) dims[other] = common_size(c, shaping, axis, other);
+  }
+  require_stated_sizes(c, dims);
   c.set_dims(0, std::move(dims));
   follow_sizes(c);
 }

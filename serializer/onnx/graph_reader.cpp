@@ -45,15 +45,31 @@ void list_unknown_operators(const NodeProtos& nodes, const Opsets& opsets, const
     if (node.op_type().empty()) throw ModelError(message("the node '{}' names no operator", display_name(node)));
     const std::string name = domain.empty() ? node.op_type() : message("{}::{}", domain, node.op_type());
     const auto opset = opsets.find(domain);
+    if (domain == "com.microsoft.nchwc") {
+      throw ModelError(
+          "ONNX Runtime has optimized it for one processor's vector width, which the file does not state; use the "
+          "original, or save it at the level ORT_ENABLE_EXTENDED");
+    }
     // Kernels rely on the conditions under which rewrites make Twinrun's own operators, so a file may not name one.
-    if (domain == kTwinrunDomain || ops.find(domain, node.op_type(), kNewestOpset) == nullptr) {
+    if (domain == kTwinrunDomain || opset == opsets.end() ||
+        ops.find(domain, node.op_type(), kNewestOpset) == nullptr) {
       unknown.insert(name);
-    } else if (opset == opsets.end()) {
-      throw ModelError(message("it uses {}, but imports no opset of that operator's domain", name));
     } else if (ops.find(domain, node.op_type(), opset->second) == nullptr) {
       unknown.insert(message("{} at opset {}", name, opset->second));
     }
   }
+}
+
+/// As in ONNX Runtime, a domain that the file does not import has its newest version.
+Opsets with_missing_domains(Opsets imported, const OpRegistry& ops) {
+  Opsets newest;
+  for (const OpDef* def : ops.all()) {
+    int& version = newest[std::string(def->domain)];
+    version = std::max(version, def->since);
+  }
+  imported.merge(newest_opsets());
+  imported.merge(newest);
+  return imported;
 }
 
 /// Inference is trusted over a declaration, which adds only what inference could not tell.
@@ -186,6 +202,10 @@ class GraphReader {
       while (!wires->empty() && wires->back() == nullptr) wires->pop_back();
     }
     if (node.outputs.empty()) return {};
+    // ONNX leaves such names to the tools' own notes.
+    auto& attributes = *proto.mutable_attribute();
+    const auto is_note = [](const onnx::AttributeProto& attribute) { return attribute.name().starts_with("__"); };
+    attributes.erase(std::remove_if(attributes.begin(), attributes.end(), is_note), attributes.end());
     if (node.def->standard_body) return read_standard_body(proto, std::move(node), scope);
 
     // Outer constants are copied into the subgraphs. Every other outer value becomes an input of the node.
@@ -319,7 +339,7 @@ std::vector<Wire*> add_standard_body(Graph& graph, Node node) {
 
 LoadedModel read_graph(onnx::ModelProto& proto, const ExternalData& external, const OpRegistry& ops,
                        const LoadOptions& options) {
-  const Opsets opsets = read_opsets(proto.opset_import());
+  const Opsets opsets = with_missing_domains(read_opsets(proto.opset_import()), ops);
   const LocalFunctions functions(proto, opsets, ops);
   return GraphReader(external, ops, functions).read_model(*proto.mutable_graph(), opsets, options);
 }

@@ -116,12 +116,15 @@ TEST_P(Running, NamesTheWrongInputAndWhatWasExpected) {
   EXPECT_EQ(refusal({{"b", one}, {"a", ints({1})}}), "the input 'a' is int64[1]; expected float32[N]");
   EXPECT_EQ(refusal({{"b", one}, {"a", one.reshaped({1, 1})}}), "the input 'a' is float32[1, 1]; expected float32[N]");
   EXPECT_EQ(refusal({{"b", one}, {"a", Tensor::borrow(DType::f32, {1}, nullptr)}}), "the input 'a' has no memory");
-  EXPECT_THAT(refusal({{"b", one}, {"a", floats({1, 2})}}), HasSubstr("'a' has N = 2; expected 1, as in 'b'"));
 }
 
-TEST_P(Running, LetsAxesOfOneSymbolDifferOnRequest) {
-  const Session session = compile(kDifference, {.independent_dims = true});
-  EXPECT_EQ(floats_of(session.run({{"a", floats({5, 7})}, {"b", floats({1})}})[0]), (Floats{4, 6}));
+TEST_P(Running, LetsAxesOfOneSymbolDiffer) {
+  for (const bool is_requested : {false, true}) {
+    const Session session = compile(kDifference, {.independent_dims = is_requested});
+    EXPECT_EQ(floats_of(session.run({{"a", floats({5, 7})}, {"b", floats({1})}})[0]), (Floats{4, 6}));
+    EXPECT_EQ(floats_of(session.run({{"a", floats({5})}, {"b", floats({1})}})[0]), (Floats{4}));
+    EXPECT_THROW(session.run({{"a", floats({5, 7})}, {"b", floats({1, 2, 3})}}), ModelError);
+  }
 }
 
 TEST_P(Running, NeverWritesToAnInput) {

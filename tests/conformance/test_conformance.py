@@ -19,8 +19,6 @@ def table(file):
 
 
 EXCEPTIONS = {row["case"]: row["reason"] for row in table(Path(__file__).with_name("exceptions.tsv"))}
-# Shared cases that Twinrun cannot run. It must say so, and never give another answer.
-REFUSED = {row["case"]: row["refusal"] for row in table(Path(__file__).with_name("refused_cases.tsv"))}
 
 
 def results(*arguments):
@@ -68,8 +66,5 @@ def test_faults_of_other_runtimes(backend):
         alike = [folder for folder in folders if tolerance_of(folder) == tolerance]
         wrong |= results(*alike, "--backend", backend, *tolerance)
     assert len(wrong) == len(folders) > 0
-    failures = [f"{name}: {message}" for name, message in wrong.items() if message and name not in REFUSED]
+    failures = [f"{name}: {message}" for name, message in wrong.items() if message]
     assert not failures, "\n".join(failures)
-    for name, words in REFUSED.items():
-        assert wrong[name], f"{name} passes; remove it from refused_cases.tsv"
-        assert words in wrong[name]
