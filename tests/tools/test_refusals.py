@@ -83,6 +83,22 @@ def test_an_unknown_command():
     assert refusal("frobnicate") == "twinrun: 'frobnicate' is not expected here; see --help"
 
 
+@pytest.mark.parametrize(
+    ("arguments", "meant"),
+    [
+        ("verfiy MODEL", "verify"),
+        ("benchmark MODEL", "bench"),
+        ("Run MODEL", "run"),
+        ("version", "--version"),
+        ("verify MODEL --thread 2", "--threads"),
+        ("verify --input_dir=samples MODEL", "--input-dir"),
+        ("bench MODEL --profiel", "--profile"),
+    ],
+)
+def test_a_mistyped_word_gets_a_suggestion(arguments, meant):
+    assert refusal(*arguments.replace("MODEL", str(MODEL)).split()).endswith(f"did you mean {meant}?")
+
+
 def test_an_output_folder_that_cannot_be_made():
     assert str(MODEL) in refusal("run", MODEL, "--output-dir", MODEL / "out")
 

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <future>
 
+#include "api/independent_dims.h"
 #include "api/internals.h"
 #include "api/peak.h"
 #include "runtime/core/heap.h"
@@ -101,12 +102,13 @@ BenchmarkResult benchmark(const std::filesystem::path& model_file, const Benchma
   result.load_ms = loading.ms();
   const InputSet inputs = gather_inputs(model, options.inputs);
   const Stopwatch compiling;
+  model = model_for_inputs(std::move(model), inputs.values);
   const Session session(std::move(model), settings);
   result.load_ms += compiling.ms();
 
   // The first run is the one that is verified, since only then do random operators draw as a new session's do.
   const Stopwatch first_run;
-  std::vector<Value> outputs = run_once(session, inputs.values);
+  std::vector<Value> outputs = naming_picked_shapes(inputs, [&] { return run_once(session, inputs.values); });
   result.first_run_ms = first_run.ms();
   if (!options.verify) outputs.clear();
   time_steady_state(session, inputs.values, options, result);
@@ -119,7 +121,7 @@ BenchmarkResult benchmark(const std::filesystem::path& model_file, const Benchma
   if (options.profile) result.profile = std::move(steps);
   // The model is read again, because holding it would have counted towards the peak memory.
   if (options.verify) {
-    const Examiner examiner(Model::load(model_file, options.load),
+    const Examiner examiner(model_for_inputs(Model::load(model_file, options.load), inputs.values),
                             {.session = settings, .tolerance = options.tolerance, .steps = options.verifies_steps});
     result.verification = examiner.judge(inputs.values, outputs).verification;
   }

@@ -8,6 +8,7 @@
 #include "tools/cli/options.h"
 #include "tools/cli/output.h"
 #include "tools/cli/output_files.h"
+#include "tools/cli/suggestion.h"
 #include "twinrun/command.h"
 #include "twinrun/error.h"
 
@@ -89,7 +90,7 @@ void add_input_options(CLI::App& app, Options& o, bool takes_lists) {
       ->type_name("DIR");
   add_sizes("--shape", "NAME=1x128", "The shape of a generated input",
             [](InputSources& inputs, const std::string& text) { set(inputs.shapes, parse_shape(text)); });
-  add_sizes("--dim", "SYMBOL=N", "The size of a named dimension, 1 by default",
+  add_sizes("--dim", "SYMBOL=N", "The size of a named dimension; default: one that the model accepts",
             [](InputSources& inputs, const std::string& text) { set(inputs.dims, parse_dim(text)); });
   add_repeated(app, "--range", "NAME=LO:HI", "The values of a generated input",
                [&o](const std::string& text) { set(o.inputs.ranges, parse_range(text)); });
@@ -268,7 +269,8 @@ class Parser {
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ExtrasError&) {
-      throw UsageError(message("'{}' is not expected here; see --help", app_.remaining(/*recurse=*/true).at(0)));
+      const std::string command = app_.get_subcommands().empty() ? "" : app_.get_subcommands()[0]->get_name();
+      throw UsageError(unexpected_argument(app_.remaining(/*recurse=*/true).at(0), command, vocabulary()));
     }
     if (app_.got_subcommand("completion")) {
       std::cout << completion_script(shell_, vocabulary());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/independent_dims.h"
 #include "runtime/core/text.h"
 #include "tools/inputs/input_folder.h"
 #include "tools/verify/test_cases.h"
@@ -63,6 +64,13 @@ std::vector<NamedInputs> input_sets(const Options& options, const Model& model) 
     }
   }
   return sets;
+}
+
+Model model_for_sets(const Model& model, const std::vector<NamedInputs>& sets) {
+  Model fitting = model;
+  for (auto set = sets.begin(); set != sets.end() && repeats_a_symbol(fitting.inputs()); ++set)
+    fitting = model_for_inputs(fitting, gather_inputs(model, set->sources).values);
+  return fitting;
 }
 
 VerifyOptions verify_options(const Options& options) {

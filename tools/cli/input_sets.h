@@ -15,6 +15,8 @@ struct NamedInputs {
 std::filesystem::path model_file(const Options& options);
 /// Every combination of input folder, listed shape and seed.
 std::vector<NamedInputs> input_sets(const Options& options, const Model& model);
+/// `model`, or the same with `independent_dims` if one of the sets gives axes of one name two sizes.
+Model model_for_sets(const Model& model, const std::vector<NamedInputs>& sets);
 VerifyOptions verify_options(const Options& options);
 
 }  // namespace twinrun::cli

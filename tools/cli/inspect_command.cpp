@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "api/independent_dims.h"
 #include "api/ports.h"
 #include "tools/bench/summary.h"
 #include "tools/cli/options.h"
@@ -22,7 +23,7 @@ std::optional<Cost> cost_of(const Model& model, const InputSources& sources) {
   };
   if (sources.folder.empty() && !std::ranges::all_of(model.inputs(), has_shape)) return std::nullopt;
   const InputSet inputs = gather_inputs(model, sources);
-  Cost cost{count_flops(model, inputs.values), inputs.values};
+  Cost cost{count_flops(model_for_inputs(model, inputs.values), inputs.values), inputs.values};
   for (const Value& value : inputs.values) cost.input_types.push_back(to_text(Type::of(value)));
   return cost;
 }
@@ -81,7 +82,8 @@ ExitStatus inspect_command(const Options& options) {
   const std::optional<Cost> cost = cost_of(model, options.inputs);
   const auto inputs = cost && gives_sizes(options.inputs) ? std::span(cost->inputs) : std::span<const Value>();
   const std::vector<PlannedStep> plan =
-      options.plan ? planned_steps(Session(model, options.session), inputs) : std::vector<PlannedStep>{};
+      options.plan ? planned_steps(Session(model_for_inputs(model, inputs), options.session), inputs)
+                   : std::vector<PlannedStep>{};
   if (!options.json) {
     print_model(model, summary, cost);
     if (options.plan) print_plan(plan);

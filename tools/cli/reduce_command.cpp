@@ -7,16 +7,17 @@
 namespace twinrun::cli {
 
 ExitStatus reduce_command(const Options& options) {
-  Trial trial{.model = Model::load(model_file(options), options.load), .options = verify_options(options)};
-  const std::vector<NamedInputs> sets = input_sets(options, trial.model);
+  const Model model = Model::load(model_file(options), options.load);
+  const std::vector<NamedInputs> sets = input_sets(options, model);
+  Trial trial{.model = model_for_sets(model, sets), .options = verify_options(options)};
   std::optional<Examiner> examiner;
   InputSet inputs;
   for (const NamedInputs& set : sets) {
-    inputs = gather_inputs(trial.model, set.sources);
+    inputs = gather_inputs(model, set.sources);
     trial.inputs = inputs.values;
     if (&set == &sets.back() || diagnose(trial, examiner).is_mismatch()) break;
   }
-  const size_t nodes = reduce_trial(trial, options.output_dir);
+  const size_t nodes = naming_picked_shapes(inputs, [&] { return reduce_trial(trial, options.output_dir); });
   if (options.json) {
     print_json({{"nodes", nodes},
                 {"folder", options.output_dir.string()},

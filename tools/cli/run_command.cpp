@@ -2,6 +2,7 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
+#include "api/independent_dims.h"
 #include "runtime/core/elements.h"
 #include "serializer/value_file.h"
 #include "tools/cli/options.h"
@@ -58,16 +59,16 @@ ExitStatus run_command(const Options& options) {
   Model model = Model::load(options.paths.front(), options.load);
   check_run_outputs(options, model);
   const InputSet inputs = gather_inputs(model, options.inputs);
+  model = model_for_inputs(std::move(model), inputs.values);
   // Only a dump needs the model's own weights, so otherwise they are freed early.
   const std::optional<Model> source = options.dumps.empty() ? std::nullopt : std::optional(model);
   const Session session(std::move(model), options.session);
   std::vector<Value> outputs(session.outputs().size());
   std::vector<DumpedValue> dumped;
-  if (source) {
+  naming_picked_shapes(inputs, [&] {
+    if (!source) return session.run(inputs.values, outputs);
     dumped = run_and_dump(*source, session, inputs.values, outputs, options.dumps);
-  } else {
-    session.run(inputs.values, outputs);
-  }
+  });
 
   if (!options.output_dir.empty()) std::filesystem::create_directories(options.output_dir);
   Table table{"output", "type", "values"};

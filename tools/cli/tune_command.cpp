@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "api/independent_dims.h"
+#include "api/ports.h"
 #include "runtime/core/dtype.h"
 #include "tools/cli/input_sets.h"
 #include "tools/cli/output.h"
@@ -115,9 +117,10 @@ void print_tuning(const Tuning& tuning, const Options& options) {
 
 ExitStatus tune_command(const Options& options) {
   const std::filesystem::path file = model_file(options);
-  const Model model = Model::load(file, options.load);
+  Model model = Model::load(file, options.load);
   bool has_generated = false;
   const std::vector<Inputs> samples = read_samples(model, options, has_generated);
+  for (const Inputs& sample : samples) model = model_for_inputs(model, in_order(model.inputs(), sample));
   if (has_generated)
     print_notice("inputs were generated, so the result says little about real data; give samples with --input-dir");
 

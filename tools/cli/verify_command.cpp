@@ -54,14 +54,15 @@ ExitStatus verify_command(const Options& options) {
   const Model model = Model::load(file, options.load);
   const std::vector<NamedInputs> sets = input_sets(options, model);
   InputSet first = gather_inputs(model, sets.front().sources);
+  const Model examined = model_for_sets(model, sets);
   std::optional<Examiner> examiner;
-  const auto examine = [&](const std::vector<Value>& inputs, bool blames) {
+  const auto examine = [&](const InputSet& inputs, bool blames) {
     try {
-      if (!examiner) print_fallback_notice(examiner.emplace(model, verify_options(options)).session());
-      return examiner->run(inputs, blames).verification;
-    } catch (const ModelError&) {
-      const std::optional<Fault> fault = locate_failure(model, options.session, inputs);
-      if (!fault) throw;
+      if (!examiner) print_fallback_notice(examiner.emplace(examined, verify_options(options)).session());
+      return examiner->run(inputs.values, blames).verification;
+    } catch (const ModelError& error) {
+      const std::optional<Fault> fault = locate_failure(examined, options.session, inputs.values);
+      if (!fault) blame_picked_shapes(inputs, error);
       return Verification{.first_wrong = fault};
     }
   };
@@ -71,7 +72,7 @@ ExitStatus verify_command(const Options& options) {
   for (ProgressBar bar; const auto& [name, sources] : sets) {
     if (sets.size() > 1) bar.show(static_cast<double>(runs.size()) / static_cast<double>(sets.size()), name);
     // One fault is blamed, since that takes several compilations.
-    Verification run = examine(runs.empty() ? first.values : gather_inputs(model, sources).values, !worst.first_wrong);
+    Verification run = examine(runs.empty() ? first : gather_inputs(model, sources), !worst.first_wrong);
     worst = runs.empty() ? run : worst_of({worst, run});
     runs.emplace_back(name.empty() ? file.string() : name, std::move(run));
   }

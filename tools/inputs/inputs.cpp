@@ -9,14 +9,14 @@
 #include "runtime/core/elements.h"
 #include "runtime/graph/op_registry.h"
 #include "serializer/value_file.h"
+#include "tools/inputs/axis_roles.h"
 #include "tools/inputs/conversion.h"
+#include "tools/inputs/free_sizes.h"
 #include "tools/inputs/input_folder.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
 namespace {
-
-using SymbolSizes = std::map<std::string, int64_t>;
 
 /// The rows of the smallest table that `wire` indexes, such as a vocabulary's embeddings; or 0.
 int64_t rows_indexed_by(const Wire* wire) {
@@ -35,7 +35,35 @@ int64_t rows_indexed_by(const Wire* wire) {
   return rows;
 }
 
-ValueRange default_range(const Port& port, const Wire* wire, ValueRange of_floats) {
+/// The size of the first open axis that counts tokens, frames or samples; or 0.
+int64_t sequence_length(const std::vector<Port>& ports, const InputShapes& shapes) {
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!shapes[i] || !ports[i].shape || ports[i].shape->size() != shapes[i]->size()) continue;
+    for (size_t axis = 0; axis < shapes[i]->size(); ++axis) {
+      const AxisRole role = role_of(ports[i], axis);
+      if ((*ports[i].shape)[axis].size < 0 && (role == AxisRole::sequence || role == AxisRole::audio))
+        return (*shapes[i])[axis];
+    }
+  }
+  return 0;
+}
+
+/// For a scalar or a vector that steers the model, such as the lengths of its sequences or a voice's speed.
+std::optional<ValueRange> range_of_setting(const Port& port, int64_t length) {
+  constexpr double kSampleRate = 16000;
+  if (!port.shape || port.shape->size() > 1) return std::nullopt;
+  if (is_float(port.dtype) && mentions(port.name, {"scale", "speed", "temperature"})) return ValueRange{0.5, 1};
+  if (!kIndices.contains(port.dtype)) return std::nullopt;
+  if (port.name == "sr" || mentions(port.name, {"sample_rate", "sampling_rate"}))
+    return ValueRange{kSampleRate, kSampleRate};
+  if (length == 0 || !mentions(port.name, {"length", "_len"}) || mentions(port.name, {"past", "total"}))
+    return std::nullopt;
+  return ValueRange{static_cast<double>(length), static_cast<double>(length)};
+}
+
+ValueRange default_range(const Port& port, const Wire* wire, ValueRange of_floats, int64_t length) {
+  if (const std::optional<ValueRange> range = range_of_setting(port, length); range && rows_indexed_by(wire) == 0)
+    return *range;
   if (is_float(port.dtype) || kComplex.contains(port.dtype)) return of_floats;
   if (const int64_t rows = is_integer(port.dtype) ? rows_indexed_by(wire) : 0; rows > 0) {
     return {0, static_cast<double>(std::min(rows - 1, highest_integer(port.dtype)))};
@@ -45,15 +73,33 @@ ValueRange default_range(const Port& port, const Wire* wire, ValueRange of_float
   return {static_cast<double>(lowest_integer(port.dtype)), static_cast<double>(highest_integer(port.dtype))};
 }
 
-Shape shape_for(const Port& port, const InputSources& sources, const SymbolSizes& symbols) {
-  if (const auto given = sources.shapes.find(port.name); given != sources.shapes.end()) return given->second;
-  if (!port.shape) throw UsageError(message("the input '{}' has no declared shape; give one with --shape", port.name));
-  Shape shape;
-  for (const Dimension& dimension : *port.shape) {
-    const auto bound = symbols.find(dimension.symbol);
-    shape.push_back(dimension.size >= 0 ? dimension.size : bound != symbols.end() ? bound->second : 1);
+/// Those of the values in `set`, and of the inputs `missing` that are to be generated.
+InputShapes shapes_for(const Model& model, const InputSources& sources, const SymbolSizes& symbols,
+                       const std::vector<size_t>& missing, InputSet& set) {
+  const std::vector<Port>& ports = model.inputs();
+  InputShapes shapes(ports.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (set.values[i].is_tensor()) shapes[i] = set.values[i].tensor().shape();
   }
-  return shape;
+  std::vector<size_t> open;
+  for (const size_t i : missing) {
+    const Port& port = ports[i];
+    if (port.optional) continue;
+    if (port.kind != Value::Kind::tensor || port.dtype == DType::undefined) {
+      throw UsageError(
+          message("the input '{}' is {}, which cannot be generated; give it with --input", port.name, type_text(port)));
+    }
+    if (const auto given = sources.shapes.find(port.name); given != sources.shapes.end()) {
+      shapes[i] = given->second;
+      continue;
+    }
+    if (!port.shape)
+      throw UsageError(message("the input '{}' has no declared shape; give one with --shape", port.name));
+    open.push_back(i);
+  }
+  for (const size_t i : pick_free_sizes(model, open, symbols, shapes))
+    set.picked_shapes.push_back(message("{}={}", ports[i].name, join(*shapes[i], "x")));
+  return shapes;
 }
 
 Tensor random_tensor(DType dtype, Shape shape, ValueRange range, std::mt19937_64& engine) {
@@ -177,27 +223,34 @@ InputSet gather_inputs(const Model& model, const InputSources& sources) {
     if (set.values[i].is_tensor()) bind_symbols(ports[i], set.values[i].tensor().shape(), symbols);
   }
 
+  const InputShapes shapes = shapes_for(model, sources, symbols, missing, set);
+  const int64_t length = sequence_length(ports, shapes);
   for (size_t i : missing) {
     const Port& port = ports[i];
     set.generated[i] = "empty";
     if (port.optional) continue;
-    if (port.kind != Value::Kind::tensor || port.dtype == DType::undefined) {
-      throw UsageError(
-          message("the input '{}' is {}, which cannot be generated; give it with --input", port.name, type_text(port)));
-    }
     const auto given = sources.ranges.find(port.name);
-    const ValueRange range = given != sources.ranges.end()
-                                 ? given->second
-                                 : default_range(port, Internals::graph(model).inputs()[i], sources.default_range);
+    const ValueRange range = given != sources.ranges.end() ? given->second
+                                                           : default_range(port, Internals::graph(model).inputs()[i],
+                                                                           sources.default_range, length);
     check_range(port, range);
     std::seed_seq seeds{sources.seed, sources.seed >> 32, uint64_t{i}};
     std::mt19937_64 engine(seeds);
-    set.values[i] = random_tensor(port.dtype, shape_for(port, sources, symbols), range, engine);
+    set.values[i] = random_tensor(port.dtype, *shapes[i], range, engine);
     set.generated[i] =
         message("{}, uniform from {} to {}, seed {}", Type::of(set.values[i]), range.low, range.high, sources.seed);
   }
   check_inputs(ports, set.values);
   return set;
+}
+
+void blame_picked_shapes(const InputSet& inputs, const ModelError& error) {
+  constexpr size_t kShown = 4;
+  const std::span<const std::string> all = inputs.picked_shapes;
+  if (all.empty()) throw error;
+  throw ModelError(message("{}; inputs were generated with the shapes {}{}, which --shape and --dim can change",
+                           error.what(), join(all.first(std::min(kShown, all.size()))),
+                           all.size() > kShown ? " and more" : ""));
 }
 
 Inputs generate_inputs(const Model& model, const Inputs& given, const GenerateOptions& options) {

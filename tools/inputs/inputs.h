@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "twinrun/error.h"
 #include "twinrun/inputs.h"
 
 namespace twinrun {
@@ -32,7 +33,22 @@ struct InputSet {
   std::vector<Value> values;  ///< In the model's order.
   /// For each input, how it was generated; empty for one that was read.
   std::vector<std::string> generated;
+  /// The shapes that hold a size which neither the model nor the caller gave, as --shape spells them.
+  std::vector<std::string> picked_shapes;
 };
+
+/// Throws `error` again, with the `picked_shapes` and how to set others.
+[[noreturn]] void blame_picked_shapes(const InputSet& inputs, const ModelError& error);
+
+/// What `work` returns, which runs the model on `inputs`.
+template <class Work>
+auto naming_picked_shapes(const InputSet& inputs, const Work& work) {
+  try {
+    return work();
+  } catch (const ModelError& error) {
+    blame_picked_shapes(inputs, error);
+  }
+}
 
 /// The files that `gather_inputs` reads, by the input's name.
 std::map<std::string, std::filesystem::path> input_files(const Model& model, const InputSources& sources);
