@@ -151,7 +151,7 @@ def test_every_attribute_of_onnx_runtimes_schemas_is_known(saved):
     ]
     assert len(schemas) > 50
     for schema in schemas:
-        inputs = [random(1)] * max(schema.min_input, 5 if schema.name == "QLinearConcat" else 1)
+        inputs = [random(1)] * max(schema.min_input, {"QLinearConcat": 5, "QMoE": 7}.get(schema.name, 1))
         model, _ = single_node(schema.name, inputs, domain="com.microsoft", unheard_of=1)
         known = refusal("inspect", saved(model)).split(" takes ")[1].split(", ")
         assert set(schema.attributes) <= set(known), schema.name
