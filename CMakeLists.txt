@@ -67,7 +67,7 @@ twinrun_layer(bench tools/bench USES twinrun_verify LIBRARIES nlohmann_json::nlo
 twinrun_layer(tune tools/tune USES twinrun_verify)
 twinrun_layer(op_benchmark tools/op_benchmark USES twinrun_verify twinrun_bench)
 twinrun_layer(cli tools/cli USES twinrun_fuzz twinrun_report twinrun_bench twinrun_op_benchmark twinrun_tune
-              LIBRARIES CLI11::CLI11 nlohmann_json::nlohmann_json)
+              LIBRARIES twinrun_plugin_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 twinrun_register(TARGET twinrun_ops PATTERN ops/*/*_ops.cpp HEADER ops/all_ops.h
                  NAMESPACE twinrun FUNCTION add_all_ops REGISTRY OpRegistry)

@@ -53,6 +53,9 @@ struct Internals {
   /// run. An observer sees the plan of `compiled`, so its session must be of the `model_for_inputs`.
   static void run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
                   StepObserver* observer, bool draws_as_new = false);
+  /// The same for an observer that takes whichever plan runs.
+  static void run_any_plan(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
+                           StepObserver* observer, bool draws_as_new = false);
   /// `Session::run`, but an output may share memory with an input, a constant or another output. The caller must see
   /// to it that there is no `symbol_conflict`.
   static void run_sharing(const Session& session, std::span<const Value> inputs, std::span<Value> outputs);

@@ -135,13 +135,19 @@ void Session::release_memory() const {
 
 void Internals::run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
                     StepObserver* observer, bool draws_as_new) {
+  const std::string conflict = observer != nullptr ? symbol_conflict(session.inputs(), inputs) : std::string();
+  if (!conflict.empty()) refuse_conflict(conflict);
+  run_any_plan(session, inputs, outputs, observer, draws_as_new);
+}
+
+void Internals::run_any_plan(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
+                             StepObserver* observer, bool draws_as_new) {
   const Session::Impl& impl = *session.impl_;
   check_inputs(impl.inputs, inputs);
   check_buffers(impl.inputs, inputs, impl.outputs, outputs);
   const Watch watch(impl.limits, impl.memory);
   const ThreadScope threads(impl.threads);
   const std::string conflict = impl.independent ? symbol_conflict(impl.inputs, inputs) : std::string();
-  if (!conflict.empty() && observer != nullptr) refuse_conflict(conflict);
   const CompiledGraph& compiled = conflict.empty() ? impl.compiled : impl.independent->get(impl.backends, conflict);
   RunState state{.seed = impl.seed,
                  .run_number = draws_as_new ? 0 : impl.run_count.fetch_add(1, std::memory_order_relaxed),

@@ -8,6 +8,7 @@ install(TARGETS twinrun-command DESTINATION bin)
 install(TARGETS ${TWINRUN_PLUGINS} DESTINATION ${TWINRUN_PLUGIN_FOLDER})
 install(DIRECTORY models/digits/samples DESTINATION share/twinrun/digits)
 install(FILES models/digits/model.onnx models/digits/README.md DESTINATION share/twinrun/digits)
+install(DIRECTORY python/stand_in DESTINATION share/twinrun PATTERN __pycache__ EXCLUDE)
 install(FILES LICENSE DESTINATION share/twinrun)
 
 if(SKBUILD)

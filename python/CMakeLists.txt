@@ -24,6 +24,8 @@ file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/twinrun
 foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/twinrun/${module} ${package}/${module} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/twinrun/onnxruntime ${package}/onnxruntime SYMBOLIC)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/stand_in ${package}/share/twinrun/stand_in SYMBOLIC)
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models/digits ${package}/share/twinrun/digits SYMBOLIC)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/twinrun_command ${package}_command SYMBOLIC)

@@ -73,6 +73,19 @@ use_peer_environment() {
   create_once "$peers" install_peer_environment
 }
 
+# It sees the peers' packages too, so that torch is installed once.
+install_apps_environment() {
+  say "installing the applications in $apps (once, about 2 GB)"
+  "$prefix/bin/python" -m venv "$apps"
+  echo "$peers"/lib/python*/site-packages >"$(echo "$apps"/lib/python*/site-packages)/peers.pth"
+  "$apps/bin/pip" install --quiet --requirement "$root/benchmarks/apps/requirements.txt"
+}
+
+use_apps_environment() {
+  apps=$cache/apps-$(digest "$root/benchmarks/apps/requirements.txt" "$root/models/requirements.txt")
+  create_once "$apps" install_apps_environment
+}
+
 install_libfuzzer() {
   "$(find_installer)" create --yes --quiet --no-deps --prefix "$1" --override-channels --channel conda-forge \
     compiler-rt22_linux-64=22.1.5

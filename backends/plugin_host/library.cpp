@@ -39,10 +39,12 @@ fs::path own_file() {
 
 }  // namespace
 
+fs::path installation_prefix() { return own_file().parent_path().parent_path(); }
+
 std::map<std::string, fs::path> installed_plugins() {
   const char* listed = std::getenv("TWINRUN_PLUGIN_PATH");
   std::vector<std::string> folders = split(listed != nullptr ? listed : "", ':');
-  folders.push_back(own_file().parent_path().parent_path() / TWINRUN_PLUGIN_FOLDER);
+  folders.push_back(installation_prefix() / TWINRUN_PLUGIN_FOLDER);
 
   std::error_code absent;
   std::map<std::string, fs::path> files;

@@ -24,5 +24,8 @@ struct GenerateOptions {
 /// `given`, and uniform random values for every input that it leaves out.
 Inputs generate_inputs(const Model& model, const Inputs& given = {}, const GenerateOptions& options = {});
 
+/// Writes input_N.npy, or input_N.pb for what NumPy cannot hold, into a folder that exists. --input-dir reads them.
+void save_inputs(const std::vector<Port>& ports, const Inputs& inputs, const std::filesystem::path& folder);
+
 }  // namespace twinrun
 #pragma GCC visibility pop

@@ -26,6 +26,7 @@ struct Port {
   bool optional = false;
   DType dtype = DType::undefined;               ///< As `Value::dtype`.
   std::optional<std::vector<Dimension>> shape;  ///< Absent when even the rank is unknown.
+  DType key_dtype = DType::undefined;           ///< For a map or a sequence of maps, if the file declares it.
 };
 
 /// What an ONNX file says about itself.
@@ -33,6 +34,16 @@ struct Metadata {
   std::string producer_name, domain, description, graph_name, graph_description;
   int64_t version = 0;
   std::map<std::string, std::string> properties;
+};
+
+/// Changes to an ONNX model as it is loaded. A name that the model does not have is ignored.
+struct ModelEdits {
+  /// Fixed sizes for the inputs' axes, by their symbol or by their denotation, such as DATA_BATCH.
+  std::map<std::string, int64_t> dims, denoted_dims;
+  /// Copied in the place of the main graph's initializers, whose types and shapes they must have.
+  std::map<std::string, Tensor> initializers;
+  /// The contents of files of external data, by the names that the model has for them.
+  std::map<std::string, std::string> external_files;
 };
 
 struct LoadOptions {
@@ -45,6 +56,8 @@ struct LoadOptions {
   bool map_weights = false;
   /// Keeps what `Model::reload` needs.
   bool reloadable = false;
+  /// `Model::reload` keeps those of the first load.
+  ModelEdits edits;
 };
 
 /// A loaded model. It is immutable, copies share it, and it no longer needs its files.

@@ -10,6 +10,7 @@
 #include "twinrun/session.h"
 #include "twinrun/stateful_session.h"
 #include "twinrun/tensor.h"
+#include "twinrun/timing.h"
 #include "twinrun/tune.h"
 #include "twinrun/value.h"
 #include "twinrun/verify.h"

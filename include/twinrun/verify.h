@@ -141,6 +141,10 @@ class Verifier {
 
 /// Where ONNX Runtime or another opaque backend fails on a valid model, this also locates that, as `first_wrong`.
 Verification verify(const Model& model, const Inputs& inputs, const VerifyOptions& options = {});
+/// The same for `outputs` that a session with these options has given in its first run: they must have the very bits of
+/// the run that is checked.
+Verification verify_run(const Model& model, const Inputs& inputs, std::span<const Value> outputs,
+                        const VerifyOptions& options = {});
 
 /// Of several runs of one model: each output at its worst, with the steps of the first run that has a wrong one, or
 /// else of the worst run.

@@ -21,6 +21,11 @@ nb::object to_python(const Value& value);
 /// A name that is not among `ports` is left for Twinrun to refuse.
 Inputs to_inputs(nb::handle feed, const std::vector<Port>& ports);
 
+using Names = std::optional<std::vector<std::string>>;
+/// Of the outputs with these names; of all, if none are given.
+std::vector<size_t> positions_of(const Names& names, const std::vector<Port>& outputs);
+nb::list to_python(const std::vector<Value>& outputs, const std::vector<size_t>& positions);
+
 void bind_values(nb::module_& module);
 void bind_sessions(nb::module_& module);
 void bind_tools(nb::module_& module);

@@ -6,29 +6,23 @@ namespace twinrun::python {
 namespace {
 
 using namespace nb::literals;
-using Names = std::optional<std::vector<std::string>>;
-
-/// All of the outputs if no names are given.
-std::vector<size_t> positions_of(const Names& names, const std::vector<Port>& outputs) {
-  std::vector<size_t> positions;
-  for (const std::string& name : names.value_or(std::vector<std::string>())) {
-    const auto found = std::ranges::find(outputs, name, &Port::name);
-    if (found == outputs.end()) throw UsageError("the model has no output '" + name + "'");
-    positions.push_back(found - outputs.begin());
-  }
-  if (!positions.empty()) return positions;
-  for (size_t i = 0; i < outputs.size(); ++i) positions.push_back(i);
-  return positions;
-}
 
 template <class AnySession>
 nb::list run(AnySession& session, const Names& names, nb::handle feed, const RunOptions* options) {
   const std::vector<size_t> positions = positions_of(names, session.outputs());
   const Inputs inputs = to_inputs(feed, session.inputs());
-  const std::vector<Value> outputs = unlocked([&] { return session.run(inputs); }, options);
-  nb::list results;
-  for (const size_t position : positions) results.append(to_python(outputs[position]));
-  return results;
+  return to_python(unlocked([&] { return session.run(inputs); }, options), positions);
+}
+
+nb::tuple run_with_times(const Session& session, const Names& names, nb::handle feed, const RunOptions* options) {
+  const std::vector<size_t> positions = positions_of(names, session.outputs());
+  const Inputs inputs = to_inputs(feed, session.inputs());
+  std::vector<StepTime> steps;
+  const std::vector<Value> outputs = unlocked([&] { return run_timed(session, inputs, steps); }, options);
+  nb::list times;
+  for (const auto& [node, op, kernel, start_ms, ms] : steps)
+    times.append(nb::make_tuple(node, op, kernel, start_ms, ms));
+  return nb::make_tuple(to_python(outputs, positions), times);
 }
 
 template <class AnySession>
@@ -45,13 +39,21 @@ LoadOptions load_options(std::vector<std::string> overridden_initializers, bool 
   return {std::move(overridden_initializers), independent_dims, map_weights, reloadable};
 }
 
+void edit(LoadOptions& options, std::map<std::string, int64_t> dims, std::map<std::string, int64_t> denoted_dims,
+          const std::map<std::string, nb::handle>& initializers, const std::map<std::string, nb::bytes>& files) {
+  options.edits = {std::move(dims), std::move(denoted_dims)};
+  for (const auto& [name, array] : initializers)
+    options.edits.initializers[name] = to_value(array, {.name = name}).tensor();
+  for (const auto& [name, bytes] : files) options.edits.external_files[name].assign(bytes.c_str(), bytes.size());
+}
+
 Model load_file(const std::filesystem::path& file, const LoadOptions& options) {
   return unlocked([&] { return Model::load(file, options); });
 }
 
-Model load_bytes(const nb::bytes& bytes, const LoadOptions& options) {
+Model load_bytes(const nb::bytes& bytes, const LoadOptions& options, const std::filesystem::path& folder) {
   const std::span data(static_cast<const std::byte*>(bytes.data()), bytes.size());
-  return unlocked([&] { return Model::load_from_memory(data, {}, options); });
+  return unlocked([&] { return Model::load_from_memory(data, folder, options); });
 }
 
 SessionOptions session_options(std::string backend, int threads, bool fallback,
@@ -89,7 +91,7 @@ void bind_model(nb::module_& module) {
           "save", [](const Model& model, const std::filesystem::path& file) { unlocked([&] { save(model, file); }); },
           "file"_a)
       .def("__reduce__", [](nb::handle self) { return nb::module_::import_("twinrun.loading").attr("pickled")(self); });
-  nb::class_<LoadOptions>(module, "LoadOptions");  // NOLINT(bugprone-unused-raii): it registers the type.
+  nb::class_<LoadOptions>(module, "LoadOptions").def("edit", edit);
   module.def("load_options", load_options, "overridden_initializers"_a = std::vector<std::string>(),
              "independent_dims"_a = false, "map_weights"_a = false, "reloadable"_a = false);
   module.def("reload", [](const Model& model, const LoadOptions& options) {
@@ -100,6 +102,24 @@ void bind_model(nb::module_& module) {
 }
 
 }  // namespace
+
+std::vector<size_t> positions_of(const Names& names, const std::vector<Port>& outputs) {
+  std::vector<size_t> positions;
+  for (const std::string& name : names.value_or(std::vector<std::string>())) {
+    const auto found = std::ranges::find(outputs, name, &Port::name);
+    if (found == outputs.end()) throw UsageError("the model has no output '" + name + "'");
+    positions.push_back(found - outputs.begin());
+  }
+  if (!positions.empty()) return positions;
+  for (size_t i = 0; i < outputs.size(); ++i) positions.push_back(i);
+  return positions;
+}
+
+nb::list to_python(const std::vector<Value>& outputs, const std::vector<size_t>& positions) {
+  nb::list results;
+  for (const size_t position : positions) results.append(to_python(outputs[position]));
+  return results;
+}
 
 void bind_sessions(nb::module_& module) {
   bind_model(module);
@@ -117,7 +137,13 @@ void bind_sessions(nb::module_& module) {
           "terminate", [](const RunOptions& options) { return options.terminate.load(); },
           [](RunOptions& options, bool terminate) { options.terminate = terminate; });
 
-  bind_session<Session>(module, "Session").def("release_memory", &Session::release_memory);
+  bind_session<Session>(module, "Session")
+      .def("release_memory", &Session::release_memory)
+      .def("run_timed", run_with_times, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none())
+      .def("save_inputs", [](const Session& session, nb::handle feed, const std::filesystem::path& folder) {
+        const Inputs inputs = to_inputs(feed, session.inputs());
+        unlocked([&] { save_inputs(session.inputs(), inputs, folder); });
+      });
   // The Python object gives up its model, so that the weights are freed as they are packed.
   module.def("compile", [](Model& model, const SessionOptions& options, bool takes_model) {
     Model own = takes_model ? std::move(model) : model;

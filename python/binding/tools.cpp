@@ -57,6 +57,18 @@ struct Checker {
   Verifier verifier;
 };
 
+/// A run whose values stay as they were made, so that they can be verified to the bit.
+struct KeptRun {
+  KeptRun(const Session& session, const Names& names, nb::handle feed, const RunOptions* options)
+      : positions(positions_of(names, session.outputs())),
+        inputs(to_inputs(feed, session.inputs())),
+        outputs(unlocked([&] { return session.run(inputs); }, options)) {}
+
+  std::vector<size_t> positions;
+  Inputs inputs;
+  std::vector<Value> outputs;
+};
+
 }  // namespace
 
 void bind_tools(nb::module_& module) {
@@ -75,6 +87,14 @@ void bind_tools(nb::module_& module) {
       .def("run", [](const Checker& checker, nb::handle feed) {
         const Inputs inputs = to_inputs(feed, checker.ports);
         return forms_of(unlocked([&] { return checker.verifier.run(inputs); }), checker.options);
+      });
+
+  nb::class_<KeptRun>(module, "KeptRun")
+      .def(nb::init<const Session&, const Names&, nb::handle, const RunOptions*>(), "session"_a,
+           "output_names"_a.none(), "input_feed"_a, "run_options"_a.none())
+      .def("outputs", [](const KeptRun& run) { return to_python(run.outputs, run.positions); })
+      .def("verify", [](const KeptRun& run, const Model& model, const VerifyOptions& options) {
+        return forms_of(unlocked([&] { return verify_run(model, run.inputs, run.outputs, options); }), options);
       });
 
   module.def("generate_inputs", generated);

@@ -151,6 +151,7 @@ void bind_values(nb::module_& module) {
       .def_ro("optional", &Port::optional)
       .def_prop_ro("dtype", [](const Port& port) { return name_of(port.dtype); })
       .def_prop_ro("onnx_type", [](const Port& port) { return static_cast<int>(port.dtype); })
+      .def_prop_ro("onnx_key_type", [](const Port& port) { return static_cast<int>(port.key_dtype); })
       .def_prop_ro("shape", shape_of)
       .def("__repr__", [](const Port& port) {
         return nb::str("Port({!r}, {} of {}, {})")

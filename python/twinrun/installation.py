@@ -9,6 +9,7 @@ from . import _core
 
 _PACKAGE = Path(__file__).parent
 COMMAND = _PACKAGE / "bin/twinrun"
+STAND_IN_FOLDER = _PACKAGE / "share/twinrun/stand_in"
 EXAMPLE_MODEL = _PACKAGE / "share/twinrun/digits/model.onnx"
 """Reads handwritten digits of 8 by 8 pixels. The folder `samples` beside it holds an input."""
 

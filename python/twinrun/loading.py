@@ -43,9 +43,9 @@ def load_with(source: Source, options: _core.LoadOptions) -> _core.Model:
     if isinstance(source, str | os.PathLike):
         return _core.load_file(source, options)
     if isinstance(source, bytes):
-        return _core.load_bytes(source, options)
+        return _core.load_bytes(source, options, "")
     if isinstance(source, ModelProto):
-        return _core.load_bytes(source.SerializeToString(), options)
+        return _core.load_bytes(source.SerializeToString(), options, "")
     raise UsageError(f"a model is a path, bytes, an onnx.ModelProto or a twinrun.Model, not {type(source).__name__}")
 
 

@@ -4,9 +4,11 @@
 #include <fstream>
 #include <set>
 
+#include "runtime/core/dtype.h"
 #include "serializer/files.h"
 #include "serializer/onnx/graph_reader.h"
 #include "serializer/onnx/messages.h"
+#include "serializer/onnx/model_edits.h"
 #include "serializer/onnx/save.h"
 #include "serializer/onnx/tensor_proto.h"
 #include "serializer/onnx/text_forms.h"
@@ -32,6 +34,19 @@ Metadata metadata_of(const onnx::ModelProto& model) {
   return metadata;
 }
 
+/// Types inside a graph do not tell a map's keys.
+void note_key_types(const google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& declared,
+                    std::vector<Port>& ports) {
+  for (const onnx::ValueInfoProto& value : declared) {
+    const onnx::TypeProto& type = value.type();
+    const onnx::TypeProto& item = type.has_sequence_type() ? type.sequence_type().elem_type() : type;
+    if (!item.has_map_type()) continue;
+    for (Port& port : ports) {
+      if (port.name == value.name()) port.key_dtype = dtype_from_number(item.map_type().key_type());
+    }
+  }
+}
+
 LoadedModel read_model(onnx::ModelProto& model, const ExternalData& external, const OpRegistry& ops,
                        const LoadOptions& options) {
   // Opsets came with version 3 of the format.
@@ -39,6 +54,8 @@ LoadedModel read_model(onnx::ModelProto& model, const ExternalData& external, co
   if (model.opset_import().empty())
     throw ModelError("it imports no opset, so its operators have no meaning; it may be truncated");
   LoadedModel loaded = read_graph(model, external, ops, options);
+  note_key_types(model.graph().input(), loaded.inputs);
+  note_key_types(model.graph().output(), loaded.outputs);
   loaded.metadata = metadata_of(model);
   return loaded;
 }
@@ -67,6 +84,7 @@ std::shared_ptr<const ModelSource> take_source(onnx::ModelProto& model, const Ex
 
 LoadedModel load_parsed(onnx::ModelProto model, const ExternalData& external, const OpRegistry& ops,
                         const LoadOptions& options) {
+  apply_edits(options.edits, model);
   LoadedModel loaded = options.reloadable ? reload_onnx(take_source(model, external), ops, options)
                                           : read_model(model, external, ops, options);
   loaded.files.external_data = external.unchanged_files();

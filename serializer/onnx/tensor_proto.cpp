@@ -26,16 +26,6 @@ size_t parse_size(const std::string& key, const std::string& text) {
   return size;
 }
 
-ExternalLocation location_of(const onnx::TensorProto& proto) {
-  ExternalLocation location;
-  for (const auto& entry : proto.external_data()) {
-    if (entry.key() == "location") location.file = entry.value();
-    if (entry.key() == "offset") location.offset = parse_size(entry.key(), entry.value());
-    if (entry.key() == "length") location.length = parse_size(entry.key(), entry.value());
-  }
-  return location;
-}
-
 /// For a field whose entries have the very bytes of the elements.
 template <class Field>
 Tensor copy_field(const Field& field, DType dtype, const Shape& shape) {
@@ -83,6 +73,16 @@ Tensor take_unnamed(onnx::TensorProto& proto, const ExternalData& external) {
 }
 
 }  // namespace
+
+ExternalLocation location_of(const onnx::TensorProto& proto) {
+  ExternalLocation location;
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") location.file = entry.value();
+    if (entry.key() == "offset") location.offset = parse_size(entry.key(), entry.value());
+    if (entry.key() == "length") location.length = parse_size(entry.key(), entry.value());
+  }
+  return location;
+}
 
 Tensor take_tensor(onnx::TensorProto& proto, const ExternalData& external) {
   try {

@@ -6,6 +6,8 @@
 
 namespace twinrun {
 
+ExternalLocation location_of(const onnx::TensorProto& proto);
+
 /// Takes the bytes out of `proto` instead of copying them. Every size is checked before anything is allocated.
 Tensor take_tensor(onnx::TensorProto& proto, const ExternalData& external);
 /// Gives the dense tensor.

@@ -58,6 +58,31 @@ def test_integer_convolutions_are_exact(data, weights, image, filters, attribute
     check_kernel("conv.int8", model, feeds, expected.astype(np.int32), rtol=0, atol=0)
 
 
+def with_large_pairs(shape, share):
+    """Small weights, and among them the largest of either sign. Without VNNI, neighbours of one sign could saturate."""
+    dice = np.random.default_rng(0)
+    large = dice.choice([-128, 127], shape)
+    return np.where(dice.random(shape) < share, large, dice.integers(-20, 20, shape)).astype(np.int8)
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.02])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 70, 9), (7, 131, 67), (101, 12000, 30)])
+def test_a_few_large_weights_do_not_saturate(share, rows, depth, columns):
+    a, b = quantized(rows, depth, dtype=np.uint8) | 0xF0, with_large_pairs((depth, columns), share)
+    zeros = np.uint8(3), quantized(columns, dtype=np.int8)
+    model, feeds = single_node("MatMulInteger", [a, b, *zeros], constants=(1, 3))
+    expected = (a.astype(np.int32) - zeros[0]) @ (b.astype(np.int32) - zeros[1])
+    check_kernel("matmul.int8", model, feeds, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("image", "filters", "attributes"), CONVOLUTIONS)
+def test_a_few_large_weights_do_not_saturate_a_convolution(image, filters, attributes):
+    x, w = quantized(*image, dtype=np.uint8) | 0xF0, with_large_pairs(filters, 0.02)
+    (expected,) = by_numpy(*single_node("Conv", [x.astype(np.float64), w.astype(np.float64)], **attributes))
+    model, feeds = single_node("ConvInteger", [x, w], constants=(1,), **attributes)
+    check_kernel("conv.int8", model, feeds, expected.astype(np.int32), rtol=0, atol=0)
+
+
 def requantized(sums, scale, zero):
     limits = np.iinfo(zero.dtype)
     return np.clip(np.rint(sums * scale) + zero, limits.min, limits.max).astype(zero.dtype)

@@ -1,5 +1,8 @@
 """twinrun.onnxruntime, held against onnxruntime itself."""
 
+import json
+import pickle
+import queue
 import warnings
 
 import numpy as np
@@ -9,7 +12,17 @@ import pytest
 from support.command import DIGITS
 from support.models import parse, random
 
+import twinrun
 import twinrun.onnxruntime as ort
+
+AFFINE = "(float[N, 3] x) => (float[N, 3] y, float[N, 3] z) { y = Mul(x, w)  z = Neg(y) }"
+W = np.float32([1, 2, 3])
+# Each such test holds for ONNX Runtime itself too.
+on_both = pytest.mark.parametrize("module", [ort, onnxruntime], ids=["twinrun", "onnxruntime"])
+
+
+def affine():
+    return parse(AFFINE, w=W).SerializeToString()
 
 
 def both(model):
@@ -56,24 +69,199 @@ def test_a_usual_script_gives_the_same_and_no_warning(level):
         np.testing.assert_allclose(script(ort), script(onnxruntime), atol=1e-5)
 
 
-def test_what_is_ignored_warns_by_name():
-    options = ort.SessionOptions()
-    options.enable_profiling, options.optimized_model_filepath = True, "optimized.onnx"
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    with pytest.warns(UserWarning) as caught:
-        providers = [("CUDAExecutionProvider", {"device_id": 1}), "CPUExecutionProvider"]
-        session = ort.InferenceSession(DIGITS / "model.onnx", options, providers, disabled_optimizers=["x"])
-    names = [
-        "enable_profiling",
-        "optimized_model_filepath",
-        "disable_prepacking",
-        "disabled_optimizers",
-        "CUDA",
-        "device_id",
-    ]
-    assert [name in str(warning.message) for name, warning in zip(names, caught, strict=True)] == [True] * len(names)
-    assert {warning.filename for warning in caught} == {__file__}
+@on_both
+def test_ordinary_settings_cause_no_warning(module):
+    with warnings.catch_warnings(action="error"):
+        module.disable_telemetry_events()
+        module.set_default_logger_severity(3)
+        options, run_options = module.SessionOptions(), module.RunOptions()
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.inter_op_num_threads, options.execution_mode = 4, module.ExecutionMode.ORT_PARALLEL
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        run_options.add_run_config_entry("a.key", "1")
+        providers = [("CPUExecutionProvider", {"arena_extend_strategy": "kSameAsRequested"})]
+        session = module.InferenceSession(affine(), options, providers, disabled_optimizers=["x"])
+        assert session.run(["y"], {"x": [[1, 1, 1]]}, run_options)[0].tolist() == [W.tolist()]
+    assert session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning") == "0"
+    assert run_options.get_run_config_entry("a.key") == "1"
+    with pytest.raises(RuntimeError):
+        options.get_session_config_entry("absent")
+
+
+@on_both
+def test_a_provider_that_is_not_there_warns(module):
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        session = module.InferenceSession(affine(), providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
     assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+def test_what_would_change_results_is_an_error():
+    with pytest.raises(twinrun.UsageError, match="LoRA"):
+        ort.RunOptions().add_active_adapter(object())
+    with pytest.raises(twinrun.UsageError, match="no device 'cuda'"):
+        ort.OrtValue.ortvalue_from_numpy(W, "cuda", 0)
+
+
+@on_both
+def test_exception_classes(module, tmp_path):
+    state = module.capi.onnxruntime_pybind11_state
+    with pytest.raises(state.NoSuchFile):
+        module.InferenceSession(str(tmp_path / "absent.onnx"))
+    with pytest.raises(state.InvalidProtobuf):
+        module.InferenceSession(b"no model")
+    with pytest.raises(state.InvalidGraph):
+        module.InferenceSession(parse("(float[1] x) => (float[1] y) { y = Absent(x) }").SerializeToString())
+    session = module.InferenceSession(affine())
+    for names, x in [(None, random(2, 4)), (None, random(2, 3).astype(float)), (["absent"], random(2, 3))]:
+        with pytest.raises(state.InvalidArgument):
+            session.run(names, {"x": x})
+    with pytest.raises(ValueError):
+        session.run(None, {})
+    stop = module.RunOptions()
+    stop.terminate = True
+    with pytest.raises(state.Fail):
+        session.run(None, {"x": random(2, 3)}, stop)
+
+
+def test_errors_are_twinruns_too():
+    with pytest.raises(twinrun.FileError):
+        ort.InferenceSession(b"no model")
+    session = ort.InferenceSession(parse("(int64[1] i) => (y) { y = Gather(w, i) }", w=W))
+    with pytest.raises(twinrun.ModelError) as caught:
+        session.run(None, {"i": [9]})
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), ort.capi.onnxruntime_pybind11_state.InvalidArgument)
+
+
+@on_both
+def test_values(module):
+    x = random(2, 3)
+    value = module.OrtValue.ortvalue_from_numpy(x)
+    facts = value.shape(), value.data_type(), value.element_type(), value.device_name(), value.tensor_size_in_bytes()
+    assert (facts, value.data_ptr(), value.is_tensor()) == (
+        ([2, 3], "tensor(float)", 1, "cpu", 24),
+        x.ctypes.data,
+        True,
+    )
+    session = module.InferenceSession(affine())
+    value.update_inplace(np.ones((2, 3), np.float32))
+    assert session.run_with_ort_values(["z"], {"x": value})[0].numpy().tolist() == [(-W).tolist()] * 2
+    assert session.run(["y"], {"x": value})[0].tolist() == [W.tolist()] * 2
+    assert module.OrtValue.ortvalue_from_shape_and_type([4, 0], onnx.TensorProto.INT64).numpy().dtype == np.int64
+
+
+@on_both
+def test_bindings_read_and_write_the_callers_memory(module):
+    session = module.InferenceSession(affine())
+    x, z = random(2, 3), np.zeros((2, 3), np.float32)
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    binding.bind_output("z", "cpu", 0, np.float32, z.shape, z.ctypes.data)
+    binding.bind_output("y")
+    for _ in range(2):
+        x += 1
+        session.run_with_iobinding(binding)
+        np.testing.assert_array_equal([z, *binding.copy_outputs_to_cpu()], [-x * W, -x * W, x * W])
+    assert binding.get_outputs()[0].data_ptr() == z.ctypes.data
+
+    binding.clear_binding_outputs()
+    binding.bind_cpu_input("x", random(5, 3))
+    binding.bind_ortvalue_output("y", module.OrtValue.ortvalue_from_numpy(z))
+    with pytest.raises(RuntimeError):
+        session.run_with_iobinding(binding)
+
+
+@on_both
+def test_a_run_in_the_background(module):
+    options, results = module.SessionOptions(), queue.Queue()
+    options.intra_op_num_threads = 2
+    session, feed = module.InferenceSession(affine(), options), {"x": random(2, 3)}
+    session.run_async(["y"], feed, lambda outputs, tag, error: results.put((outputs[0].copy(), tag, error)), "tag")
+    y, *rest = results.get(timeout=60)
+    assert (y.tolist(), rest) == ((feed["x"] * W).tolist(), ["tag", ""])
+
+
+@on_both
+def test_a_profile(module, tmp_path):
+    options = module.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    session = module.InferenceSession(str(DIGITS / "model.onnx"), options)
+    for _ in range(2):
+        session.run(None, {"image": random(1, 1, 8, 8)})
+    file = session.end_profiling()
+    events = json.loads((tmp_path / file).read_text())
+    assert [event["name"] for event in events].count("model_run") == 2
+    assert any("Conv" in event["args"]["op_name"] for event in events if event["name"].endswith("_kernel_time"))
+
+
+@on_both
+def test_free_dimensions(module):
+    model = parse("(float[N, M] x) => (float[N, M] y) { y = Neg(x) }")
+    model.graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_FEATURE"
+    options = module.SessionOptions()
+    options.add_free_dimension_override_by_name("N", 4)
+    options.add_free_dimension_override_by_denotation("data_feature", 6)
+    session = module.InferenceSession(model.SerializeToString(), options)
+    assert session.get_inputs()[0].shape == [4, 6]
+    with pytest.raises(module.capi.onnxruntime_pybind11_state.InvalidArgument):
+        session.run(None, {"x": random(5, 6)})
+
+
+@on_both
+@pytest.mark.parametrize("way", ["values", "files", "folder"])
+def test_weights_from_outside_the_model(module, way, tmp_path):
+    model = parse(AFFINE, w=W)
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "weights.bin", 0, 12)
+    model.graph.initializer[0].ClearField("raw_data")
+    options, w = module.SessionOptions(), W * 5
+    kept = module.OrtValue.ortvalue_from_numpy(w), bytearray(w.tobytes())
+    if way == "values":
+        options.add_external_initializers(["w"], [kept[0]])
+    elif way == "files":
+        options.add_external_initializers_from_files_in_memory(["weights.bin"], [kept[1]], [12])
+    else:
+        (tmp_path / "weights.bin").write_bytes(kept[1])
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path))
+    session = module.InferenceSession(model.SerializeToString(), options)
+    assert session.run(["y"], {"x": [[1, 1, 1]]})[0].tolist() == [w.tolist()]
+
+
+def test_a_replacement_of_another_shape_is_refused():
+    options = ort.SessionOptions()
+    options.add_initializer("w", ort.OrtValue.ortvalue_from_numpy(random(1)))
+    with pytest.raises(twinrun.ModelError, match=r"'w' is float32\[3\], but is given float32\[1\]"):
+        ort.InferenceSession(affine(), options)
+
+
+@on_both
+def test_the_saved_model_gives_the_same(module, tmp_path):
+    options = module.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    feed = {"image": random(1, 1, 8, 8)}
+    expected = module.InferenceSession(str(DIGITS / "model.onnx"), options).run(None, feed)[1]
+    got = onnxruntime.InferenceSession(options.optimized_model_filepath).run(None, feed)[1]
+    np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+@on_both
+def test_the_types_of_maps_and_stored_inputs(module):
+    text = """(float[N, 3] x, float[3] w) => (seq(map(string, float[])) y) {
+        m = Mul(x, w)  y = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b", "c"]>(m) }"""
+    session = module.InferenceSession(parse(text, w=W).SerializeToString())
+    assert session.get_outputs()[0].type == "seq(map(string,tensor(float)))"
+    assert [(port.name, port.shape) for port in session.get_overridable_initializers()] == [("w", [3])]
+
+
+def test_a_subclass_may_pickle_itself_its_own_way():
+    session = pickle.loads(pickle.dumps(Tagged(affine())))
+    assert (type(session), session.run(["y"], {"x": [[1, 1, 1]]})[0].tolist()) == (Tagged, [W.tolist()])
+
+
+class Tagged(ort.InferenceSession):
+    def __getstate__(self):
+        return {"model": affine()}
+
+    def __setstate__(self, state):
+        self.__init__(state["model"])
 
 
 def test_a_run_may_replace_a_stored_input_or_use_a_symbol_loosely():

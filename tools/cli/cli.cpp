@@ -17,6 +17,8 @@ namespace {
 
 using Command = ExitStatus (*)(const Options&);
 
+constexpr const char* kNoProgram = "exec needs -- and then a COMMAND, as in: twinrun exec -- python app.py";
+
 /// A repeatable option, each of whose values goes to `take`.
 void add_repeated(CLI::App& app, const std::string& name, const std::string& form, const std::string& help,
                   std::function<void(const std::string&)> take) {
@@ -187,6 +189,18 @@ void add_bench_op_options(CLI::App& app, Options& o) {
   add_plan_options(app, o);
 }
 
+void add_exec_options(CLI::App& app, Options& o) {
+  // Standard output is the program's.
+  app.remove_option(app.get_option("--json"));
+  app.usage("Usage: twinrun exec [OPTIONS] -- COMMAND...");
+  app.add_flag("--verify", o.exec.verify, "Check each model's first run, and give the verdicts at the end");
+  app.add_option("--report", o.exec.report, "Write the models, their runs and their verdicts as JSON")
+      ->type_name("FILE");
+  app.add_option("--record", o.exec.record, "Save each model with its real inputs, for verify, bench and tune")
+      ->type_name("DIR");
+  add_plan_options(app, o);
+}
+
 class Parser {
  public:
   Parser() {
@@ -196,6 +210,10 @@ class Parser {
         "Exit status: 0 fine, 1 results differ or a test failed, 2 bad usage or a bad file.\n\nExample:\n  twinrun "
         "verify model.onnx");
     Options& o = options_;
+
+    add_exec_options(add("exec", exec_command, "Run a Python program with Twinrun in ONNX Runtime's place",
+                         "--verify -- python app.py"),
+                     o);
 
     CLI::App& run = add("run", run_command, "Run a model once", "model.onnx --input x=image.npy --output-dir out");
     add_model(run);
@@ -266,11 +284,16 @@ class Parser {
   }
 
   int run(int argc, const char* const* argv) {
+    // A program's arguments pass untouched; CLI11 would take [a,b] for a list.
+    const bool is_exec = argc > 1 && argv[1] == std::string_view("exec");
+    const char* const* own_end = is_exec ? std::find(argv, argv + argc, std::string_view("--")) : argv + argc;
+    if (own_end != argv + argc) options_.exec.command.assign(own_end + 1, argv + argc);
     try {
-      app_.parse(argc, argv);
+      app_.parse(static_cast<int>(own_end - argv), argv);
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ExtrasError&) {
+      if (is_exec && options_.exec.command.empty()) throw UsageError(kNoProgram);
       const std::string command = app_.get_subcommands().empty() ? "" : app_.get_subcommands()[0]->get_name();
       throw UsageError(unexpected_argument(app_.remaining(/*recurse=*/true).at(0), command, vocabulary()));
     }
@@ -282,10 +305,12 @@ class Parser {
       std::cerr << app_.help();
       return kBadUsage;
     }
+    if (is_exec && options_.exec.command.empty()) throw UsageError(kNoProgram);
     const LimitScope scope(options_.limits);
     check_output_files(options_);
-    // The fuzzer opens its backends in processes of its own.
-    if (command_ != fuzz_command) complete(options_, /*allows_several_backends=*/command_ == bench_command);
+    // These two open their backends in other processes.
+    if (command_ != fuzz_command && command_ != exec_command)
+      complete(options_, /*allows_several_backends=*/command_ == bench_command);
     return command_(options_);
   }
 

@@ -29,6 +29,12 @@ struct BenchOptions {
   std::filesystem::path baseline, trace;
 };
 
+struct ExecOptions {
+  std::vector<std::string> command;
+  bool verify = false;
+  std::filesystem::path record, report;
+};
+
 struct Options {
   /// Models, or folders for `test`.
   std::vector<std::filesystem::path> paths;
@@ -44,6 +50,7 @@ struct Options {
   std::vector<InputSources> further_inputs;
   OpArguments op;
   BenchOptions bench;
+  ExecOptions exec;
 
   /// Its session and its folder are those of the other options.
   FuzzOptions fuzz;
@@ -64,6 +71,8 @@ struct Options {
 /// The command line's inputs, once for each entry of the lists that --shape and --dim give.
 std::vector<InputSources> input_variants(const Options& options);
 
+/// Its status may be any that its program has.
+ExitStatus exec_command(const Options& options);
 ExitStatus run_command(const Options& options);
 ExitStatus verify_command(const Options& options);
 ExitStatus reduce_command(const Options& options);

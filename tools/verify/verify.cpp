@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "api/independent_dims.h"
 #include "api/ports.h"
 #include "tools/verify/cutting.h"
 #include "tools/verify/examiner.h"
@@ -33,13 +34,23 @@ Verification Verifier::run(const Inputs& inputs) const {
 }
 
 Verification verify(const Model& model, const Inputs& inputs, const VerifyOptions& options) {
+  const std::vector<Value> ordered = in_order(model.inputs(), inputs);
+  const Model examined = model_for_inputs(model, ordered);
   try {
-    return Verifier(model, options).run(inputs);
+    return Examiner(examined, options).run(ordered).verification;
   } catch (const ModelError&) {
-    const std::optional<Fault> fault = locate_failure(model, options.session, in_order(model.inputs(), inputs));
+    const std::optional<Fault> fault = locate_failure(examined, options.session, ordered);
     if (!fault) throw;
     return {.first_wrong = fault};
   }
+}
+
+Verification verify_run(const Model& model, const Inputs& inputs, std::span<const Value> outputs,
+                        const VerifyOptions& options) {
+  if (outputs.size() != model.outputs().size())
+    throw UsageError(message("the model has {} outputs, but {} are given", model.outputs().size(), outputs.size()));
+  const std::vector<Value> ordered = in_order(model.inputs(), inputs);
+  return Examiner(model_for_inputs(model, ordered), options).judge(ordered, outputs).verification;
 }
 
 std::string_view name_of(Verdict verdict) {

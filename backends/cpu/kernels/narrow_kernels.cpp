@@ -131,11 +131,12 @@ Offer make_words(const KernelRequest& request, const Operands& operands, Finishe
   const auto layout = std::make_shared<const WordLayout>(request.type(0).dtype, weights, request.int_attr("group", 1));
 
   Kernel kernel;
-  std::shared_ptr<const PackedWords> packed;
+  std::shared_ptr<PackedWords> packed;
   const Tensor* zero_points = request.constant(operands.weights_zero);
   if (request.constant(operands.weights) != nullptr &&
       (zero_points != nullptr || !request.has_input(operands.weights_zero))) {
-    packed = std::make_shared<const PackedWords>(*layout, *request.constant(operands.weights), zero_points);
+    packed = std::make_shared<PackedWords>(*layout, *request.constant(operands.weights), zero_points);
+    packed->avoid_saturation(*layout);
     kernel.packed_inputs = {operands.weights};
   }
   // Data that arrives plain is put in order while it is made into words.

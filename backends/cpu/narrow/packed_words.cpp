@@ -42,6 +42,10 @@ simd::Words kind_of_words(DType dtype) {
   return has_vnni() ? simd::Words::bytes_on_vnni : simd::Words::bytes;
 }
 
+size_t packed_bytes(const WordLayout& layout) {
+  return (layout.panels.back().offset + layout.depth() * layout.panels.back().stride) * sizeof(float);
+}
+
 }  // namespace
 
 WordLayout::WordLayout(DType dtype, const Shape& weights, int64_t groups)
@@ -72,8 +76,7 @@ WordLayout::WordLayout(DType dtype, const Shape& weights, int64_t groups)
 }
 
 PackedWords::PackedWords(const WordLayout& layout, const Tensor& weights, const Tensor* zero_points)
-    : memory_(allocate_weights((layout.panels.back().offset + layout.depth() * layout.panels.back().stride) *
-                               sizeof(float))) {
+    : kind_(layout.kind), memory_(allocate_weights(packed_bytes(layout))) {
   const bool holds_bytes = weights.dtype() != DType::bf16;
   const uint8_t flip = weights.dtype() == DType::u8 ? 128 : 0;
   if (holds_bytes) totals_.resize(layout.columns);
@@ -115,6 +118,22 @@ PackedWords::PackedWords(const WordLayout& layout, const Tensor& weights, const 
     for_each_weight(layout, index, {panel.first_column, std::min(panel.columns, lanes), lanes},
                     [ones = reinterpret_cast<uint8_t*>(&ones_[index * layout.depth() * lanes])](
                         int64_t, int64_t, int64_t to) { ones[to] = 1; });
+  }
+}
+
+void PackedWords::avoid_saturation(const WordLayout& layout) {
+  // Safe bytes take three instructions for each vector, and widened ones five and a half.
+  constexpr double kMostShare = 0.5;
+  if (kind_ != simd::Words::bytes) return;
+  auto* packed = reinterpret_cast<int8_t*>(memory_.get());
+  const double share = saturating_share({packed, packed_bytes(layout)});
+  if (share > kMostShare) return;
+  kind_ = simd::Words::safe_bytes;
+  if (share == 0) return;
+  excess_.resize(ceil_div(layout.columns, simd::lanes()));
+  for (const Panel& panel : layout.panels) {
+    take_excess(packed + panel.offset * sizeof(float), panel, layout.depth(),
+                std::span(excess_).subspan(panel.first_column / simd::lanes()));
   }
 }
 

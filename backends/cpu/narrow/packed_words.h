@@ -1,6 +1,7 @@
 // Weights in bfloat16 or bytes, in the order in which `simd::multiply_words` reads them.
 #pragma once
 
+#include "backends/cpu/narrow/excess_weights.h"
 #include "backends/cpu/packed_matrix.h"
 #include "backends/cpu/simd/words.h"
 #include "twinrun/tensor.h"
@@ -32,6 +33,12 @@ class PackedWords {
   /// `zero_points` is null, or holds one or one for each column.
   PackedWords(const WordLayout& layout, const Tensor& weights, const Tensor* zero_points);
 
+  /// For weights that many runs use: takes the excess out of bytes, where that makes their product faster.
+  void avoid_saturation(const WordLayout& layout);
+
+  simd::Words kind() const { return kind_; }
+  /// For each vector of columns; empty if none has any.
+  const std::vector<ExcessWeights>& excess() const { return excess_; }
   const float* data() const { return reinterpret_cast<const float*>(memory_.get()); }
   /// For each column of bytes, the sum of its weights less their zero point.
   const std::vector<uint32_t>& totals() const { return totals_; }
@@ -42,7 +49,9 @@ class PackedWords {
   const float* ones(const WordLayout& layout, int64_t panel) const;
 
  private:
+  simd::Words kind_;
   std::shared_ptr<std::byte> memory_;
+  std::vector<ExcessWeights> excess_;
   std::vector<uint32_t> totals_;
   std::vector<int32_t> zero_points_;
   std::vector<float> ones_;

@@ -46,6 +46,33 @@ void multiply_deep(simd::WordProduct product, int64_t share, int64_t shares) {
   }
 }
 
+/// Makes the product of a panel's excess weights, vector by vector, the initial sums of `whole`.
+void start_from_excess(const ExcessWeights* excess, simd::WordProduct& whole) {
+  const int64_t lanes = simd::lanes();
+  const std::span vectors(excess, whole.width / lanes);
+  if (std::ranges::all_of(vectors, [](const ExcessWeights& each) { return each.rows.empty(); })) return;
+  std::array<int64_t, simd::kMostPanelDepth> taps;
+  for (int64_t left = 0; const ExcessWeights& own : vectors) {
+    simd::WordProduct part{whole.kind,        whole.rows,          lanes, 0, whole.a, own.words.data(),
+                           whole.sums + left, whole.initial + left};
+    part.a.taps = taps.data();
+    part.sums_stride = whole.width;
+    // Without any excess, one pass of no depth copies the initial sums.
+    for (int64_t done = 0; done == 0 || done < std::ssize(own.rows); done += std::ssize(taps)) {
+      part.depth = std::min(std::ssize(taps), std::ssize(own.rows) - done);
+      for (int64_t i = 0; i < part.depth; ++i)
+        taps[i] = whole.a.taps != nullptr ? whole.a.taps[own.rows[done + i]] : own.rows[done + i];
+      simd::multiply_words(part);
+      part.b += part.depth * lanes;
+      part.initial = part.sums;
+      part.initial_stride = whole.width;
+    }
+    left += lanes;
+  }
+  whole.initial = whole.sums;
+  whole.initial_stride = whole.width;
+}
+
 }  // namespace
 
 WordProduct::WordProduct(std::shared_ptr<const WordLayout> layout, DType dtype, const Shape& image, Layout image_layout,
@@ -124,7 +151,7 @@ void WordProduct::multiply_part(const Data& data, const PackedWords& weights, co
       for (int64_t i = 0; data.zero_point != 0 && i < panel.columns; ++i)
         initial[i] = std::bit_cast<float>(0 - data.zero_point * weights.totals()[panel.first_column + i]);
       if (!weights.zero_points().empty() && (index == part.first_panel || layout.groups > 1)) {
-        multiply_deep({layout.kind, block_rows, simd::lanes(), depth, rows.from(block_top, 0),
+        multiply_deep({weights.kind(), block_rows, simd::lanes(), depth, rows.from(block_top, 0),
                        weights.ones(layout, index), row_totals.data(), kZeros.data()},
                       0, 0);
       }
@@ -132,8 +159,8 @@ void WordProduct::multiply_part(const Data& data, const PackedWords& weights, co
       int64_t chunk = 0;
       for_each_row_block(block_top, block_top + block_rows, chunk_rows, [&](int64_t top, int64_t count) {
         simd::WordProduct product{
-            layout.kind, count,         panel.stride, depth, rows.from(top, 0), weights.data() + panel.offset,
-            sums.data(), initial.data()};
+            weights.kind(), count,         panel.stride, depth, rows.from(top, 0), weights.data() + panel.offset,
+            sums.data(),    initial.data()};
         if (is_cold)
           product.cold = {cold_part(taker.result, top, panel), taker.addend.data != taker.result.data
                                                                    ? cold_part(taker.addend, top, panel)
@@ -142,6 +169,8 @@ void WordProduct::multiply_part(const Data& data, const PackedWords& weights, co
         const std::optional<simd::NarrowFinish> finish = taker.finish_for(raw, top, panel.first_column);
         if (finish && weights.zero_points().empty()) product.finish = &*finish;
         product.columns = panel.columns;
+        if (!weights.excess().empty())
+          start_from_excess(&weights.excess()[panel.first_column / simd::lanes()], product);
         multiply_deep(product, chunk++, ceil_div(block_rows, chunk_rows));
         if (!weights.zero_points().empty()) {
           simd::subtract_multiples(sums.data(), count, panel.stride, &weights.zero_points()[panel.first_column],

@@ -59,6 +59,12 @@ template <Words Kind>
 HWY_INLINE void add_dot(Vector& sum, Vector a, Vector b) {
   if constexpr (Kind == Words::bf16)
     sum = hn::MulAdd(floats_of<false>(a), floats_of<false>(b), hn::MulAdd(floats_of<true>(a), floats_of<true>(b), sum));
+  if constexpr (Kind == Words::safe_bytes) {
+    const auto pairs = hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(hn::Repartition<uint8_t, Floats>(), a),
+                                                  hn::BitCast(hn::Repartition<int8_t, Floats>(), b));
+    sum = hn::BitCast(kFloats,
+                      hn::Add(hn::BitCast(kInts, sum), hn::WidenMulPairwiseAdd(kInts, pairs, hn::Set(kShorts, 1))));
+  }
 #if HWY_TARGET == HWY_AVX3
   // In assembly for the same reason as add_byte_dots.
   if constexpr (Kind == Words::bf16_native) asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
@@ -127,12 +133,17 @@ HWY_NOINLINE void multiply_tiles(const WordProduct& p, int64_t top, int64_t coun
         continue;
       }
     }
-    for_each_sum(sums, p.sums + top * kWidth, kWidth, kLast,
+    for_each_sum(sums, p.sums + top * p.sums_stride, p.sums_stride, kLast,
                  [](Vector sum, float* row, Whole part) HWY_ATTR { part.store(sum, row); });
   }
 }
 
-template <Words Kind, int Vectors, int Rows = kTileRows>
+/// Safe bytes need two more registers, for the pairs and for the ones that add them up.
+constexpr int tile_rows(Words kind, int vectors) {
+  return kind == Words::safe_bytes && kTileVectors == 2 && vectors == 2 ? 4 : kTileRows;
+}
+
+template <Words Kind, int Vectors, int Rows = tile_rows(Kind, Vectors)>
 HWY_INLINE void multiply_tiles_of(int64_t rows, const WordProduct& p, int64_t top, int64_t count, Fetcher& fetcher) {
   if constexpr (Rows > 1) {
     if (rows < Rows) return multiply_tiles_of<Kind, Vectors, Rows - 1>(rows, p, top, count, fetcher);
@@ -145,7 +156,8 @@ HWY_INLINE void multiply_in_tiles(const WordProduct& p) {
   if constexpr (Vectors > 1) {
     if (p.width < Vectors * kLanes) return multiply_in_tiles<Kind, Vectors - 1>(p);
   }
-  const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows, least = p.rows / tiles, taller = p.rows % tiles;
+  constexpr int kRows = tile_rows(Kind, Vectors);
+  const int64_t tiles = (p.rows + kRows - 1) / kRows, least = p.rows / tiles, taller = p.rows % tiles;
   Fetcher fetcher(p.upcoming, tiles, p.depth / kGroup);
   if (taller > 0) multiply_tiles_of<Kind, Vectors>(least + 1, p, 0, taller, fetcher);
   multiply_tiles_of<Kind, Vectors>(least, p, taller * (least + 1), tiles - taller, fetcher);
@@ -157,6 +169,7 @@ void multiply_by_kind(const WordProduct& p) {
   if (p.kind == Words::bytes_on_vnni) return multiply_in_tiles<Words::bytes_on_vnni>(p);
 #endif
   if (p.kind == Words::bf16) return multiply_in_tiles<Words::bf16>(p);
+  if (p.kind == Words::safe_bytes) return multiply_in_tiles<Words::safe_bytes>(p);
   multiply_in_tiles<Words::bytes>(p);
 }
 

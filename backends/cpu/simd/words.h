@@ -15,7 +15,8 @@ enum class Words : uint8_t {
   bf16,           ///< Sums are float32.
   bf16_native,    ///< The same, with AVX512-BF16.
   bytes,          ///< Unsigned rows by a signed panel. Sums are int32, and never saturate.
-  bytes_on_vnni,  ///< The same, with AVX512-VNNI.
+  safe_bytes,     ///< The same, faster, where no two neighbours in the panel can saturate a sum of 16 bits.
+  bytes_on_vnni,  ///< As `bytes`, with AVX512-VNNI.
 };
 
 /// Rows of `bytes` bytes, one for each row of the product.
@@ -40,6 +41,7 @@ struct WordProduct {
   /// If given, it takes this many columns, and `sums` is only scratch memory.
   const NarrowFinish* finish = nullptr;
   int64_t columns = 0;
+  int64_t sums_stride = width;
 };
 
 void multiply_words(const WordProduct& product);

@@ -1,0 +1,61 @@
+"""Makes `import onnxruntime` give this package."""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+from ..errors import UsageError
+from ..installation import STAND_IN_FOLDER
+
+NAME = "onnxruntime"
+OWN_NAME = "twinrun.onnxruntime"
+# Any other submodule, such as `quantization`, is plain Python that the real package may lend.
+SERVED = {
+    NAME: OWN_NAME,
+    f"{NAME}.backend": "twinrun.backend",
+    f"{NAME}.capi": f"{OWN_NAME}.capi",
+    f"{NAME}.capi._pybind_state": f"{OWN_NAME}.capi.onnxruntime_pybind11_state",
+    f"{NAME}.capi.onnxruntime_pybind11_state": f"{OWN_NAME}.capi.onnxruntime_pybind11_state",
+    f"{NAME}.capi.onnxruntime_inference_collection": f"{OWN_NAME}.capi.onnxruntime_inference_collection",
+}
+
+
+def real_package() -> Path | None:
+    folders = (Path(entry, NAME) for entry in sys.path)
+    return next((folder for folder in folders if (folder / "capi").is_dir()), None)
+
+
+class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name in SERVED:
+            return importlib.util.spec_from_loader(name, self)
+        parent = name.rpartition(".")[0]
+        if parent not in (NAME, f"{NAME}.capi"):
+            return None
+        package = real_package()
+        folders = [str(package.parent.joinpath(*parent.split(".")))] if package else []
+        if spec := importlib.machinery.PathFinder.find_spec(name, folders):
+            return spec
+        raise ModuleNotFoundError(f"Twinrun has no {name}, and finds none in an installed {NAME}", name=name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(SERVED[module.__name__])
+
+
+def install() -> None:
+    """From now on `import onnxruntime` gives Twinrun, in this process. Call it before anything imports that."""
+    imported = sys.modules.get(NAME)
+    if imported is not None and imported.__name__ != OWN_NAME:
+        raise UsageError(f"{NAME} has been imported already; call install() before that, or use `twinrun exec`")
+    if any(isinstance(finder, Finder) for finder in sys.meta_path):
+        return
+    sys.meta_path.insert(0, Finder())
+    # For programs that ask importlib.metadata whether it is installed.
+    sys.path.append(str(STAND_IN_FOLDER))
