@@ -86,6 +86,11 @@ def test_signs_that_follow_the_lanes_of_a_vector_are_no_alarm(saved, tmp_path, t
     assert twinrun_json("verify", saved(text, axes=ints(1)), *inputs)["ok"]
 
 
+def test_a_draw_after_a_folded_constant_is_no_alarm(saved):
+    text = """(float[1] x) => (y) { g = Gelu<approximate = "tanh">(c)  r = RandomUniformLike(g)  y = Add(x, r) }"""
+    assert twinrun_json("verify", saved(text, c=np.float32([-23.456497])))["ok"]
+
+
 def test_a_tip_excuses_nothing_after_it(saved, tmp_path):
     # Every column sums to 1 within a last bit.
     terms = random(64, 40, low=0, dtype=np.float64)

@@ -49,9 +49,10 @@ std::vector<Bounded> BoundedReplay::evaluate(const Node& node, std::span<Entry> 
                                              const ErrorSetting& setting) {
   std::vector<const Bounded*> inputs(entries.size());
   for (size_t i = 0; i < entries.size(); ++i) inputs[i] = node.inputs[i] != nullptr ? &entries[i].bounded : nullptr;
-  std::vector<Bounded> results = evaluate_bounded(node, inputs, setting);
-  if (!is_folded) return results;
-  if (std::ranges::any_of(results, &Bounded::is_unknown)) {
+  if (!is_folded) return evaluate_bounded(node, inputs, setting);
+  // A random node can be evaluated only once, since it would draw anew.
+  std::vector<Bounded> results = is_pure(node) ? evaluate_bounded(node, inputs, setting) : std::vector<Bounded>{};
+  if (results.empty() || std::ranges::any_of(results, &Bounded::is_unknown)) {
     for (Entry& entry : entries) entry.bounded = entry.varies ? entry.bounded : Bounded{entry.bounded.value};
     results = evaluate_bounded(node, inputs, setting);
   }
