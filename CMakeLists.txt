@@ -121,6 +121,12 @@ add_executable(twinrun-command tools/cli/main.cpp)
 set_target_properties(twinrun-command PROPERTIES OUTPUT_NAME twinrun)
 target_link_libraries(twinrun-command PRIVATE twinrun)
 
+# Libraries that the system's packages provide stay the system's. A sanitizer's run-time cannot be made private.
+file(REAL_PATH ${dnnl_DIR}/../../.. environment)
+if(EXISTS ${environment}/conda-meta AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  set(TWINRUN_BUNDLES ON)
+endif()
+
 include(cmake/plugins.cmake)
 if(TWINRUN_BUILD_PYTHON)
   add_subdirectory(python)

@@ -23,9 +23,7 @@ else()
   install(FILES ${PROJECT_BINARY_DIR}/twinrunConfigVersion.cmake DESTINATION lib/cmake/twinrun)
 endif()
 
-# Libraries that the system's packages provide stay the system's. A sanitizer's run-time cannot be made private.
-file(REAL_PATH ${dnnl_DIR}/../../.. environment)
-if(EXISTS ${environment}/conda-meta AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+if(TWINRUN_BUNDLES)
   install(CODE "
     list(TRANSFORM CMAKE_INSTALL_MANIFEST_FILES PREPEND \"\$ENV{DESTDIR}\" OUTPUT_VARIABLE files)
     execute_process(COMMAND \"${environment}/bin/python\" -I \"${PROJECT_SOURCE_DIR}/scripts/bundle.py\"

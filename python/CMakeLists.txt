@@ -29,3 +29,22 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/stand_in ${package}/share/twinrun/s
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models/digits ${package}/share/twinrun/digits SYMBOLIC)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/twinrun_command ${package}_command SYMBOLIC)
+
+# It gets private libraries too. A Python that has loaded NumPy first holds the system's C++ runtime, which may be too old.
+if(TWINRUN_BUNDLES AND NOT SKBUILD)
+  list(TRANSFORM TWINRUN_PLUGINS REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE plugins)
+  list(TRANSFORM TWINRUN_PLUGINS REPLACE ".+" "${package}/${TWINRUN_PLUGIN_FOLDER}/$<TARGET_FILE_NAME:\\0>"
+       OUTPUT_VARIABLE copies)
+  set(library ${package}/lib/$<TARGET_SONAME_FILE_NAME:twinrun>)
+  file(MAKE_DIRECTORY ${package}/${TWINRUN_PLUGIN_FOLDER})
+  add_dependencies(twinrun-python ${TWINRUN_PLUGINS})
+  set_property(TARGET twinrun-python APPEND PROPERTY LINK_DEPENDS ${plugins})
+  add_custom_command(TARGET twinrun-python POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E rm -f ${library} ${copies}
+    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:twinrun> ${library}
+    COMMAND ${CMAKE_COMMAND} -E copy ${plugins} ${package}/${TWINRUN_PLUGIN_FOLDER}
+    COMMAND ${environment}/bin/python -I ${PROJECT_SOURCE_DIR}/scripts/bundle.py --environment ${environment}
+            --nm ${CMAKE_NM} --strip ${CMAKE_STRIP} --memo ${package}/lib/copied.json
+            ${package} $<TARGET_FILE:twinrun-python> ${library} ${copies}
+    VERBATIM)
+endif()

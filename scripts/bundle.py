@@ -58,6 +58,8 @@ class Bundler:
     nm: Path
     strip: Path
     root: Path
+    memo: Path | None
+    """For a build folder: remembers the libraries that have been copied, which are then not copied again."""
 
     def patchelf(self, *arguments: str | Path) -> str:
         return output_of(self.environment / "bin/patchelf", *arguments)
@@ -100,7 +102,9 @@ class Bundler:
         folders = [os.path.relpath(self.root / folder, file.parent) for folder in ("lib", LIBRARY_FOLDER)]
         needed = [name for name in self.patchelf("--print-needed", file).split() if name in libraries]
         replacements = [part for name in needed for part in ("--replace-needed", name, private_name(libraries[name]))]
-        self.patchelf(*replacements, "--set-rpath", ":".join(f"$ORIGIN/{folder}" for folder in folders), file)
+        # A build folder has the environment's OpenCL.
+        search = [f"$ORIGIN/{folder}" for folder in folders] + [f"{self.environment}/lib"] * (self.memo is not None)
+        self.patchelf(*replacements, "--set-rpath", ":".join(search), file)
         self.patchelf("--rename-dynamic-symbols", renames, file)
 
     def copy_licences(self, libraries: set[Path]) -> None:
@@ -122,19 +126,27 @@ class Bundler:
                 shutil.copy(self.environment / name, folder / package["name"])
         (folder / "index.tsv").write_text("".join(index))
 
+    def private_symbols(self, files: set[Path]) -> set[str]:
+        shared = set().union(*(self.symbols(file) for file in files if file.name.startswith(RUNTIMES)))
+        return set().union(*map(self.symbols, files)) - shared
+
     def bundle(self, installed: list[Path]) -> None:
         binaries = list(filter(is_binary, installed))
         libraries = self.find_libraries(binaries)
         files = set(libraries.values())
         (self.root / LIBRARY_FOLDER).mkdir(parents=True, exist_ok=True)
-        shared = set().union(*(self.symbols(file) for file in files if file.name.startswith(RUNTIMES)))
-        private = set().union(*map(self.symbols, files)) - shared
+        key = repr(sorted(files))
+        remembered = json.loads(self.memo.read_text()).get(key) if self.memo and self.memo.exists() else None
+        private = remembered or sorted(self.private_symbols(files))
         with tempfile.NamedTemporaryFile("w") as renames, ThreadPoolExecutor(os.cpu_count()) as pool:
-            renames.writelines(f"{name} {name}.twinrun\n" for name in sorted(private))
+            renames.writelines(f"{name} {name}.twinrun\n" for name in private)
             renames.flush()
-            copies = list(pool.map(self.copy_library, files))
+            copies = [] if remembered else list(pool.map(self.copy_library, files))
             list(pool.map(lambda file: self.relink(file, libraries, Path(renames.name)), binaries + copies))
-        self.copy_licences(files)
+        if self.memo:
+            self.memo.write_text(json.dumps({key: private}))
+        else:
+            self.copy_licences(files)
 
 
 def main() -> None:
@@ -142,10 +154,13 @@ def main() -> None:
     parser.add_argument("--environment", type=Path, required=True)
     parser.add_argument("--nm", type=Path, required=True)
     parser.add_argument("--strip", type=Path, required=True)
+    parser.add_argument("--memo", type=Path, help="for a build folder: a file that spares later calls the copying")
     parser.add_argument("root", type=Path, help="the installation's prefix")
     parser.add_argument("installed", type=Path, nargs="+", help="its files")
     arguments = parser.parse_args()
-    Bundler(arguments.environment, arguments.nm, arguments.strip, arguments.root).bundle(arguments.installed)
+    Bundler(arguments.environment, arguments.nm, arguments.strip, arguments.root, arguments.memo).bundle(
+        arguments.installed
+    )
 
 
 if __name__ == "__main__":
