@@ -55,7 +55,7 @@ twinrun_layer(interpreter backends/interpreter USES twinrun_execution)
 twinrun_layer(common backends/common USES twinrun_execution twinrun_ops)
 twinrun_layer(plugin_host backends/plugin_host USES twinrun_execution LIBRARIES twinrun_common twinrun_serializer
               ${CMAKE_DL_LIBS})
-twinrun_layer(cpu backends/cpu USES twinrun_common LIBRARIES DNNL::dnnl BLAS::BLAS hwy::hwy)
+twinrun_layer(cpu backends/cpu USES twinrun_common LIBRARIES DNNL::dnnl BLAS::BLAS hwy::hwy re2::re2 twinrun_abseil_settings)
 twinrun_layer(api api USES twinrun_execution twinrun_serializer LIBRARIES twinrun_ops twinrun_interpreter twinrun_cpu
               twinrun_plugin_host)
 twinrun_layer(inputs tools/inputs USES twinrun_api)

@@ -43,14 +43,25 @@ void check_algorithms(const Backends& backends, const SessionOptions& options) {
   }
 }
 
+/// Whether a Loop's body gives back its input number `carried` as it is. Exporters pass weights in so.
+bool is_invariant(const Graph& body, size_t carried) {
+  const Wire* given = body.outputs()[carried - 1].wire;
+  while (given->producer != nullptr && given->producer->is("Identity")) given = given->producer->input(0);
+  return given == body.inputs()[carried];
+}
+
 /// An outer value that rewrites have made constant becomes the subgraph's own, so that its kernels can pack it.
 Graph with_constant_captures(const Graph& subgraph, const Node& owner) {
   Graph copy = subgraph.clone();
-  for (int back = 1; back <= owner.capture_count; ++back) {
-    const Wire* outer = owner.inputs[owner.inputs.size() - back];
-    if (!outer->is_constant()) continue;
-    copy.replace_uses(copy.inputs()[copy.inputs().size() - back],
-                      copy.add_constant(outer->name, *outer->type.constant()));
+  const auto take_in = [&](const Wire* outer, size_t formal) {
+    if (outer != nullptr && outer->is_constant())
+      copy.replace_uses(copy.inputs()[formal], copy.add_constant(outer->name, *outer->type.constant()));
+  };
+  for (int back = 1; back <= owner.capture_count; ++back)
+    take_in(owner.inputs[owner.inputs.size() - back], copy.inputs().size() - back);
+  // The trip count and the condition come first.
+  for (size_t i = 2; owner.is("Loop") && i + owner.capture_count < owner.inputs.size(); ++i) {
+    if (is_invariant(subgraph, i)) take_in(owner.inputs[i], i);
   }
   return copy;
 }

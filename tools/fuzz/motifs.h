@@ -17,6 +17,7 @@ std::vector<Motif> row_motifs();
 std::vector<Motif> movement_motifs();
 std::vector<Motif> structure_motifs();
 std::vector<Motif> quantized_motifs();
+Motif pipeline_motif();
 
 /// An activation, as one operator or spelt out.
 Wire* add_activation(Sketch& s, Wire* x);

@@ -127,7 +127,7 @@ void forest(Sketch& s) {
 }  // namespace
 
 std::vector<Motif> structure_motifs() {
-  return {twins, computed_constant, data_dependent, random_draw, branch, loop, forest};
+  return {twins, computed_constant, data_dependent, random_draw, branch, loop, forest, pipeline_motif()};
 }
 
 }  // namespace twinrun::fuzzing

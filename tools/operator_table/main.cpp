@@ -78,7 +78,8 @@ The standard's operators follow ONNX 1.24, and those of `com.microsoft` follow O
 
 std::string backend_of(const OpDef& def) {
   if (!def.reference) return "replaced at load";
-  std::vector<std::string> ways = cpu_algorithms(def.name);
+  std::vector<std::string> ways =
+      cpu_algorithms(def.domain == kMicrosoftDomain ? message("{}::{}", def.domain, def.name) : std::string(def.name));
   if (def.expand) ways.emplace_back("expanded");
   return ways.empty() ? "interpreter" : "interpreter; cpu: " + join(ways);
 }
