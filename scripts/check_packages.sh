@@ -27,6 +27,9 @@ use_package() {
   "$1/bin/python" examples/classify.py
   "$1/bin/twinrun" run "$model"
   "$1/bin/twinrun" verify "$model" --steps
+  "$1/bin/twinrun" exec --verify -- "$1/bin/python" -c "
+import numpy, onnxruntime
+onnxruntime.InferenceSession('$model').run(None, {'image': numpy.ones((1, 1, 8, 8), 'f')})" 2>&1 | grep ': right,'
 }
 
 version_of() { "$1" -c "import sys; print(*sys.version_info[:2], sep='')"; }

@@ -99,7 +99,8 @@ def main() -> int:
     for name in set(arguments.names) - PROGRAMS.keys():
         parser.error(f"there is no program '{name}'")
 
-    rows, problems = [], []
+    rows: list[list[str]] = []
+    problems: list[str] = []
     for threads in arguments.threads or [1, 2]:
         speeds = []
         for name in arguments.names or PROGRAMS:

@@ -70,6 +70,24 @@ void tanh_error(ErrorContext& c) {
   bound_function(c, hyperbolic_tangent, is_added_to && !c.is_exact_from(0) ? kSaturating : kLibrary);
 }
 
+void add_sinusoid(OpRegistry& ops, std::string_view name, double (*function)(double)) {
+  const auto error = [function](ErrorContext& c) {
+    const Balls x(c.bounded(0));
+    bound_each(c, [&, rounding = c.rounding()](int64_t i) {
+      const Ball y = rounding.apply(function, x[i], kPeriodic);
+      // Over more than a period, the points that are probed could all be at one phase.
+      const bool covers_period = x[i].radius + kPeriodic.of_argument * rounding.working_unit * std::abs(x[i].mid) > 3;
+      return covers_period && std::isfinite(y.mid) ? Ball{y.mid, y.radius + 1 + std::abs(y.mid)} : y;
+    });
+  };
+  ops.add({.name = name,
+           .since = 7,
+           .types = kFloats,
+           .shape = same_shape,
+           .reference = [function](ReferenceContext& c) { map_doubles(c, function); },
+           .error = error});
+}
+
 }  // namespace
 
 void add_unary_ops(OpRegistry& ops) {
@@ -80,7 +98,7 @@ void add_unary_ops(OpRegistry& ops) {
   add_function(ops, "Atan", 7, std::atan);
   add_function(ops, "Atanh", 9, std::atanh);
   add_rounding(ops, "Ceil", 1, std::ceil);
-  add_function(ops, "Cos", 7, std::cos, kPeriodic);
+  add_sinusoid(ops, "Cos", std::cos);
   add_function(ops, "Cosh", 9, std::cosh, kExponential);
   add_function(ops, "Erf", 9, std::erf, kErrorFunction, kNumbers);
   add_function(ops, "Exp", 1, std::exp, kExponential);
@@ -88,7 +106,7 @@ void add_unary_ops(OpRegistry& ops) {
   add_function(ops, "Log", 1, std::log);
   add_function(ops, "Reciprocal", 1, [](double x) { return 1 / x; }, {.relative = 4, .has_poles = true});
   add_rounding(ops, "Round", 11, std::nearbyint);
-  add_function(ops, "Sin", 7, std::sin, kPeriodic);
+  add_sinusoid(ops, "Sin", std::sin);
   add_function(ops, "Sinh", 9, std::sinh, kExponential);
   add_function(ops, "Sqrt", 1, std::sqrt, {.relative = 4});
   add_function(ops, "Tan", 7, std::tan, {.relative = 16, .of_argument = 2, .has_poles = true});

@@ -1,4 +1,4 @@
-"""The kernels for scikit-learn's text vectorizers and support vector classifiers, and for weights that a loop carries."""
+"""The kernels for scikit-learn's text vectorizers and support vectors, and for weights that a loop carries."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ def test_normalizer(action):
 
 
 @pytest.mark.parametrize("least", [1, 3])
-@pytest.mark.parametrize("pattern", ["[a-zA-Z0-9_]+", r"\S+", "."])
+@pytest.mark.parametrize("pattern", ["[a-zA-Z0-9_]+", r"\S+", "[^ ]{1,3}"])
 def test_tokenizer(pattern, least):
     settings = {"tokenexp": pattern, "mincharnum": least, "mark": 0, "pad_value": "#"}
     check_kernel("tokenizer.compiled", *single_node("Tokenizer", [LINES], domain="com.microsoft", **settings))
@@ -57,7 +57,8 @@ def test_support_vectors(kernel, offset, has_probabilities, rows):
 def test_weights_that_a_loop_carries_unchanged_are_packed(next_weights, kernel):
     text = f"""(float[1, 64] x) => (y, u) {{
         y, u = Loop(trips, "", x, w) <body = step (int64 i, bool c, float[1, 64] h, float[64, 64] v)
-                => (bool d, float[1, 64] g, float[64, 64] t) {{ d = Identity(c)  g = MatMul(h, v)  t = {next_weights} }}> }}"""
+                => (bool d, float[1, 64] g, float[64, 64] t) {{
+            d = Identity(c)  g = MatMul(h, v)  t = {next_weights} }}> }}"""
     w, x = random(64, 64) / 4, random(1, 64)
     model = parse(text, trips=np.int64(3), w=w)
     assert [step["kernel"] for step in plan_of(model) if step["op"] == "MatMul"] == [kernel]

@@ -91,6 +91,11 @@ def test_a_draw_after_a_folded_constant_is_no_alarm(saved):
     assert twinrun_json("verify", saved(text, c=np.float32([-23.456497])))["ok"]
 
 
+def test_a_cosine_of_an_argument_whose_error_spans_many_periods_is_no_alarm(saved):
+    model = saved("(float[100000] x) => (y) { p = Pow(x, three)  y = Cos(p) }", three=np.float32(3))
+    assert twinrun_json("verify", model, "--range", "x=4000:4400")["ok"]
+
+
 def test_a_tip_excuses_nothing_after_it(saved, tmp_path):
     # Every column sums to 1 within a last bit.
     terms = random(64, 40, low=0, dtype=np.float64)

@@ -56,8 +56,10 @@ std::vector<Bounded> BoundedReplay::evaluate(const Node& node, std::span<Entry> 
     for (Entry& entry : entries) entry.bounded = entry.varies ? entry.bounded : Bounded{entry.bounded.value};
     results = evaluate_bounded(node, inputs, setting);
   }
+  const bool follows_sum =
+      std::ranges::any_of(entries, [](const Entry& entry) { return entry.bounded.spread.sums > 0; });
   for (Bounded& result : results) {
-    if (!varies && result.tipping != Tipping::none) result = {result.value};
+    if (!varies && !follows_sum && result.tipping != Tipping::none) result = {result.value};
   }
   return results;
 }

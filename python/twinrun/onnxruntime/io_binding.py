@@ -34,7 +34,7 @@ def array_at(address: int, element_type: DTypeLike | int, shape: Sequence[int], 
         return np.empty(shape, dtype)
     if not address or min(shape, default=0) < 0:
         raise BindingFailed(f"'{name}' is bound to no memory")
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
 
 
 class IOBinding:
