@@ -44,7 +44,7 @@ Bounded BoundedReplay::as_read(Bounded value, const Wire& wire, bool widens) con
 }
 
 /// Folded values keep their radii where that does no harm, since a rewrite may have combined constants in another
-/// order. But no size, index or step among them can have tipped.
+/// order. But no size or index among them can have tipped, and a step only after a sum, which may be rewritten.
 std::vector<Bounded> BoundedReplay::evaluate(const Node& node, std::span<Entry> entries, bool varies, bool is_folded,
                                              const ErrorSetting& setting) {
   std::vector<const Bounded*> inputs(entries.size());
