@@ -1,5 +1,6 @@
 """Runs ONNX models fast, and shows that the answer is right."""
 
+from . import _openmp as _openmp
 from ._core import Metadata, Model, Port, RunOptions, __version__
 from .benchmarking import Benchmark, bench
 from .builder import Expr, GraphBuilder

@@ -204,3 +204,18 @@ def test_a_signal_reaches_the_program():
 )
 def test_bad_usage(arguments, words):
     assert words in refusal("exec", *arguments)
+
+
+def test_a_forked_child_runs_on_threads_after_scikit_learn_is_imported(execute):
+    program = """
+        import signal
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 2
+        session, feed = ort.InferenceSession(MODEL, options), {"image": np.ones((4096, 1, 8, 8), np.float32)}
+        session.run(None, feed)
+        if os.fork() == 0:
+            signal.alarm(60)
+            session.run(None, feed)
+            os._exit(0)
+        print(os.wait()[1], os.environ["KMP_INIT_AT_FORK"])"""
+    assert execute(program, prelude="import sklearn" + PRELUDE).stdout == "0 FALSE\n"
