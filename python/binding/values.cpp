@@ -36,7 +36,32 @@ constexpr std::array<Element, 15> kElements{{{DType::f32, Code::Float, 32},
                                              {DType::c64, Code::Complex, 64},
                                              {DType::c128, Code::Complex, 128}}};
 
-nb::object helper(const char* name) { return nb::module_::import_("twinrun._values").attr(name); }
+nb::object helper(const char* name) {
+  // Not a guarded static, since an import lets other threads run.
+  static nb::handle module;
+  if (!module) module = nb::module_::import_("twinrun._values").release();
+  return module.attr(name);
+}
+
+/// Bytes that are not UTF-8 survive the way there and back.
+constexpr const char* kBadText = "surrogateescape";
+
+nb::object checked(PyObject* made) {
+  if (made == nullptr) throw nb::python_error();
+  return nb::steal(made);
+}
+
+nb::object decoded(const std::string& text) {
+  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), kBadText));
+}
+
+/// As in ONNX Runtime, any other object counts as its text, such as the None or NaN of a column with gaps.
+std::string encoded(nb::handle item) {
+  const nb::object bytes = nb::isinstance<nb::bytes>(item)
+                               ? nb::borrow(item)
+                               : checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", kBadText));
+  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+}
 
 Tensor borrowed(DType dtype, Shape shape, const DenseArray& array) {
   return Tensor::borrow(dtype, std::move(shape), array.data(), std::make_shared<DenseArray>(array));
@@ -60,15 +85,13 @@ nb::object as_array(const Tensor& tensor, const Shape& shape, nb::dlpack::dtype 
   return nb::ndarray<nb::numpy>(kept->data(), shape.size(), sizes, owner, nullptr, dtype).cast();
 }
 
+nb::list to_list(const Tensor& tensor);
+
 nb::object tensor_to_python(const Tensor& tensor) {
   const auto* element = std::ranges::find(kElements, tensor.dtype(), &Element::dtype);
   if (element != kElements.end() && tensor.dtype() != DType::bf16)
     return as_array(tensor, tensor.shape(), element->described());
-  if (tensor.dtype() == DType::string) {
-    nb::list strings;
-    for (const std::string& text : tensor.values<std::string>()) strings.append(nb::bytes(text.data(), text.size()));
-    return helper("from_strings")(tensor.shape(), strings);
-  }
+  if (tensor.dtype() == DType::string) return helper("from_strings")(tensor.shape(), to_list(tensor));
   const nb::object bytes = as_array(tensor, {static_cast<int64_t>(tensor.byte_size())}, nb::dtype<uint8_t>());
   return helper("from_bytes")(static_cast<int>(tensor.dtype()), tensor.shape(), bytes);
 }
@@ -79,12 +102,48 @@ Value from_bytes(int dtype, Shape shape, const DenseArray& bytes) {
   return tensor;
 }
 
-Value from_strings(Shape shape, const std::vector<nb::bytes>& items) {
+Value from_strings(Shape shape, const nb::list& items) {
   std::vector<std::string> strings;
   strings.reserve(items.size());
-  for (const nb::bytes& item : items) strings.emplace_back(item.c_str(), item.size());
+  for (const nb::handle item : items) strings.push_back(encoded(item));
   return Tensor::of(std::move(shape), strings);
 }
+
+nb::list to_list(const Tensor& tensor) {
+  nb::list items;
+  if (tensor.dtype() == DType::string) {
+    for (const std::string& text : tensor.values<std::string>()) items.append(decoded(text));
+  } else if (tensor.dtype() == DType::i64) {
+    for (const int64_t number : tensor.values<int64_t>()) items.append(number);
+  } else {
+    items.extend(tensor_to_python(tensor).attr("tolist")());
+  }
+  return items;
+}
+
+/// A classifier gives a map for each row, all with the same keys, which then become Python objects only once.
+class MapWriter {
+ public:
+  nb::dict operator()(const Value& map) {
+    if (map.map_keys().data() != keys_.data() || map.map_keys().size() != keys_.size()) {
+      keys_ = map.map_keys();
+      key_objects_ = to_list(keys_);
+    }
+    const Tensor& values = map.map_values();
+    const bool has_floats = values.dtype() == DType::f32;
+    const nb::object objects = has_floats ? nb::object() : to_list(values);
+    nb::dict result;
+    for (size_t i = 0; const nb::handle key : key_objects_) {
+      result[key] = has_floats ? nb::float_(values.values<float>()[i]) : nb::object(objects[i]);
+      ++i;
+    }
+    return result;
+  }
+
+ private:
+  Tensor keys_;
+  nb::list key_objects_;
+};
 
 const char* kind_name(const Port& port) {
   constexpr std::array kNames{"none", "tensor", "sequence", "map"};
@@ -103,7 +162,9 @@ nb::object shape_of(const Port& port) {
 
 Value to_value(nb::handle object, const Port& port) {
   if (object.is_none()) return {};
-  if (std::optional<Tensor> tensor = as_tensor(object)) return std::move(*tensor);
+  // For an array of strings, that attempt would fail slowly.
+  if (std::optional<Tensor> tensor = port.dtype != DType::string ? as_tensor(object) : std::nullopt)
+    return std::move(*tensor);
   return nb::cast<Value>(helper("to_value")(object, port.name, kind_name(port), static_cast<int>(port.dtype)));
 }
 
@@ -111,10 +172,12 @@ nb::object to_python(const Value& value) {
   switch (value.kind()) {
     case Value::Kind::none: break;
     case Value::Kind::tensor: return tensor_to_python(value.tensor());
-    case Value::Kind::map: return helper("from_map")(to_python(value.map_keys()), to_python(value.map_values()));
+    case Value::Kind::map: return MapWriter()(value);
     case Value::Kind::sequence: {
       nb::list items;
-      for (const Value& item : value.items()) items.append(to_python(item));
+      MapWriter write_map;
+      for (const Value& item : value.items())
+        items.append(item.kind() == Value::Kind::map ? write_map(item) : to_python(item));
       return items;
     }
   }
@@ -128,7 +191,12 @@ Inputs to_inputs(nb::handle feed, const std::vector<Port>& ports) {
     std::string name;
     if (!nb::try_cast(key, name)) throw UsageError("the name of an input must be a str");
     const auto port = std::ranges::find(ports, name, &Port::name);
-    inputs.emplace(std::move(name), port != ports.end() ? to_value(object, *port) : Value());
+    if (port == ports.end() && object.is_none()) continue;
+    Value value = port != ports.end() ? to_value(object, *port) : Value();
+    // ONNX Runtime takes a vector of one element for a scalar, and programs rely on it.
+    if (value.is_tensor() && value.tensor().size() == 1 && port->shape && port->shape->empty())
+      value = value.tensor().reshaped({});
+    inputs.emplace(std::move(name), std::move(value));
   }
   return inputs;
 }

@@ -60,16 +60,10 @@ def as_array(given: Any, name: str, wanted: int) -> Array:
     return array
 
 
-def encoded(text: object, name: str) -> bytes:
-    if not isinstance(text, str | bytes):
-        raise UsageError(f"the input '{name}' holds a {type(text).__name__}; expected numbers or strings")
-    return text.encode(errors="surrogateescape") if isinstance(text, str) else bytes(text)
-
-
 def to_tensor(array: Array, name: str) -> _core.Value:
     number = onnx_type(array.dtype, name)
     if number == STRING:
-        return _core.Value.of_strings(array.shape, [encoded(text, name) for text in array.ravel().tolist()])
+        return _core.Value.of_strings(array.shape, array.ravel().tolist())
     dense = np.require(
         array, array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype, ["C", "A"]
     )
@@ -80,6 +74,8 @@ def to_tensor(array: Array, name: str) -> _core.Value:
 
 
 def to_value(given: Any, name: str, kind: str, wanted: int) -> _core.Value:
+    if type(given) is np.ndarray:
+        return to_tensor(given, name)
     if isinstance(given, Mapping):
         keys = to_tensor(as_array(list(given), name, 0 if given else NAMES.index("int64")), name)
         return _core.Value.of_map(keys, to_tensor(as_array(list(given.values()), name, wanted), name))
@@ -95,9 +91,5 @@ def from_bytes(number: int, shape: list[int], data: Array) -> Array:
     return data.view(numpy_type(number)).reshape(shape)
 
 
-def from_strings(shape: list[int], strings: list[bytes]) -> Array:
-    return np.array([text.decode(errors="surrogateescape") for text in strings], object).reshape(shape)
-
-
-def from_map(keys: Array, values: Array) -> dict[Any, Any]:
-    return dict(zip(keys.tolist(), values.tolist(), strict=True))
+def from_strings(shape: list[int], strings: list[str]) -> Array:
+    return np.array(strings, object).reshape(shape)

@@ -125,7 +125,7 @@ def test_sequences_maps_and_optionals():
         ([2**70], "cannot be read"),
         ([[1], [2, 3]], "cannot be read"),
         (np.zeros(2, "datetime64[s]"), "not one of ONNX's types"),
-        (np.array([object()]), "holds a object"),
+        (np.array([object()]), "is string"),
         (None, "is missing"),
     ],
 )
