@@ -73,7 +73,7 @@ def test_it_needs_neither_package_installed(execute, tmp_path):
         except ImportError as error:
             print(error)"""
     lines = execute(program, python=tmp_path / "bare/bin/python").stdout.splitlines()
-    assert lines == ["3", "Twinrun has no onnxruntime.quantization, and finds none in an installed onnxruntime"]
+    assert lines == ["3", "No module named 'onnxruntime.quantization'"]
 
 
 def test_the_real_package_lends_what_is_plain_python(reported):
@@ -81,6 +81,48 @@ def test_the_real_package_lends_what_is_plain_python(reported):
         from onnxruntime.datasets import get_example
         ort.InferenceSession(get_example("sigmoid.onnx")).run(None, {"x": np.zeros((3, 4, 5), np.float32)})"""
     assert [(model["runs"], model["ok"]) for model in reported(program)[0]["models"]] == [(1, True)]
+
+
+def test_submodules_can_be_probed_and_imported_by_name(execute):
+    program = """
+        import importlib.util
+        from onnxruntime import backend, datasets
+        from onnxruntime.capi._pybind_state import quantize_matmul_4bits
+        print(importlib.util.find_spec("onnxruntime.training"), hasattr(ort, "training"), datasets.__name__)"""
+    assert execute(program).stdout == "None False onnxruntime.datasets\n"
+
+
+def test_a_quantizer_gets_the_graph_that_onnxruntime_optimizes(execute, tmp_path):
+    onnx.save(parse("(float[2] x) => (y) { n = Neg(w)  y = Add(x, n) }", w=random(2)), tmp_path / "model.onnx")
+    program = f"""
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = {str(tmp_path / "optimized.onnx")!r}
+        ort.InferenceSession({str(tmp_path / "model.onnx")!r}, options)"""
+    execute(program)
+    assert [node.op_type for node in onnx.load(tmp_path / "optimized.onnx").graph.node] == ["Add"]
+
+
+def test_a_launcher_of_pipx_is_reached(tmp_path, monkeypatch):
+    launcher = tmp_path / "application"
+    launcher.write_text(f"#!{sys.executable} -E\n{PRELUDE}print(ort.get_build_info()[:7], sys.argv[1:])")
+    launcher.chmod(0o755)
+    (tmp_path / "numpy.py").write_text("raise ImportError('the launcher keeps this module out')")
+    (tmp_path / "bin").mkdir()
+    launcher.rename(tmp_path / "bin/application")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    assert twinrun("exec", "--", "application", "a b").stdout == "Twinrun ['a b']\n"
+
+
+def test_a_recording_goes_on_after_its_folder_is_removed(execute, tmp_path):
+    program = f"""
+        import shutil
+        session = ort.InferenceSession(MODEL)
+        shutil.rmtree({str(tmp_path / "runs")!r})
+        session.run(None, {{"image": np.zeros((1, 1, 8, 8), np.float32)}})"""
+    execute(program, "--record", tmp_path / "runs")
+    assert len(list(tmp_path.glob("runs/*/test_data_set_0/input_0.npy"))) == 1
 
 
 def test_install_from_inside_a_program():

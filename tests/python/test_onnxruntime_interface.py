@@ -233,9 +233,10 @@ def test_a_replacement_of_another_shape_is_refused():
 
 
 @on_both
-def test_the_saved_model_gives_the_same(module, tmp_path):
+@pytest.mark.parametrize("name", ["saved.onnx", "saved.onnx.optimized", "saved.json"])
+def test_the_saved_model_gives_the_same(module, name, tmp_path):
     options = module.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    options.optimized_model_filepath = str(tmp_path / name)
     feed = {"image": random(1, 1, 8, 8)}
     expected = module.InferenceSession(str(DIGITS / "model.onnx"), options).run(None, feed)[1]
     got = onnxruntime.InferenceSession(options.optimized_model_filepath).run(None, feed)[1]
@@ -249,6 +250,63 @@ def test_the_types_of_maps_and_stored_inputs(module):
     session = module.InferenceSession(parse(text, w=W).SerializeToString())
     assert session.get_outputs()[0].type == "seq(map(string,tensor(float)))"
     assert [(port.name, port.shape) for port in session.get_overridable_initializers()] == [("w", [3])]
+
+
+@on_both
+def test_a_saved_model_keeps_a_link_and_permissions(module, tmp_path):
+    (tmp_path / "real").touch(0o600)
+    (tmp_path / "link").symlink_to("real")
+    options = module.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "link")
+    module.InferenceSession(affine(), options)
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "real").stat().st_mode & 0o777 == 0o600
+    assert onnx.load(tmp_path / "real").graph.output[0].name == "y"
+
+
+@on_both
+def test_feeds_as_programs_really_give_them(module):
+    text = """(string[N] words, int64 rate, float[2] x) => (string[N] same, float[2] y) {
+        same = Identity(words)  r = Cast<to = 1>(rate)  y = Mul(x, r) }"""
+    session = module.InferenceSession(parse(text).SerializeToString())
+    words = np.array(["é", None, np.nan, 3], object)
+    feed = {"words": words, "rate": np.array([2]), "x": W[:2], "unused": None}
+    same, y = session.run({"same": 0, "y": 1}.keys(), feed)
+    assert (same.tolist(), y.tolist()) == (["é", "None", "nan", "3"], [2, 4])
+    assert len(set(session.get_inputs())) == 3
+
+
+@on_both
+@pytest.mark.parametrize("labels", [("strings", ["a", "é", "c"]), ("int64s", [5, -1, 2**40])])
+def test_each_row_gets_a_map_of_its_own(module, labels):
+    kind, keys = labels
+    listed = json.dumps(keys, ensure_ascii=False)
+    text = f"(float[N, 3] x) => (y) {{ y = ai.onnx.ml.ZipMap<classlabels_{kind} = {listed}>(x) }}"
+    x = random(4, 3)
+    (maps,) = module.InferenceSession(parse(text).SerializeToString()).run(None, {"x": x})
+    assert maps == [dict(zip(keys, row, strict=True)) for row in x.tolist()]
+
+
+def test_bytes_find_their_weights_in_the_working_folder(tmp_path, monkeypatch):
+    """As in ONNX Runtime 1.32, though not in the release that these tests have."""
+    onnx.save(parse(AFFINE, w=W), tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    monkeypatch.chdir(tmp_path)
+    session = ort.InferenceSession((tmp_path / "model.onnx").read_bytes())
+    assert session.run(["y"], {"x": np.ones((1, 3), np.float32)})[0].tolist() == [W.tolist()]
+
+
+@on_both
+def test_subclasses_keep_their_own_fields(module):
+    class Options(module.SessionOptions):
+        def __init__(self, threads):
+            super().__init__()
+            self.intra_op_num_threads = threads
+
+    class Session(module.InferenceSession):
+        def __init__(self):
+            super().__init__(affine(), Options(1))
+            self._inputs = self._outputs = None
+
+    assert [port.name for port in Session().get_inputs() + Session().get_outputs()] == ["x", "y", "z"]
 
 
 def test_a_subclass_may_pickle_itself_its_own_way():

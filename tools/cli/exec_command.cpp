@@ -12,6 +12,7 @@
 #include "serializer/files.h"
 #include "serializer/staged_file.h"
 #include "tools/cli/child.h"
+#include "tools/cli/launcher.h"
 #include "tools/cli/option_values.h"
 #include "tools/cli/options.h"
 #include "tools/cli/output.h"
@@ -146,7 +147,12 @@ ExitStatus exec_command(const Options& given) {
   check_backends(given);
   Options options = given;
   if (!options.backends.empty()) options.session.backend = lowercase(options.backends.back());
-  const ExecOptions& exec = options.exec;
+  ExecOptions& exec = options.exec;
+  if (std::optional<std::vector<std::string>> direct = without_isolating_option(exec.command)) {
+    exec.command = std::move(*direct);
+    // The option is there to keep the user's own modules out.
+    for (const char* name : {"PYTHONPATH", "PYTHONHOME"}) unsetenv(name);
+  }
   if (!exec.verify && exec.record.empty() && exec.report.empty()) {
     set_environment(options, {});
     become(exec.command);

@@ -26,7 +26,7 @@ from .io_binding import IOBinding
 from .options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from .ports import NodeArg
 from .session import InferenceSession
-from .stand_in import install
+from .stand_in import install, submodule
 from .values import OrtValue
 
 # Programs reach the exceptions as attributes, with no import of their own.
@@ -35,6 +35,7 @@ from . import capi  # isort: skip
 __version__ = version = get_version_string()
 package_name = "onnxruntime"
 SessionIOBinding = IOBinding
+__getattr__ = submodule
 
 __all__ = [
     "ExecutionMode",

@@ -1,8 +1,8 @@
 """This process's part in `twinrun exec`. tools/cli/exec_command.cpp has the other, and describes the folder."""
 
+import contextlib
 import functools
 import hashlib
-import itertools
 import json
 import mmap
 import os
@@ -142,6 +142,14 @@ class Watcher:
         while self._next_set < MOST_RECORDED_RUNS:
             self._next_set += 1
             if claim(self._folder / f"recorded-{self._next_set}"):
-                sets = (self._case / f"test_data_set_{number}" for number in itertools.count())
-                session.save_inputs(feed, next(filter(claim, sets)))
+                session.save_inputs(feed, self._new_set())
                 return
+
+    def _new_set(self) -> Path:
+        number = 0
+        while True:
+            folder = self._case / f"test_data_set_{number}"
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir(parents=True)
+                return folder
+            number += 1

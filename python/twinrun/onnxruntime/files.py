@@ -1,6 +1,7 @@
 """The files that sessions write."""
 
 import os
+import shutil
 import subprocess
 import uuid
 from pathlib import Path
@@ -9,23 +10,60 @@ from .. import _core
 from ..errors import FileError
 from ..installation import COMMAND
 from ..loading import ModelProto, Source
+from .environment import CPU
+from .options import GraphOptimizationLevel, SessionOptions
+from .stand_in import real_extension
 
 
 def write_by_rename(file: Path, data: bytes) -> None:
-    staged = file.with_name(f".{file.name}.{uuid.uuid4().hex}")
+    """A link stays a link, a file keeps its permissions, and a pipe or a device is written into."""
+    if file.exists() and not file.is_file():
+        file.write_bytes(data)
+        return
+    file = file.resolve()
+    staged = file.with_name(f".{uuid.uuid4().hex}")
     try:
+        staged.touch()
+        if file.exists():
+            shutil.copymode(file, staged)
         staged.write_bytes(data)
         staged.replace(file)
     finally:
         staged.unlink(missing_ok=True)
 
 
+def as_bytes(source: bytes | ModelProto) -> bytes:
+    return source if isinstance(source, bytes) else source.SerializeToString()
+
+
+def save_optimized(source: Source, settings: SessionOptions, disabled: set[str]) -> None:
+    """Quantizers ask for the lower levels, and need ONNX Runtime's own graph. At the highest, a file is only a cache."""
+    file, level = Path(settings.optimized_model_filepath), settings.graph_optimization_level
+    is_for_tools = level in (GraphOptimizationLevel.ORT_ENABLE_BASIC, GraphOptimizationLevel.ORT_ENABLE_EXTENDED)
+    real = real_extension() if is_for_tools and file.suffix != ".ort" else None
+    if real is None or isinstance(source, _core.Model):
+        save_model(source, file)
+        return
+    options = real.SessionOptions()
+    options.graph_optimization_level = real.GraphOptimizationLevel(int(level))
+    options.optimized_model_filepath = os.fspath(file)
+    for key, value in settings._entries.items():
+        options.add_session_config_entry(key, value)
+    model = as_bytes(source) if isinstance(source, bytes | ModelProto) else os.fspath(source)
+    real.InferenceSession(options, model, isinstance(model, str), False).initialize_session([CPU], [{}], disabled)
+
+
 def save_model(source: Source, file: Path) -> None:
     """With the source's own nodes, unless it has been loaded already."""
-    if isinstance(source, _core.Model):
+    if isinstance(source, bytes | ModelProto):
+        write_by_rename(file, as_bytes(source))
+    elif file.suffix != ".onnx":
+        # Twinrun picks a form by the extension, but ONNX Runtime's callers expect the usual one under any name.
+        staged = file.with_name(f"{file.name}.{uuid.uuid4().hex}.onnx")
+        save_model(source, staged)
+        staged.replace(file)
+    elif isinstance(source, _core.Model):
         source.save(file)
-    elif isinstance(source, bytes | ModelProto):
-        write_by_rename(file, source if isinstance(source, bytes) else source.SerializeToString())
     else:
         command = [os.fspath(part) for part in (COMMAND, "convert", "--", source, file)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -1,6 +1,6 @@
 """The options of sessions and runs. Those that only steer ONNX Runtime's speed, memory or logs are kept and unused."""
 
-import dataclasses
+import copy
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -92,7 +92,9 @@ class SessionOptions:
 
     def _copy(self) -> "SessionOptions":
         tables = {name: dict(table) for name, table in vars(self).items() if name[0] == "_" and isinstance(table, dict)}
-        return dataclasses.replace(self, **tables)  # type: ignore[arg-type]
+        twin = copy.copy(self)
+        vars(twin).update(tables)
+        return twin
 
     def _edits_model(self) -> bool:
         return any([self._dims, self._denotations, self._initializers, self._files, self._weights_folder()])

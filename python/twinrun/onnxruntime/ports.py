@@ -1,6 +1,6 @@
 """Types, as ONNX Runtime spells them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .. import _core
 from .._values import NAMES
@@ -16,7 +16,7 @@ def element_name(onnx_type: int) -> str:
 class NodeArg:
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[int | str | None] = field(hash=False)
 
 
 def node_arg(port: _core.Port) -> NodeArg:

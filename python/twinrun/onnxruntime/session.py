@@ -6,7 +6,7 @@ import functools
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..options import Options, for_core
 from .environment import CPU, defaults
 from .errors import MissingFile, translated
 from .execution import Watcher, execution
-from .files import save_model
+from .files import as_bytes, save_optimized
 from .io_binding import IOBinding
 from .options import GraphOptimizationLevel, RunOptions, SessionOptions
 from .ports import NodeArg, node_arg
@@ -54,8 +54,7 @@ def load_model(source: Source, settings: SessionOptions) -> _core.Model:
     initializers = {name: unwrapped(value) for name, value in settings._initializers.items()}
     options.edit(settings._dims, settings._denotations, initializers, settings._files)
     if isinstance(source, bytes | ModelProto):
-        data = source if isinstance(source, bytes) else source.SerializeToString()
-        return _core.load_bytes(data, options, settings._weights_folder())
+        return _core.load_bytes(as_bytes(source), options, settings._weights_folder() or Path.cwd())
     return load_with(source, options)
 
 
@@ -96,11 +95,11 @@ class InferenceSession:
         """The other keywords, such as `disabled_optimizers`, only steer ONNX Runtime's own optimizer."""
         check_providers(providers)
         try:
-            self._open(path_or_bytes, (sess_options or SessionOptions())._copy())
+            self._open(path_or_bytes, (sess_options or SessionOptions())._copy(), kwargs.get("disabled_optimizers"))
         except Error as error:
             raise translated(error, is_loading=True) from None
 
-    def _open(self, source: Source, settings: SessionOptions) -> None:
+    def _open(self, source: Source, settings: SessionOptions, disabled_optimizers: Iterable[str] | None = None) -> None:
         self._source, self._sess_options, self._options = anchored(source), settings, options_of(settings)
         # Libraries read these two of ONNX Runtime's.
         self._model_path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
@@ -112,7 +111,7 @@ class InferenceSession:
         self._metadata, self._stored_inputs = model.metadata, model.stored_inputs
         to_save = model if settings._edits_model() else self._source
         if settings.optimized_model_filepath:
-            save_model(to_save, Path(settings.optimized_model_filepath))
+            save_optimized(to_save, settings, set(disabled_optimizers or ()))
         self._watcher = None
         if execution().folder:
             self._watcher = Watcher(self._source, digest_of_edits(settings), to_save, self._options)
@@ -120,7 +119,8 @@ class InferenceSession:
         keeps_model = bool(self._stored_inputs) or (self._watcher is not None and self._watcher.needs_model)
         session = _core.compile(model, for_core(self._options), not keeps_model and model is not source)
         self._plan = self._other_plan = Plan([], session, model if keeps_model else None)
-        self._inputs, self._outputs = session.inputs, session.outputs
+        self._inputs_meta = [node_arg(port) for port in session.inputs]
+        self._outputs_meta = [node_arg(port) for port in session.outputs]
         if self._profiler:
             self._profiler.add("Session", "session_initialization", 0, self._profiler.now_us())
         # Small models feel every call, so a plain session goes straight to the extension.
@@ -131,7 +131,8 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
     ) -> list[Any]:
         try:
-            return (self._run_directly or self._run_on_plan)(output_names, input_feed, run_options)
+            names = output_names and list(output_names)
+            return (self._run_directly or self._run_on_plan)(names or None, input_feed, run_options)
         except Error as error:
             raise translated(error) from None
 
@@ -143,6 +144,8 @@ class InferenceSession:
         outputs = self._watcher.run(run, plan.session, plan.model, names, feed, options)
         if not plan.overridden:
             self._watcher.record(plan.session, feed)
+        elif execution().record:
+            warnings.warn(f"runs that replace the initializer {plan.overridden[0]!r} are not recorded", stacklevel=3)
         if not self._stored_inputs:
             plan.model = None
         return outputs
@@ -197,10 +200,10 @@ class InferenceSession:
         iobinding._run(run_options)
 
     def get_inputs(self) -> list[NodeArg]:
-        return [node_arg(port) for port in self._inputs]
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [node_arg(port) for port in self._outputs]
+        return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         ports = self._with_inputs(self._stored_inputs).inputs if self._stored_inputs else []

@@ -1,9 +1,11 @@
 """Makes `import onnxruntime` give this package."""
 
+import functools
 import importlib
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,11 +25,36 @@ SERVED = {
     f"{NAME}.capi.onnxruntime_pybind11_state": f"{OWN_NAME}.capi.onnxruntime_pybind11_state",
     f"{NAME}.capi.onnxruntime_inference_collection": f"{OWN_NAME}.capi.onnxruntime_inference_collection",
 }
+SUBMODULES = {"backend", "datasets", "quantization", "tools", "transformers"}
 
 
 def real_package() -> Path | None:
     folders = (Path(entry, NAME) for entry in sys.path)
     return next((folder for folder in folders if (folder / "capi").is_dir()), None)
+
+
+@functools.cache
+def real_extension() -> ModuleType | None:
+    package = real_package()
+    for file in package.glob("capi/onnxruntime_pybind11_state*.so") if package else ():
+        spec = importlib.util.spec_from_file_location("onnxruntime_pybind11_state", file)
+        if spec is not None and spec.loader is not None:
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            return module
+    return None
+
+
+def submodule(name: str) -> ModuleType:
+    """For `from onnxruntime import NAME`, which Python would look for under this package's own name."""
+    if (
+        name in SUBMODULES
+        and sys.modules.get(NAME) is sys.modules[OWN_NAME]
+        and importlib.util.find_spec(f"{NAME}.{name}")
+    ):
+        return importlib.import_module(f"{NAME}.{name}")
+    raise AttributeError(f"Twinrun has no {NAME}.{name}")
 
 
 class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -41,9 +68,7 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return None
         package = real_package()
         folders = [str(package.parent.joinpath(*parent.split(".")))] if package else []
-        if spec := importlib.machinery.PathFinder.find_spec(name, folders):
-            return spec
-        raise ModuleNotFoundError(f"Twinrun has no {name}, and finds none in an installed {NAME}", name=name)
+        return importlib.machinery.PathFinder.find_spec(name, folders)
 
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = importlib.import_module(SERVED[module.__name__])

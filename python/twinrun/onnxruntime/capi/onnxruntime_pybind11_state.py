@@ -1,24 +1,10 @@
 """What ONNX Runtime's extension module has: the exceptions, the classes, and routines for its quantization tools."""
 
-import functools
-import importlib.util
-import os
 import sys
-from types import ModuleType
 from typing import Any
 
 from .. import errors
-from ..stand_in import OWN_NAME, real_package
-
-
-@functools.cache
-def real_extension() -> ModuleType | None:
-    package = real_package()
-    for file in package.glob("capi/onnxruntime_pybind11_state*.so") if package else ():
-        if spec := importlib.util.spec_from_file_location("onnxruntime_pybind11_state", file):
-            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-            return importlib.util.module_from_spec(spec)
-    return None
+from ..stand_in import OWN_NAME, real_extension
 
 
 def __getattr__(name: str) -> Any:
