@@ -89,10 +89,9 @@ def test_the_zoo_refuses_with_the_remedy(tmp_path):
     assert "resnet50" in refusal("bench", "--filter", "no-such-model")
 
 
-def test_progress_shows_only_on_a_terminal():
-    assert twinrun("bench", MODEL, *QUICK).stderr == ""
+@pytest.mark.parametrize("command", [("bench", "--runs", "3"), ("verify",)])
+def test_progress_shows_only_on_a_terminal(command):
+    assert twinrun(*command, MODEL).stderr == ""
     screen, terminal = pty.openpty()
-    subprocess.run(
-        [BIN / "twinrun", "bench", MODEL, "--runs", "3"], stdout=subprocess.DEVNULL, stderr=terminal, check=True
-    )
+    subprocess.run([BIN / "twinrun", *command, MODEL], stdout=subprocess.DEVNULL, stderr=terminal, check=True)
     assert b"[###" in os.read(screen, 65536)

@@ -56,9 +56,10 @@ ExitStatus verify_command(const Options& options) {
   InputSet first = gather_inputs(model, sets.front().sources);
   const Model examined = model_for_sets(model, sets);
   std::optional<Examiner> examiner;
-  const auto examine = [&](const InputSet& inputs, bool blames) {
+  const auto examine = [&](const InputSet& inputs, bool blames, const Examiner::Progress& progress) {
     try {
       if (!examiner) print_fallback_notice(examiner.emplace(examined, verify_options(options)).session());
+      examiner->report_to(progress);
       return examiner->run(inputs.values, blames).verification;
     } catch (const ModelError& error) {
       const std::optional<Fault> fault = locate_failure(examined, options.session, inputs.values);
@@ -70,9 +71,12 @@ ExitStatus verify_command(const Options& options) {
   NamedRuns runs;
   Verification worst;
   for (ProgressBar bar; const auto& [name, sources] : sets) {
-    if (sets.size() > 1) bar.show(static_cast<double>(runs.size()) / static_cast<double>(sets.size()), name);
+    const auto progress = [&](std::string_view stage, double share) {
+      bar.show((static_cast<double>(runs.size()) + share) / static_cast<double>(sets.size()),
+               sets.size() > 1 ? name : std::string(stage));
+    };
     // One fault is blamed, since that takes several compilations.
-    Verification run = examine(runs.empty() ? first : gather_inputs(model, sources), !worst.first_wrong);
+    Verification run = examine(runs.empty() ? first : gather_inputs(model, sources), !worst.first_wrong, progress);
     worst = runs.empty() ? run : worst_of({worst, run});
     runs.emplace_back(name.empty() ? file.string() : name, std::move(run));
   }

@@ -36,6 +36,7 @@ CompileHooks hooks_for(CompileHooks hooks, const Precisions& precisions) {
 double distance(const Value& expected, const Value& got) {
   const Comparison c = compare(expected, got, {});
   if (!c.mismatch.empty()) return kOpen;
+  if (!got.is_tensor() && c.non_finite_failures > 0) return kOpen;
   if (!got.is_tensor() || !is_float(got.dtype())) return c.relative_rms_error;
   const std::vector<double> x = to_doubles(expected.tensor()), y = to_doubles(got.tensor());
   const std::vector<double> sizes = typical_sizes(x, got.tensor().shape());
@@ -117,8 +118,12 @@ Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::
   const ThreadScope threads(Internals::threads(session_));
   const Plan& plan = Internals::compiled(session_).executor->plan();
   Recording recording(plan, Internals::graph(model_));
+  progress_("the reference runs", 0);
   Examination result{.expected = run_afresh(reference_, inputs, options_.steps ? &recording : nullptr)};
-  CheckedRun run = check_steps(model_, session_, inputs, step_options_);
+  StepCheckOptions reporting = step_options_;
+  reporting.progress = [progress = progress_](double share) { progress("checking each step", share); };
+  CheckedRun run = check_steps(model_, session_, inputs, reporting);
+  if (run.fault) run.fault->found_with.progress = nullptr;
   if (!run.fault && std::ranges::any_of(run.notes, &StepNotes::is_inconclusive))
     look_inside_partitions(inputs, result.expected, run);
 

@@ -22,6 +22,10 @@ class Examiner {
 
   const Session& session() const { return session_; }
 
+  /// It is told what a run is doing, and what share of that is done.
+  using Progress = std::function<void(std::string_view stage, double share)>;
+  void report_to(Progress progress) { progress_ = std::move(progress); }
+
   /// `may_blame` can turn `VerifyOptions::blame` off for this run.
   Examination run(std::span<const Value> inputs, bool may_blame = true) const;
   /// For outputs that another session with the same options has given in its first run, unwatched.
@@ -40,6 +44,7 @@ class Examiner {
   CompileHooks hooks_;
   StepCheckOptions step_options_;
   Session session_, reference_;
+  Progress progress_ = [](std::string_view, double) {};
 };
 
 /// A session each of whose steps can be checked against its own node too, since it keeps the weights.

@@ -168,6 +168,8 @@ class StepChecker final : public Tracker {
   void finished(const StepValues& values, std::span<const Value> outputs, double ms) override {
     const Step& step = values.step();
     methods_.note(step, *frames().back().source, precisions());
+    if (const std::vector<Step>& steps = frames().back().plan->steps; depth() == 0 && options_.progress)
+      options_.progress(static_cast<double>(&step - steps.data()) / static_cast<double>(steps.size()));
     if (!is_wanted(step) || only_steers(step)) return;
     const bool is_reference = values.ran_reference();
     Finding finding = is_reference && is_untouched(step) ? Finding{} : check_meaning(step, outputs);

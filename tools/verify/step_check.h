@@ -1,6 +1,7 @@
 // Checks each step of a plan, as it runs, against the model's own nodes on that step's actual inputs.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <set>
 #include <vector>
@@ -22,6 +23,8 @@ struct StepCheckOptions {
   bool is_strict = false;
   /// If not empty, only the steps that stand for one of these nodes are checked.
   std::set<int> only;
+  /// Sees the share of the plan's steps that is done.
+  std::function<void(double)> progress;
 };
 
 /// Where a step first went wrong.
