@@ -19,6 +19,7 @@ class StepServices final : public RunServices {
     for (size_t i = 0; i < inputs.size(); ++i) {
       // The subgraph's kernels were chosen for the types and ranks that it declares.
       const Wire& formal = *subgraph.inputs()[i];
+      if (formal.use_count() == 0) continue;
       const bool wrong_type = formal.type.dtype != DType::undefined && formal.type.dtype != inputs[i].dtype();
       if (inputs[i].is_tensor() &&
           (wrong_type || (formal.type.dims && formal.type.rank() != inputs[i].tensor().rank()))) {

@@ -224,9 +224,10 @@ class GraphReader {
       for (const auto& output : attribute.g().output()) {
         if (node.is("Loop")) declared.push_back(read_type(output.type()));
       }
-      node.attributes.emplace_back(attribute.name(),
-                                   attribute.has_g() ? read_subgraph(*attribute.mutable_g(), arguments, captured, scope)
-                                                     : read_attribute(attribute, node));
+      const auto read_graph = node.is("Loop") ? &GraphReader::read_loop_body : &GraphReader::read_subgraph;
+      node.attributes.emplace_back(
+          attribute.name(), attribute.has_g() ? (this->*read_graph)(*attribute.mutable_g(), arguments, captured, scope)
+                                              : read_attribute(attribute, node));
     }
     if (node.is("Loop")) keep_declared_shapes(node, declared);
     return add_or_expand(scope.graph, std::move(node));
@@ -248,6 +249,42 @@ class GraphReader {
     if (proto.type() == Kind::FLOAT || proto.has_f()) return double{proto.f()};
     if (proto.type() == Kind::STRING || proto.has_s()) return proto.s();
     NodeView(node).fail("the attribute '{}' has no value of a kind that any operator takes", proto.name());
+  }
+
+  /// Exporters declare ranks that a carried value does not have at first, or does not keep. Those are forgotten.
+  Attribute read_loop_body(onnx::GraphProto& proto, const std::vector<Wire*>& arguments,
+                           const std::vector<std::string>& captured, const Scope& outer) {
+    constexpr int kFirstCarried = 2;
+    const auto forgets_rank = [&](int input, const Wire* value) {
+      onnx::TypeProto& declared = *proto.mutable_input(input)->mutable_type();
+      // Where the rank cannot be told, the declaration is trusted for the kernels' sake. A flag needs no fast kernel.
+      if (value == nullptr || !declared.tensor_type().has_shape() ||
+          declared.tensor_type().shape().dim_size() == value->type.rank() ||
+          (!value->type.dims && value->type.dtype != DType::boolean))
+        return false;
+      declared.mutable_tensor_type()->clear_shape();
+      return true;
+    };
+    const int inputs = std::min(proto.input_size(), static_cast<int>(arguments.size()));
+    for (int i = kFirstCarried; i < inputs; ++i) forgets_rank(i, arguments[i]);
+    // Each level of nesting could double the readings.
+    constexpr int kDeepestReadTwice = 2;
+    if (tentative_depth_ >= kDeepestReadTwice) return read_subgraph(proto, arguments, captured, outer);
+    // Reading takes the weights out, so the first reading gets a copy.
+    ++tentative_depth_;
+    onnx::GraphProto copy = proto;
+    const int first_source = source_count_;
+    Attribute body = read_subgraph(copy, arguments, captured, outer);
+    const std::vector<GraphOutput>& results = std::get<Subgraph>(body)->outputs();
+    bool has_changed = false;
+    for (int i = kFirstCarried; i < inputs && i <= std::ssize(results); ++i)
+      has_changed = forgets_rank(i, results[i - 1].wire) || has_changed;
+    if (has_changed) {
+      source_count_ = first_source;
+      body = read_subgraph(proto, arguments, captured, outer);
+    }
+    --tentative_depth_;
+    return body;
   }
 
   Attribute read_subgraph(onnx::GraphProto& proto, const std::vector<Wire*>& arguments,
@@ -325,7 +362,7 @@ class GraphReader {
   const ExternalData& external_;
   const OpRegistry& ops_;
   const LocalFunctions& functions_;
-  int source_count_ = 0;
+  int source_count_ = 0, tentative_depth_ = 0;
 };
 
 }  // namespace

@@ -16,6 +16,22 @@ def test_branches_read_outer_values_that_nothing_else_does():
     check(parse(text, w=random(40, 40)), feeds, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("formal", "step"),
+    [
+        ("float[?, ?] h", "Identity(x)"),
+        ("float[?, ?] h", "Add(h, x)"),
+        ("float h", "Add(h, x)"),
+    ],
+)
+def test_a_carried_value_need_not_have_its_declared_rank(formal, step):
+    text = f"""(float[2,3] x) => (y) {{
+        y = Loop(trips, "", zero) <body = b (int64 i, bool c, {formal}) => (bool d, g) {{
+            d = Identity(c)  g = {step} }}> }}"""
+    x = random(2, 3)
+    check(parse(text, trips=np.int64(3), zero=np.float32(0)), {"x": x}, x if step == "Identity(x)" else 3 * x)
+
+
 def test_a_branch_may_return_an_outer_value():
     text = """(bool c, float[500] x) => (z) {
         r = Neg(x)
