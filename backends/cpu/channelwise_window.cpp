@@ -13,7 +13,10 @@ ChannelwiseWindow::ChannelwiseWindow(const Window& window, int64_t channels) : w
     w.pads_begin.insert(w.pads_begin.begin(), 0);
   }
   down_ = stretches_along(0);
-  across_ = stretches_along(1);
+  constexpr int64_t kLeastSharingPixels = 4;
+  shares_loads_ =
+      w.dilations[1] == 1 && width() >= kLeastSharingPixels && simd::can_share_loads(w.kernel[1], w.strides[1]);
+  across_ = shares_loads_ ? std::vector{Stretch{0, width(), 0, w.kernel[1]}} : stretches_along(1);
   const auto entries = [](const std::vector<Stretch>& stretches) {
     size_t count = 0;
     for (const Stretch& stretch : stretches) count += std::max<int64_t>(1, stretch.end_tap - stretch.first_tap);
@@ -59,7 +62,7 @@ void ChannelwiseWindow::slide(int64_t row, const float* x, int64_t x_top, const 
     const int64_t left = across.begin * w.strides[1] - w.pads_begin[1] + across.first_tap * w.dilations[1];
     simd::slide_window({across.end - across.begin, channels_,
                         taps->empty() ? x : x + (top * w.input[1] + left) * channels_, w.strides[1] * channels_, *taps,
-                        across.end_tap - across.first_tap == 3 && w.dilations[1] == 1, weights,
+                        shares_loads_ ? w.kernel[1] : 0, -left, w.input[1] - left, weights,
                         y + across.begin * channels_, finish.from(across.begin, 0)});
     ++taps;
   }

@@ -42,6 +42,8 @@ class ChannelwiseWindow {
 
   Window window_;
   int64_t channels_;
+  /// Then a whole row is one stretch, and the kernel skips its padding.
+  bool shares_loads_;
   std::vector<Stretch> down_, across_;
   /// For each stretch down, and within that each stretch across; from the first tap that is inside.
   std::vector<std::vector<simd::Tap>> taps_;

@@ -40,6 +40,7 @@ bool has_avx512_with(dnnl_cpu_isa_t wanted) {
 
 bool has_vnni() { return has_avx512_with(dnnl_cpu_isa_avx512_core_vnni); }
 bool has_bf16() { return has_avx512_with(dnnl_cpu_isa_avx512_core_bf16); }
+bool has_one_integer_multiplier() { return __builtin_cpu_is("amdfam17h") != 0; }
 
 bool runs_bf16() {
   const char* emulate = std::getenv("TWINRUN_EMULATE_BF16");

@@ -10,26 +10,29 @@ namespace twinrun::cpu {
 namespace {
 
 void multiply_part(const PackedProduct& p, const ProductPart& part) {
-  const int64_t width = p.c_stride;
+  const int64_t width = p.c_stride, depth = p.layout->depth;
   for_each_row_block(part.top, part.bottom, kBlockRows, [&](int64_t top, int64_t rows) {
-    for (int64_t index = part.first_panel; index < part.last_panel; ++index) {
-      const Panel& panel = p.layout->panels[index];
+    const int64_t wide = simd::columns_at_once(rows), group = wide / simd::panel_width();
+    std::span<const Panel> left = std::span(p.layout->panels).first(part.last_panel).subspan(part.first_panel);
+    while (!left.empty()) {
+      const Panel& panel = left.front();
+      const bool joins = group <= std::ssize(left) &&
+                         left[group - 1].first_column + left[group - 1].columns == panel.first_column + wide;
       float* c = p.c + top * width + panel.first_column;
-      multiply_deep_panel({rows,
-                           panel.columns,
-                           p.layout->depth,
-                           p.a.from(top, 0),
-                           p.b + panel.offset,
-                           panel.stride,
-                           c,
-                           width,
-                           1,
-                           0,
-                           p.finish.from(top, panel.first_column),
-                           {},
-                           /*is_result_cold=*/p.rows * width >= simd::kCachedFloats},
-                          /*fetches_ahead=*/true);
-      if (p.activation) simd::apply(*p.activation, c, c, panel.columns, rows, width);
+      const simd::PanelProduct product{.rows = rows,
+                                       .columns = joins ? wide : panel.columns,
+                                       .depth = depth,
+                                       .a = p.a.from(top, 0),
+                                       .b = p.b + panel.offset,
+                                       .b_stride = panel.stride,
+                                       .c = c,
+                                       .c_stride = width,
+                                       .finish = p.finish.from(top, panel.first_column),
+                                       .is_result_cold = p.rows * width >= simd::kCachedFloats,
+                                       .panel_stride = depth * panel.stride};
+      multiply_deep_panel(product, /*fetches_ahead=*/true);
+      if (p.activation) simd::apply(*p.activation, c, c, product.columns, rows, width);
+      left = left.subspan(joins ? group : 1);
     }
   });
 }

@@ -1,9 +1,9 @@
 // Fused products whose weights are narrower than float32. Their first four inputs and their activation are those of
 // FusedConv and FusedMatMul, and their weights are one matrix or one set of filters.
 //
-// NarrowConv and NarrowMatMul(x, w, bias?, addend?, scale?, x_zero?, w_zero?, result_scale?) take x and w in bfloat16
-// and sum in float32; or take bytes less their zero points, sum in int32, and multiply by `scale`. The rest is in
-// float32.
+// NarrowConv and NarrowMatMul(x, w, bias?, addend?, scale?, x_zero?, w_zero?, sums_bias?, result_scale?) take x and w
+// in bfloat16 and sum in float32; or take bytes less their zero points, sum in int32 from a `sums_bias` for each
+// column, and multiply by `scale`. The rest is in float32.
 // - An addend of bytes is dequantized by `addend_scale` and `addend_zero`. What it is added to is first rounded, as by
 //   quantizing to the same type with `unit` and `unit_zero`.
 // - The result is converted to the type `to`; to bytes by `result_scale` and the attribute `result_zero`.
@@ -17,7 +17,13 @@
 
 namespace twinrun {
 
-enum NarrowInput : uint8_t { kNarrowScale = 4, kNarrowDataZero, kNarrowWeightsZero, kNarrowResultScale };
+enum NarrowInput : uint8_t {
+  kNarrowScale = 4,
+  kNarrowDataZero,
+  kNarrowWeightsZero,
+  kNarrowSumsBias,
+  kNarrowResultScale
+};
 enum BlockInput : uint8_t { kBlockScales = 4, kBlockZeroPoints };
 
 /// A BlockMatMul's fields have 4 or 8 bits, and its blocks are a multiple of 8 long, up to this.

@@ -19,6 +19,7 @@ void narrow_shape(ShapeContext& c) {
     c.set_dims(0, matmul_dims(c, c.dims(0), c.dims(1)));
     c.require_broadcasts_to(kFusedBias, *c.output_type(0).dims);
   }
+  c.require_dims(kNarrowSumsBias, {c.dims(1)[convolves ? 0 : 1]});
   c.require_broadcasts_to(kFusedAddend, *c.output_type(0).dims);
 }
 
@@ -44,6 +45,7 @@ Wire* expand_narrow(Expansion& e) {
   } else {
     y = e.add(convolves ? "ConvInteger" : "MatMulInteger",
               {e.input(0), e.input(1), node.input(kNarrowDataZero), node.input(kNarrowWeightsZero)}, window);
+    y = plus(e, y, by_column(node.input(kNarrowSumsBias)));
     y = e.add("Mul", {cast(e, y, DType::f32), by_column(e.input(kNarrowScale))});
   }
   y = plus(e, y, by_column(node.input(kFusedBias)));
@@ -86,7 +88,7 @@ void add_narrow_ops(OpRegistry& ops) {
   constexpr TypeSet kNarrow = kBytes | TypeSet{DType::bf16};
   add_decomposed(ops,
                  {.name = "NarrowConv",
-                  .inputs = {2, 8},
+                  .inputs = {2, 9},
                   .attributes = conv,
                   .types = kNarrow,
                   .shape = narrow_shape,
@@ -94,7 +96,7 @@ void add_narrow_ops(OpRegistry& ops) {
                  expand_narrow);
   add_decomposed(ops,
                  {.name = "NarrowMatMul",
-                  .inputs = {2, 8},
+                  .inputs = {2, 9},
                   .attributes = matmul,
                   .types = kNarrow,
                   .shape = narrow_shape,

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ops/common/op.h"
+#include "ops/ml/encoder.h"
 #include "ops/ml/scores.h"
 
 namespace twinrun {
@@ -21,8 +22,8 @@ Tensor default_value(const NodeView& c, DType dtype) {
   return tensor_from_ints(dtype, {}, {c.int_attr("default_int64", -1)});
 }
 
-void translate(ReferenceContext& c, const Tensor& keys, const Tensor& values) {
-  const Tensor fallback = default_value(c, values.dtype());
+void translate(ReferenceContext& c) {
+  const auto [keys, values, fallback] = translation_of(c, c.dtype(0));
   const std::vector<int64_t> positions = positions_in(keys, c.input(0));
   Tensor& y = c.output();
   for (int64_t i = 0; i < y.size(); ++i) {
@@ -50,21 +51,6 @@ void label_encoder_shape(ShapeContext& c) {
 void two_way_shape(ShapeContext& c) {
   c.set_dtype(0, c.dtype(0) == DType::string ? DType::i64 : DType::string);
   same_shape(c);
-}
-
-void translate_either_way(ReferenceContext& c, const std::vector<std::string>& strings,
-                          const std::vector<int64_t>& ints) {
-  require_length(c, "cats_int64s", ints.size(), std::ssize(strings));
-  Tensor keys = Tensor::of({std::ssize(strings)}, strings), values = Tensor::of({std::ssize(ints)}, ints);
-  if (c.dtype(0) != DType::string) std::swap(keys, values);
-  translate(c, keys, values);
-}
-
-void first_label_encoder_reference(ReferenceContext& c) {
-  const std::vector<std::string>& classes = c.strings_attr("classes_strings");
-  std::vector<int64_t> positions(classes.size());
-  std::iota(positions.begin(), positions.end(), 0);
-  translate_either_way(c, classes, positions);
 }
 
 ListAttribute categories_of(const NodeView& c) { return {c, {"cats_strings", "cats_int64s"}}; }
@@ -95,6 +81,24 @@ void one_hot_reference(ReferenceContext& c) {
 
 }  // namespace
 
+Translation translation_of(const NodeView& node, DType input) {
+  Translation t;
+  if (node.node().def->since >= 2) {
+    t = {encoder_keys(node).tensor(), encoder_values(node).tensor()};
+  } else {
+    // The first LabelEncoder numbers its classes. It goes either way, as a CategoryMapper does.
+    const bool is_mapper = node.node().op() == "CategoryMapper";
+    const std::vector<std::string>& strings = node.strings_attr(is_mapper ? "cats_strings" : "classes_strings");
+    std::vector<int64_t> ints = is_mapper ? node.ints_attr("cats_int64s") : std::vector<int64_t>(strings.size());
+    if (!is_mapper) std::iota(ints.begin(), ints.end(), 0);
+    require_length(node, "cats_int64s", ints.size(), std::ssize(strings));
+    t = {Tensor::of({std::ssize(strings)}, strings), Tensor::of({std::ssize(ints)}, ints)};
+    if (input != DType::string) std::swap(t.keys, t.values);
+  }
+  t.fallback = default_value(node, t.values.dtype());
+  return t;
+}
+
 void add_encoder_ops(OpRegistry& ops) {
   constexpr TypeSet kStringOrInt64{DType::string, DType::i64};
   ops.add({.name = "LabelEncoder",
@@ -102,24 +106,21 @@ void add_encoder_ops(OpRegistry& ops) {
            .attributes = "classes_strings default_int64 default_string",
            .types = kStringOrInt64,
            .shape = two_way_shape,
-           .reference = first_label_encoder_reference});
-  ops.add(
-      {.name = "LabelEncoder",
-       .domain = kMlDomain,
-       .since = 2,
-       .attributes = "default_float default_int64 default_string default_tensor keys_floats keys_int64s "
-                     "keys_strings keys_tensor values_floats values_int64s values_strings values_tensor",
-       .types = kFeatureTypes | TypeSet{DType::i16, DType::string},
-       .shape = label_encoder_shape,
-       .reference = [](ReferenceContext& c) { translate(c, encoder_keys(c).tensor(), encoder_values(c).tensor()); }});
+           .reference = translate});
+  ops.add({.name = "LabelEncoder",
+           .domain = kMlDomain,
+           .since = 2,
+           .attributes = "default_float default_int64 default_string default_tensor keys_floats keys_int64s "
+                         "keys_strings keys_tensor values_floats values_int64s values_strings values_tensor",
+           .types = kFeatureTypes | TypeSet{DType::i16, DType::string},
+           .shape = label_encoder_shape,
+           .reference = translate});
   ops.add({.name = "CategoryMapper",
            .domain = kMlDomain,
            .attributes = "cats_int64s cats_strings default_int64 default_string",
            .types = kStringOrInt64,
            .shape = two_way_shape,
-           .reference = [](ReferenceContext& c) {
-             translate_either_way(c, c.strings_attr("cats_strings"), c.ints_attr("cats_int64s"));
-           }});
+           .reference = translate});
   ops.add({.name = "OneHotEncoder",
            .domain = kMlDomain,
            .attributes = "cats_int64s cats_strings zeros",

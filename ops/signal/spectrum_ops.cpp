@@ -2,6 +2,7 @@
 #include "ops/common/op.h"
 #include "ops/signal/fourier.h"
 #include "ops/signal/fourier_error.h"
+#include "ops/signal/spectrum.h"
 
 namespace twinrun {
 namespace {
@@ -43,21 +44,6 @@ void write_signal(const Signal& signal, std::vector<double>& values, int64_t par
 }
 
 bool gives_real_signal(const NodeView& node) { return node.flag_attr("onesided") && node.flag_attr("inverse"); }
-
-int dft_axis(const ShapeContext& c) {
-  const int64_t given = c.has_input(2) ? c.int_scalar(2) : c.int_attr("axis", c.opset() < 20 ? 1 : -2);
-  const int axis = c.axis(given, c.rank(0));
-  if (axis == c.rank(0) - 1) c.fail("axis is {}, but the last axis holds the parts of complex numbers", given);
-  return axis;
-}
-
-Dim dft_length(const ShapeContext& c, int axis) {
-  if (c.has_input(1)) return positive_scalar(c, 1, "dft_length");
-  const Dim length = gives_real_signal(c) ? (c.dim(0, axis) - 1) * 2 : c.dim(0, axis);
-  if (length.is_number() && length.number() < 1)
-    c.fail("axis {} of the shape {} is too short to transform", axis, c.dims(0));
-  return length;
-}
 
 void dft_shape(ShapeContext& c) {
   c.require_type(2, {DType::i64});
@@ -102,26 +88,19 @@ void dft_reference(ReferenceContext& c) {
 
 void dft_error(ErrorContext& c) { bound_fourier(c, dft_axis(c), dft_length(c, dft_axis(c)).number()); }
 
-constexpr int kFrameStep = 1, kWindow = 2, kFrameLength = 3;
-
-Dim frame_length(const ShapeContext& c) {
-  if (c.has_input(kFrameLength)) return positive_scalar(c, kFrameLength, "frame_length");
-  return c.has_input(kWindow) ? c.dim(kWindow, 0) : c.dim(0, 1);
-}
-
 void stft_shape(ShapeContext& c) {
-  c.require_same_type({0, kWindow});
+  c.require_same_type({0, kStftWindow});
   c.set_dims(0, {Dim::symbol(), Dim::symbol(), Dim::symbol(), 2});
   // torch writes a real signal without the last axis.
   c.require_rank(0, 2, 3);
   const bool gives_half = c.flag_attr("onesided", true);
   if (c.rank(0) == 3) require_parts(c, true, !gives_half);
-  const Dim frame = frame_length(c), spare = c.dim(0, 1) - frame;
-  c.require_dims(kWindow, {frame});
+  const Dim frame = stft_length(c), spare = c.dim(0, 1) - frame;
+  c.require_dims(kStftWindow, {frame});
   if (frame == 0 || (spare.is_number() && spare.number() < 0)) {
     c.fail("frames of {} samples do not fit a signal of {}", frame, c.dim(0, 1));
   }
-  const Dim frames = spare / positive_scalar(c, kFrameStep, "frame_step") + 1;
+  const Dim frames = spare / positive_scalar(c, kStftStep, "frame_step") + 1;
   c.set_dims(0, {c.dim(0, 0), frames, gives_half ? frame / 2 + 1 : frame, 2});
 }
 
@@ -129,9 +108,9 @@ void stft_reference(ReferenceContext& c) {
   std::vector<double> y(c.output().size());
   if (y.empty()) return;
   const Shape in = c.shape(0), out = c.output_shape();
-  const int64_t length = frame_length(c).number(), step = c.int_scalar(kFrameStep), frames = out[1], bins = out[2];
+  const int64_t length = stft_length(c).number(), step = c.int_scalar(kStftStep), frames = out[1], bins = out[2];
   const std::vector<double> x = c.doubles(0);
-  const std::vector<double> window = c.has_input(kWindow) ? c.doubles(kWindow) : std::vector<double>(length, 1);
+  const std::vector<double> window = c.has_input(kStftWindow) ? c.doubles(kStftWindow) : std::vector<double>(length, 1);
   const FourierTransform transform(length);
   for (int64_t frame = 0; frame < out[0] * frames; ++frame) {
     Signal signal =
@@ -142,7 +121,7 @@ void stft_reference(ReferenceContext& c) {
   c.store(0, y);
 }
 
-void stft_error(ErrorContext& c) { bound_fourier(c, 2, frame_length(c).number(), kWindow); }
+void stft_error(ErrorContext& c) { bound_fourier(c, 2, stft_length(c).number(), kStftWindow); }
 
 void mel_shape(ShapeContext& c) {
   const DType dtype = c.dtype_attr("output_datatype", DType::f32);
@@ -184,6 +163,26 @@ void mel_reference(ReferenceContext& c) {
 }
 
 }  // namespace
+
+int dft_axis(const ShapeContext& c) {
+  const int64_t given = c.has_input(2) ? c.int_scalar(2) : c.int_attr("axis", c.opset() < 20 ? 1 : -2);
+  const int axis = c.axis(given, c.rank(0));
+  if (axis == c.rank(0) - 1) c.fail("axis is {}, but the last axis holds the parts of complex numbers", given);
+  return axis;
+}
+
+Dim dft_length(const ShapeContext& c, int axis) {
+  if (c.has_input(1)) return positive_scalar(c, 1, "dft_length");
+  const Dim length = gives_real_signal(c) ? (c.dim(0, axis) - 1) * 2 : c.dim(0, axis);
+  if (length.is_number() && length.number() < 1)
+    c.fail("axis {} of the shape {} is too short to transform", axis, c.dims(0));
+  return length;
+}
+
+Dim stft_length(const ShapeContext& c) {
+  if (c.has_input(kStftLength)) return positive_scalar(c, kStftLength, "frame_length");
+  return c.has_input(kStftWindow) ? c.dim(kStftWindow, 0) : c.dim(0, 1);
+}
 
 void add_spectrum_ops(OpRegistry& ops) {
   OpDef dft{.name = "DFT",

@@ -31,7 +31,7 @@ Value to_plain(const Value& value, Layout layout) {
 }
 
 Tensor from_plain(const Tensor& tensor, Layout layout) {
-  if (layout == Layout::plain) return tensor;
+  if (layout == Layout::plain || tensor.rank() == 0) return tensor;
   Tensor laid_out = TensorStorage::uninitialized(tensor.dtype(), tensor.shape());
   copy_strided(laid_out, memory_order(tensor.shape(), layout), tensor, 0,
                memory_order(strides_of(tensor.shape()), layout));

@@ -128,7 +128,11 @@ class Lowering {
                                 : slot_in(step.kernel.input_layout(i), step.kernel.device, input, &node, &backend));
     }
     for (const Wire* output : node.outputs) {
-      step.outputs.push_back(output != nullptr ? add_slot(output, step.kernel.output_layout, step.kernel.device) : -1);
+      // A scalar beside an image has no channels.
+      const bool is_plain =
+          output != nullptr && output->type.rank() == 0 && step.kernel.output_layout == Layout::channels_last;
+      const Layout layout = is_plain ? Layout::plain : step.kernel.output_layout;
+      step.outputs.push_back(output != nullptr ? add_slot(output, layout, step.kernel.device) : -1);
       if (output != nullptr) wires_[output].backend = &backend;
     }
     for (int packed : step.kernel.packed_inputs) {

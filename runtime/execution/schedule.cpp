@@ -187,18 +187,21 @@ class Scheduler {
 }  // namespace
 
 std::optional<Prepared> prepare_step(const Step& step, const PrepareContext& context) {
-  bool has_elements = false;
+  // The arena holds no strings, so of those a prepared step can only make a view.
+  const Prepared no_strings{.refusal = "takes no strings"};
+  bool has_elements = false, has_strings = false;
   for (int i = 0; i < context.output_count(); ++i) {
     if (!context.has_output(i)) continue;
     const std::optional<Shape> shape = context.output_type(i).shape();
     if (!shape) return std::nullopt;
-    if (context.output_type(i).dtype == DType::string) return Prepared{.refusal = "takes no strings"};
+    has_strings = has_strings || context.output_type(i).dtype == DType::string;
     has_elements = has_elements || element_count(*shape) > 0;
   }
-  if (!has_elements) return Prepared{.run = [](const RunContext&) {}};
+  if (!has_elements) return has_strings ? no_strings : Prepared{.run = [](const RunContext&) {}};
   try {
     if (step.kernel.output_layout != Layout::on_device) require_room_for_kernel(context);
-    return step.kernel.prepare(context);
+    Prepared prepared = step.kernel.prepare(context);
+    return has_strings && prepared.run ? no_strings : std::move(prepared);
   } catch (const NotYetKnown&) {
     return std::nullopt;
   } catch (...) {

@@ -57,6 +57,22 @@ def test_gelu_look_alikes_stay():
     )
 
 
+def test_hard_swish():
+    def piece(plan, nodes, top=6):
+        numbers = {"zero": 0, "three": 3, "six": 6, "top": top}
+        text = f"(float[3,37] x) => (y) {{ {nodes} }}"
+        return Piece(plan, text, x=8 * random(3, 37), **{name: np.float32(value) for name, value in numbers.items()})
+
+    gate = "a = Add(x, three) g = Clip(a, zero, top)"
+    check_pieces(
+        piece("HardSwish", f"{gate} m = Mul(x, g) y = Div(m, six)"),
+        piece("HardSwish", f"{gate} d = Div(g, six) y = Mul(d, x)"),
+        piece("HardSwish", "g = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, g)"),
+        piece("HardSigmoid Mul", "g = HardSigmoid(x) y = Mul(x, g)"),
+        piece("Add Clip Mul Div", f"{gate} m = Mul(x, g) y = Div(m, six)", top=5),
+    )
+
+
 def test_swish():
     check_pieces(
         spelled("Swish", "s = Sigmoid(x) y = Mul(x, s)"),

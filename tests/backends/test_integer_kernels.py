@@ -30,7 +30,9 @@ def kernels_of(model):
 
 @pytest.mark.parametrize("data", BYTES)
 @pytest.mark.parametrize("weights", BYTES)
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 1), (7, 131, 67), (50, 2100, 130)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 1, 1), (7, 131, 67), (50, 2100, 130), (5, 16384, 9), (3, 16385, 9)]
+)
 def test_integer_products_are_exact(data, weights, rows, depth, columns):
     a, b = quantized(2, rows, depth, dtype=data), quantized(depth, columns, dtype=weights)
     a_zero, b_zero = quantized(dtype=data), quantized(columns, dtype=weights)
@@ -186,6 +188,20 @@ def test_dynamic_quantization_becomes_one_product():
     feeds = [{"x": random(2, 9, 40)}, {"x": random(1, 9, 40, low=0.5, high=3)}, {"x": np.zeros((1, 9, 40), np.float32)}]
     # To the bit, since another quantizer would follow.
     check(model, feeds, lambda x: by_numpy(model, {"x": x}), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("bias_shape", "is_fused"), [((1, 21, 1, 1), True), ((21, 1, 1), True), ((21,), False)])
+def test_a_bias_in_int32_is_added_to_the_sums(bias_shape, is_fused):
+    """The image that is quantized is channels-last."""
+    text = """(float[2, 5, 6, 21] x) => (y) {
+        image = MaxPool<kernel_shape = [1, 1]>(x)  q, s, z = DynamicQuantizeLinear(image)
+        sums = ConvInteger<pads = [1, 1, 1, 1]>(q, w, z, zero)  biased = Add(sums, bias)
+        wide = Cast<to = 1>(biased)  y = Mul(wide, s) }"""
+    bias = np.arange(-10, 11, dtype=np.int32).reshape(bias_shape) * 2_000_003
+    model = parse(text, w=quantized(21, 5, 3, 3, dtype=np.uint8), zero=np.uint8(131), bias=bias)
+    assert ("NarrowConv" in [step["op"] for step in plan_of(model)]) == is_fused
+    feeds = {"x": random(2, 5, 6, 21)}
+    check(model, feeds, by_numpy(model, feeds), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("dtype", BYTES)

@@ -53,6 +53,20 @@ def test_support_vectors(kernel, offset, has_probabilities, rows):
     check_kernel("svm.gemm", *node)
 
 
+@pytest.mark.parametrize("one_class", [0, 1])
+@pytest.mark.parametrize("kernel", ["LINEAR", "POLY", "SIGMOID", "RBF"])
+def test_support_vector_regression(kernel, one_class):
+    settings = {"support_vectors": random(14, 6).ravel(), "coefficients": random(14, seed=1), "rho": [0.25]}
+    settings |= {"n_supports": 14, "kernel_type": kernel, "kernel_params": [0.3, 0.5, 3.0], "one_class": one_class}
+    check_kernel("svm.gemm", *single_node("SVMRegressor", [random(100, 6, seed=5)], domain="ai.onnx.ml", **settings))
+
+
+def test_strings_are_reshaped_in_place():
+    model = parse("(string[2, 2] x) => (y, z) { y = Flatten<axis = 0>(x)  z = Identity(y) }")
+    assert {step["kernel"] for step in plan_of(model)} == {"view"}
+    check(model, {"x": LINES.reshape(2, 2)}, [LINES[None]] * 2)
+
+
 @pytest.mark.parametrize(("next_weights", "kernel"), [("Identity(v)", "matmul.packed"), ("Neg(v)", "matmul.highway")])
 def test_weights_that_a_loop_carries_unchanged_are_packed(next_weights, kernel):
     text = f"""(float[1, 64] x) => (y, u) {{

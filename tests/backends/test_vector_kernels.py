@@ -133,6 +133,7 @@ REDUCTIONS = {
     "ReduceMax": np.max,
     "ReduceMin": np.min,
     "ReduceSumSquare": lambda x, axes: np.sum(x * x, axes),
+    "ReduceL1": lambda x, axes: np.sum(np.abs(x), axes),
     "ReduceL2": lambda x, axes: np.sqrt(np.sum(x * x, axes)),
 }
 
@@ -157,6 +158,33 @@ def test_reductions_along_any_axes():
     ]
     large = [reduction("ReduceMean", "170,301", [axis]) for axis in (0, 1)]
     check_pieces(*(reduction(op, *case) for op in REDUCTIONS for case in cases), *large, threads=(3,))
+
+
+@pytest.mark.parametrize("element", ["double", "int32", "int64"])
+def test_reductions_of_other_types(element):
+    """Products of integers wrap, in NumPy too."""
+    functions = {"ReduceSum": np.sum, "ReduceProd": np.prod, "ReduceSumSquare": lambda x, axes: np.sum(x * x, axes)}
+
+    def piece(op, element, axes):
+        def expected(x, axes):
+            return np.asarray(functions[op](x, tuple(axes))).astype(x.dtype)
+
+        text = f"({element}[3,4,5] x) => (y) {{ y = {op}<keepdims=0>(x, axes) }}"
+        return Piece("reduce.loop", text, expected=expected, axes=ints(*axes))
+
+    pieces = [piece(op, element, axes) for op in functions for axes in ([2], [0, 2], [1], [0, 1, 2])]
+    check_pieces(*pieces, piece("ReduceProd", "float", [1]), atol=0)
+
+
+def test_ranges():
+    def piece(element, dtype, *numbers):
+        text = f"({element} start, {element} end, {element} step) => (y) {{ y = Range(start, end, step) }}"
+        return Piece(
+            "range.loop", text, **dict(zip(["start", "end", "step"], map(np.array, dtype(numbers)), strict=True))
+        )
+
+    wide = piece("int64", np.int64, 2**40, 2**40 + 50, 7)
+    check_pieces(piece("float", np.float32, 0.5, 9, 0.25), piece("int32", np.int32, 5, -20, -3), wide)
 
 
 def test_reductions_of_nothing():

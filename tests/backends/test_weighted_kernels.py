@@ -65,7 +65,9 @@ def test_depthwise_convolutions():
         ("1,16,33", (16, 1, 5), "group=16, dilations=[3], pads=[6,6]"),
         ("1,16,3,3", (16, 1, 2, 2), "group=16, pads=[3,3,3,3]"),
     ]
-    for channels, width, side, stride in itertools.product([3, 48, 83], [1, 7, 29], [3, 5], [1, 2]):
+    for pads, stride in itertools.product(["0,0,0,0", "0,9,0,1", "2,0,3,11"], [1, 2, 3]):
+        cases.append(("1,19,5,23", (19, 1, 2, 5), f"group=19, strides=[1,{stride}], pads=[{pads}]"))
+    for channels, width, side, stride in itertools.product([3, 48, 83], [1, 7, 29], [3, 5, 7], [1, 2]):
         attributes = f"group={channels}, strides=[{stride},{stride}], pads=[{listed([side // 2] * 4)}]"
         cases.append((f"2,{channels},6,{width}", (channels, 1, side, side), attributes))
     check_pieces(*(conv(*case, kernel="conv.depthwise") for case in cases), threads=(1, 3))
@@ -247,10 +249,11 @@ def test_packed_weights_serve_every_number_of_rows(kernel):
         product(kernel, "N,65", (65, 47), True),
         product(kernel, "2,N,33", (33, 130), True),
         product(kernel, "N,1100", (1100, 1), True),
+        product(kernel, "N,600", (600, 333), True),
         product(kernel, "N,1", (1, 1100), True),
         product(kernel, "65", (65, 47), True),
         Piece(kernel, gemm, w=random(47, 65) / 8, b=random(47)),
-        sizes=[{"N": rows} for rows in (1, 200, 0, 17, 1)],
+        sizes=[{"N": rows} for rows in (1, 200, 0, 17, 2, 1)],
         threads=(1, 3),
         options=[*forced(kernel), "--kernel", f"Gemm={kernel}"],
     )

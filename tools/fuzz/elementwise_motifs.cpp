@@ -93,7 +93,7 @@ void cast(Sketch& s) {
 
 Wire* add_activation(Sketch& s, Wire* x) {
   Dice& d = s.dice();
-  switch (d.between(0, 9)) {
+  switch (d.between(0, 10)) {
     case 0: return spelt_gelu(s, x);
     case 1: return s.add_either("Mul", x, s.add("Sigmoid", {s.near_miss() ? s.partner(x) : x}));
     case 2: return clip(s, x);
@@ -104,6 +104,10 @@ Wire* add_activation(Sketch& s, Wire* x) {
     }
     case 5:
     case 6: return s.add(d.pick({"Sigmoid", "Tanh", "HardSwish"}), {x});
+    case 7: {
+      Wire* gate = s.add("Clip", {s.add_either("Add", x, s.scalar(x, 3)), s.scalar(x, 0), s.scalar(x, 6)});
+      return s.add("Div", {s.add_either("Mul", x, gate), s.scalar(x, 6)});
+    }
     default: return s.add("Relu", {x});
   }
 }

@@ -11,7 +11,7 @@ AttributeValues window(Sketch& s, const Shape& image, Shape& kernel) {
   const auto per_axis = [&](int64_t low, int64_t high) {
     return d.chance(0.6) ? Shape(count, d.between(low, high)) : d.numbers(count, low, high);
   };
-  kernel = d.chance(0.6) ? Shape(count, d.pick({1, 3, 3})) : per_axis(1, 5);
+  kernel = d.chance(0.6) ? Shape(count, d.pick({1, 3, 3})) : per_axis(1, 7);
   const Shape strides = d.chance(0.6) ? Shape(count, 1) : per_axis(1, 3);
   Shape dilations = d.chance(0.8) ? Shape(count, 1) : per_axis(1, 2), pads(2 * count);
   const bool is_centred = d.chance(0.6);

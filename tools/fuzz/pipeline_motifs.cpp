@@ -65,7 +65,26 @@ void ngrams(Sketch& s) {
          {"max_skip_count", d.between(0, 2)}});
 }
 
-void pipeline_step(Sketch& s) { s.dice().pick<Motif>({support_vectors, tokens, ngrams})(s); }
+void categories(Sketch& s) {
+  Dice& d = s.dice();
+  const int64_t rows = d.between(0, 9), count = d.between(1, 5);
+  Wire* x = s.input(Tensor::of({rows}, words(d, rows)));
+  if (d.chance(0.5)) {
+    s.add("ai.onnx.ml::OneHotEncoder", {x}, {{"cats_strings", words(d, count)}});
+    return;
+  }
+  s.add("ai.onnx.ml::LabelEncoder", {x},
+        {{"keys_strings", words(d, count)}, {"values_int64s", d.numbers(count, -3, 3)}});
+}
+
+void positions(Sketch& s) {
+  Dice& d = s.dice();
+  const DType dtype = d.pick({DType::f32, DType::i32, DType::i64});
+  const auto number = [&](int64_t value) { return s.input(tensor_from_ints(dtype, {}, {value})); };
+  s.add("Range", {number(d.between(-9, 9)), number(d.between(-40, 40)), number(d.pick({-3, -1, 1, 2}))});
+}
+
+void pipeline_step(Sketch& s) { s.dice().pick<Motif>({support_vectors, tokens, ngrams, categories, positions})(s); }
 
 }  // namespace
 

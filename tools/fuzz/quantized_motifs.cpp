@@ -101,7 +101,14 @@ void static_layer(Sketch& s) {
 void dynamic_layer(Sketch& s) {
   const Layer layer(s, DType::f32);
   const std::vector<Wire*> x = s.add_multiple("DynamicQuantizeLinear", {layer.data}, 3);
-  Wire* sums = s.add("Cast", {layer.integer_sums(s, x[0], x[2])}, {{"to", static_cast<int64_t>(DType::f32)}});
+  Wire* integers = layer.integer_sums(s, x[0], x[2]);
+  if (s.dice().chance(0.4)) {
+    Shape row = shape_of(integers);
+    const size_t columns = integers->producer->is("ConvInteger") != s.near_miss() ? 1 : row.size() - 1;
+    for (size_t axis = 0; axis < row.size(); ++axis) row[axis] = axis == columns ? row[axis] : 1;
+    integers = s.add_either("Add", integers, s.leaf(s.dice().uniform_tensor(DType::i32, row, -9999, 9999)));
+  }
+  Wire* sums = s.add("Cast", {integers}, {{"to", static_cast<int64_t>(DType::f32)}});
   Wire* y = s.add_either("Mul", sums, s.add("Mul", {x[1], layer.of_weights.scale}));
   if (s.dice().chance(0.5)) y = s.add_either("Add", y, s.partner(y));
   if (s.dice().chance(0.3)) add_activation(s, y);

@@ -62,7 +62,7 @@ void reduction(Sketch& s) {
   Shape axes = d.permutation(x->type.rank());
   axes.resize(d.between(0, x->type.rank()));
   const char* op = d.pick({"ReduceSum", "ReduceSum", "ReduceMean", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1",
-                           "ReduceL2", "ReduceSumSquare", "ReduceLogSumExp"});
+                           "ReduceL2", "ReduceSumSquare", "ReduceLogSumExp", "ReduceProd"});
   Wire* given = d.chance(0.9) ? s.ints(axes) : nullptr;
   s.add(op, {x, given}, {{"keepdims", d.flag()}, {"noop_with_empty_axes", d.flag(0.2)}});
 }
@@ -80,8 +80,25 @@ void ranking(Sketch& s) {
   }
 }
 
+void spectrum(Sketch& s) {
+  Dice& d = s.dice();
+  const int64_t length = d.pick({1, 2, 5, 12, 16, 35, 67, 400}), parts = d.between(1, 2);
+  const bool is_inverse = d.chance(0.3), is_onesided = parts == 1 && d.chance(0.5);
+  const auto number = [&](int64_t value) { return s.constant(Tensor::of<int64_t>({}, {value})); };
+  Wire* x = s.operand(DType::f32, {d.between(1, 20), std::max<int64_t>(1, length + d.between(-3, 40)), parts});
+  if (d.chance(0.5)) {
+    s.add("DFT", {x, number(length)},
+          {{"inverse", int64_t{is_inverse}}, {"onesided", int64_t{is_onesided && !is_inverse}}});
+    return;
+  }
+  Wire* window = d.chance(0.7) ? s.weights(DType::f32, {length}) : nullptr;
+  s.add("STFT", {x, number(d.between(1, 9)), window, number(length)}, {{"onesided", int64_t{is_onesided}}});
+}
+
 }  // namespace
 
-std::vector<Motif> row_motifs() { return {softmax, layer_norm, spelt_norm, spelt_norm, reduction, reduction, ranking}; }
+std::vector<Motif> row_motifs() {
+  return {softmax, layer_norm, spelt_norm, spelt_norm, reduction, reduction, ranking, spectrum};
+}
 
 }  // namespace twinrun::fuzzing

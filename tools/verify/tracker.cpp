@@ -45,7 +45,8 @@ void Tracker::after(const StepValues& values) {
     const bool is_handed_over = frames_.size() == 1 &&
                                 frame.plan->slots[step.outputs[i]].last_use >= std::ssize(frame.plan->steps) &&
                                 raw.is_tensor() && !TensorStorage::is_borrowed(raw.tensor());
-    outputs[i] = step.kernel.output_layout != Layout::plain ? values.output(i) : is_handed_over ? raw : snapshot(raw);
+    const bool is_plain = frame.plan->slots[step.outputs[i]].layout == Layout::plain;
+    outputs[i] = !is_plain ? values.output(i) : is_handed_over ? raw : snapshot(raw);
   }
   finished(values, outputs, ms);
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -57,6 +57,7 @@ WindowRows::WindowRows(const Shape& image, Layout layout, const Window& window, 
   const StridedLoop over_positions(positions, {strides_of(positions), position_strides}),
       over_taps(taps, {strides_of(taps), tap_strides});
   stride_ = over_positions.steps()[1];
+  if (!over_taps.axes().empty() && over_taps.steps()[1] == 1) run_length_ = over_taps.axes().back().size;
   if (over_positions.axes().size() > 1) starts_ = offsets_in(over_positions);
   if (over_taps.axes().size() > 1 || over_taps.steps()[1] != 1) taps_ = offsets_in(over_taps);
 }

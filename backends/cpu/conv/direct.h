@@ -24,6 +24,8 @@ class WindowRows {
   WindowRows(const Shape& image, Layout layout, const Window& window, std::optional<int64_t> channels = {});
 
   int64_t count() const { return count_; }
+  /// A window lies in runs of this many neighbouring elements.
+  int64_t run_length() const { return run_length_; }
   /// For a padded copy of the image, where one is needed.
   size_t scratch_bytes() const { return scratch_bytes_; }
   /// `padding` holds the bits of an element outside the image.
@@ -37,7 +39,7 @@ class WindowRows {
 
   Shape plan_padding(const Shape& image, Layout layout, const Window& window);
 
-  int64_t count_, stride_ = 0;
+  int64_t count_, stride_ = 0, run_length_ = 1;
   size_t scratch_bytes_ = 0;
   std::optional<Part> interior_;
   std::vector<Part> borders_;

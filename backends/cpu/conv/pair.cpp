@@ -15,6 +15,12 @@ namespace {
 
 constexpr int64_t kBandFloats = 48 << 10;
 
+/// An image that nearly fits goes whole, since a thin last band would read all the filters again.
+int64_t band_rows_for(int64_t height, int64_t row_floats, int64_t rows_per_window) {
+  if (height * row_floats <= kBandFloats + kBandFloats / 4) return height;
+  return std::min(height, std::max(rows_per_window, kBandFloats / row_floats));
+}
+
 /// The first convolution, for float32 data.
 class FloatConv {
  public:
@@ -89,7 +95,7 @@ class ConvPair {
         width_(first.output[1]),
         row_floats_(width_ * c.output_shape()[1]),
         result_row_floats_(second_.width() * c.output_shape()[1]),
-        band_rows_(std::min(height_, std::max(second_.rows_per_window(), kBandFloats / row_floats_))),
+        band_rows_(band_rows_for(height_, row_floats_, second_.rows_per_window())),
         shares_(c.shape(0)[0] * second_.height(),
                 second_.work_per_row() + width_ * element_count(c.shape(1)) / kProductsPerOperation) {}
 

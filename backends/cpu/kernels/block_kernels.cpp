@@ -19,9 +19,14 @@ namespace {
 
 /// Up to this many rows read the fields themselves. For more, a piece of a panel is widened once.
 constexpr int64_t kFewRows = 3;
-constexpr int64_t kPieceDepth = 128;
+/// Such a piece fits the first-level cache.
+constexpr int64_t kPieceFloats = 6 << 10;
 
 bool works_in_digits(const PackedBlocks& weights) { return has_vnni() && !weights.has_zero_points(); }
+
+int64_t blocks_in_piece(const simd::BlockPanel& panel) {
+  return std::max<int64_t>(1, std::min(simd::kMostPanelDepth, kPieceFloats / panel.width) / panel.block_size);
+}
 
 class BlockProduct {
  public:
@@ -111,7 +116,7 @@ class BlockProduct {
     const simd::Finish finish = product.finish;
     product.finish = {finish.bias, finish.addend, finish.addend_stride};
     product.b = widened.data();
-    for (int64_t first = 0, step = ceil_div(kPieceDepth, panel.block_size); first < weights_->blocks; first += step) {
+    for (int64_t first = 0, step = blocks_in_piece(panel); first < weights_->blocks; first += step) {
       const int64_t count = std::min(step, weights_->blocks - first);
       simd::expand_blocks(panel, first, count, widened.data());
       product.depth = std::min(count * panel.block_size, weights_->depth - first * panel.block_size);

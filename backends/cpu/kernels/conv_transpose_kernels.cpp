@@ -1,7 +1,7 @@
 // ConvTranspose, channels-last: one product gives what each input position spreads, and a second pass adds that up.
 #include "backends/cpu/blas.h"
 #include "backends/cpu/kernels/kernels.h"
-#include "backends/cpu/simd/elementwise.h"
+#include "backends/cpu/simd/rows.h"
 #include "backends/cpu/strided_copy.h"
 #include "ops/nn/window.h"
 #include "runtime/core/storage.h"
@@ -76,13 +76,13 @@ Prepared prepare_conv_transpose(const PrepareContext& c, const Tensor& packed) {
       const int64_t image = part / groups, group = part % groups;
       multiply(gemm, r.in(0) + image * gemm.m * x[1] + group * gemm.k, weights + group * gemm.k * gemm.n, spread);
       parallel_for(positions, 4 * width, [&](int64_t begin, int64_t end) {
-        for (int64_t at = begin; at < end; ++at) {
-          float* y = r.out() + ((image * positions + at) * groups + group) * width;
-          has_bias ? std::copy_n(r.in(2) + group * width, width, y) : std::fill_n(y, width, 0.0F);
-          for (int64_t i = landings.starts[at]; i < landings.starts[at + 1]; ++i) {
-            simd::combine(simd::Binary::add, y, 1, spread + landings.products[i] * width, 1, y, width);
-          }
-        }
+        simd::add_up_rows({.width = width,
+                           .x = spread,
+                           .starts = std::span(landings.starts).subspan(begin, end - begin + 1),
+                           .rows = landings.products.data(),
+                           .bias = has_bias ? r.in(2) + group * width : nullptr,
+                           .y = r.out() + ((image * positions + begin) * groups + group) * width,
+                           .y_stride = groups * width});
       });
     }
   };

@@ -93,6 +93,10 @@ Prepared prepare_dynamic(const PrepareContext& c) {
   }};
 }
 
+Offer make_dynamic(const KernelRequest& request) {
+  return Kernel{.prepare = prepare_dynamic, .input_layouts = {request.layout(0)}, .output_layout = request.layout(0)};
+}
+
 Offer make_half_cast(const KernelRequest& request) {
   constexpr TypeSet kHalves{DType::f16, DType::bf16};
   const DType from = request.type(0).dtype, to = request.output_type().dtype;
@@ -114,7 +118,7 @@ Offer make_half_cast(const KernelRequest& request) {
 void add_conversion_kernels(KernelTable& table) {
   table.add({"QuantizeLinear"}, {"quantize.highway", kBytes, make_linear});
   table.add({"DequantizeLinear"}, {"quantize.highway", kFloat32, make_linear});
-  table.add({"DynamicQuantizeLinear"}, "quantize.highway", {DType::u8}, prepare_dynamic);
+  table.add({"DynamicQuantizeLinear"}, {"quantize.highway", {DType::u8}, make_dynamic});
   table.add({"Cast"}, {"elementwise.halves", {DType::f32, DType::f16, DType::bf16}, make_half_cast});
 }
 

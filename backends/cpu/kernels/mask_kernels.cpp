@@ -1,5 +1,5 @@
-// What masks and indices are made with: comparisons, logic, Where, Cast, and arithmetic in types other than float32.
-// These are plain loops over runs, which the compiler vectorizes.
+// What masks and indices are made with: comparisons, logic, Where, Cast, Range, and arithmetic in types other than
+// float32. These are plain loops over runs, which the compiler vectorizes.
 #include <cmath>
 #include <limits>
 
@@ -147,6 +147,21 @@ void add_loop(KernelTable& table, std::string_view op, TypeSet types,
   table.add({op}, {"elementwise.loop", types, make});
 }
 
+/// Integers are taken as unsigned, so that they wrap.
+template <class T, class Wide>
+void count_up(const RunContext& r) {
+  const Wide start = *r.in<T>(0), step = *r.in<T>(2);
+  T* y = r.out<T>();
+  for (int64_t i = 0, count = r.output().size(); i < count; ++i)
+    y[i] = static_cast<T>(start + static_cast<Wide>(i) * step);
+}
+
+Prepared prepare_range(const PrepareContext& c) {
+  return {.run = c.dtype(0) == DType::f32   ? count_up<float, double>
+                 : c.dtype(0) == DType::i32 ? count_up<uint32_t, uint32_t>
+                                            : count_up<uint64_t, uint64_t>};
+}
+
 }  // namespace
 
 void add_mask_kernels(KernelTable& table) {
@@ -166,6 +181,7 @@ void add_mask_kernels(KernelTable& table) {
            [](DType, DType) -> RunFunction { return unary_run<uint8_t, bool, std::logical_not<>>; });
   add_loop(table, "IsNaN", kBool,
            [](DType x, DType) -> RunFunction { return x == DType::f32 ? unary_run<float, bool, IsNaN> : nullptr; });
+  table.add({"Range"}, "range.loop", kIndices | kFloat32, prepare_range);
   add_loop(table, "Where", kWholeBytes, where);
   add_loop(table, "Cast", kNumbers | kBool, cast);
 }

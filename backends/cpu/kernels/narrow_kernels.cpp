@@ -15,16 +15,18 @@ namespace {
 
 /// Which inputs of an operator are which. The data is the first.
 struct Operands {
-  int weights, data_zero, weights_zero;
+  int weights, data_zero, weights_zero, sums_bias = -1;
 };
-constexpr Operands kNarrow{1, kNarrowDataZero, kNarrowWeightsZero}, kInteger{1, 2, 3}, kQLinear{3, 2, 5};
+constexpr Operands kNarrow{1, kNarrowDataZero, kNarrowWeightsZero, kNarrowSumsBias}, kInteger{1, 2, 3},
+    kQLinear{3, 2, 5};
 enum QLinearInput : uint8_t { kDataScale = 1, kWeightsScale = 4, kResultScale = 6, kResultZero, kBias };
 
 /// A product for one shape, which gives its sums to a taker.
 struct Multiplier {
   void operator()(const RunContext& r, const SumsTaker& taker) const {
-    const WordProduct::Data data =
+    WordProduct::Data data =
         product.read(r.in<void>(0), has_data_zero ? get_int(r.input(operands.data_zero), 0) : 0, r.scratch());
+    if (has_sums_bias) data.bias = r.in<int32_t>(operands.sums_bias);
     if (packed) return product.multiply(data, *packed, taker);
     product.multiply(
         data,
@@ -40,7 +42,7 @@ struct Multiplier {
   std::shared_ptr<const PackedWords> packed;
   WordProduct product;
   Operands operands;
-  bool has_data_zero, has_weights_zero;
+  bool has_data_zero, has_weights_zero, has_sums_bias;
 };
 
 using Finisher = Prepared (*)(const PrepareContext&, const std::shared_ptr<const Multiplier>&);
@@ -152,7 +154,8 @@ Offer make_words(const KernelRequest& request, const Operands& operands, Finishe
                               convolves ? data : Shape{element_count(data) / weights[0], weights[0]}, arriving, window);
     return finish(c,
                   std::make_shared<const Multiplier>(layout, packed, product, operands, c.has_input(operands.data_zero),
-                                                     c.has_input(operands.weights_zero)));
+                                                     c.has_input(operands.weights_zero),
+                                                     operands.sums_bias >= 0 && c.has_input(operands.sums_bias)));
   };
   return kernel;
 }

@@ -19,7 +19,31 @@ struct Recipe {
   bool takes_root = false;
 };
 
+/// In float64, or in integers that wrap.
+template <class T, class Step>
+void fold_rows(const void* x, void* y, int64_t rows, int64_t length) {
+  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, uint64_t>;
+  parallel_for(rows, length, [=](int64_t begin, int64_t end) {
+    const T* next = static_cast<const T*>(x) + begin * length;
+    for (int64_t row = begin; row < end; ++row) {
+      Wide total = std::is_same_v<Step, std::multiplies<>> ? 1 : 0;
+      for (int64_t i = 0; i < length; ++i) total = Step()(total, static_cast<Wide>(*next++));
+      static_cast<T*>(y)[row] = static_cast<T>(total);
+    }
+  });
+}
+
+struct AddSquare {
+  auto operator()(auto total, auto x) const { return total + x * x; }
+};
+
 void reduce_rows(const Recipe& recipe, const float* x, float* y, int64_t rows, int64_t length) {
+  // Such as the two parts of a complex number.
+  constexpr int64_t kShort = 8;
+  if (length < kShort && !recipe.divides && !recipe.takes_root) {
+    if (recipe.reduction == Reduction::sum) return fold_rows<float, std::plus<>>(x, y, rows, length);
+    if (recipe.reduction == Reduction::sum_of_squares) return fold_rows<float, AddSquare>(x, y, rows, length);
+  }
   parallel_for(rows, length + 16, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const double total = simd::reduce(recipe.reduction, x + row * length, length);
@@ -71,20 +95,45 @@ void reduce_columns(const Recipe& recipe, const float* x, float* y, AxisSplit s)
 
 bool is_global_pool(const Node& node) { return node.op().starts_with("Global"); }
 
-Prepared prepare_reduce(const PrepareContext& c, const Recipe& recipe, Layout layout) {
-  const Shape shape = c.shape(0), strides = strides_of(shape, layout);
-  if (element_count(shape) == 0) return {.refusal = "takes no empty data"};
+/// Where each element would go if every result had a row of its own.
+Shape strides_in_rows(const PrepareContext& c, int64_t length) {
+  const Shape shape = c.shape(0);
   std::vector<bool> reduced = is_global_pool(c.node()) ? std::vector<bool>(shape.size(), true) : reduced_axes(c);
   if (is_global_pool(c.node())) reduced[0] = reduced[1] = false;
-  const int64_t results = element_count(c.output_shape()), length = element_count(shape) / results;
-
-  // Where each element would go if every result had a row of its own. The copy is made only if nothing else serves.
   Shape in_rows(shape.size());
   int64_t within = 1, between = length;
   for (size_t axis = shape.size(); axis-- > 0;) {
     int64_t& next = reduced[axis] ? within : between;
     in_rows[axis] = std::exchange(next, next * shape[axis]);
   }
+  return in_rows;
+}
+
+template <class Step>
+Prepared prepare_fold(const PrepareContext& c) {
+  const Shape shape = c.shape(0);
+  if (element_count(shape) == 0) return {.refusal = "takes no empty data"};
+  const int64_t results = element_count(c.output_shape()), length = element_count(shape) / results;
+  const DType dtype = c.dtype(0);
+  const auto fold = dtype == DType::f32   ? fold_rows<float, Step>
+                    : dtype == DType::f64 ? fold_rows<double, Step>
+                    : dtype == DType::i32 ? fold_rows<int32_t, Step>
+                                          : fold_rows<int64_t, Step>;
+  const StridedCopy gather(shape, strides_in_rows(c, length), strides_of(shape), byte_width(dtype));
+  const bool copies = !gather.is_contiguous();
+  const auto run = [=](const RunContext& r) {
+    if (copies) gather(r.scratch(), r.in<void>(0));
+    fold(copies ? r.scratch() : r.in<void>(0), r.out<void>(), results, length);
+  };
+  return {.run = run, .scratch_bytes = copies ? element_count(shape) * byte_width(dtype) : 0};
+}
+
+Prepared prepare_reduce(const PrepareContext& c, const Recipe& recipe, Layout layout) {
+  const Shape shape = c.shape(0), strides = strides_of(shape, layout);
+  if (element_count(shape) == 0) return {.refusal = "takes no empty data"};
+  const int64_t results = element_count(c.output_shape()), length = element_count(shape) / results;
+  // The copy is made only if nothing else serves.
+  const Shape in_rows = strides_in_rows(c, length);
   const StridedCopy gather(shape, in_rows, strides, sizeof(float));
   if (gather.is_contiguous())
     return {.run = [=](const RunContext& r) { reduce_rows(recipe, r.in(0), r.out(), results, length); }};
@@ -95,7 +144,8 @@ Prepared prepare_reduce(const PrepareContext& c, const Recipe& recipe, Layout la
   const bool is_columns = axes.size() >= 2 && axes.size() <= 3 && axes.back().strides[1] == length &&
                           axes[axes.size() - 2].size == length && axes[axes.size() - 2].strides[1] == 1 &&
                           axes.back().size >= kLeastColumns;
-  if (is_columns && length > 1 && recipe.reduction != Reduction::sum_of_squares) {
+  if (is_columns && length > 1 && recipe.reduction != Reduction::sum_of_squares &&
+      recipe.reduction != Reduction::sum_of_sizes) {
     const AxisSplit split{results / axes.back().size, length, axes.back().size};
     return {.run = [=](const RunContext& r) { reduce_columns(recipe, r.in(0), r.out(), split); }};
   }
@@ -122,8 +172,13 @@ void add_reduce_kernels(KernelTable& table) {
   add_reduction(table, {"ReduceMean", "GlobalAveragePool"}, {.reduction = Reduction::sum, .divides = true});
   add_reduction(table, {"ReduceMax", "GlobalMaxPool"}, {Reduction::max});
   add_reduction(table, {"ReduceMin"}, {Reduction::min});
+  add_reduction(table, {"ReduceL1"}, {Reduction::sum_of_sizes});
   add_reduction(table, {"ReduceSumSquare"}, {Reduction::sum_of_squares});
   add_reduction(table, {"ReduceL2"}, {.reduction = Reduction::sum_of_squares, .takes_root = true});
+  const TypeSet wide = kIndices | TypeSet{DType::f64};
+  table.add({"ReduceSum"}, "reduce.loop", wide, prepare_fold<std::plus<>>);
+  table.add({"ReduceSumSquare"}, "reduce.loop", wide, prepare_fold<AddSquare>);
+  table.add({"ReduceProd"}, "reduce.loop", wide | kFloat32, prepare_fold<std::multiplies<>>);
 }
 
 }  // namespace twinrun::cpu

@@ -1,4 +1,4 @@
-// Support vector classifiers. The kernel function between many rows and all support vectors starts as one product, in
+// Support vector machines. The kernel function between many rows and all support vectors starts as one product, in
 // float64, since distances are differences of its terms.
 #include <cmath>
 #include <numeric>
@@ -37,62 +37,50 @@ void couple(std::span<const double> q, std::span<double> p, std::span<double> qp
   }
 }
 
-class Machine {
+/// c = a × bᵀ. The library would spend longer packing for one row than multiplying.
+void multiply_rows(const Gemm& g, const double* a, const double* b, double* c) {
+  if (g.m > 1 && g.k > 0) return multiply(g, a, b, c);
+  for (int64_t i = 0; i < g.m; ++i) {
+    for (int64_t j = 0; j < g.n; ++j)
+      c[i * g.c_stride + j] =
+          std::transform_reduce(a + i * g.a_stride, a + i * g.a_stride + g.k, b + j * g.b_stride, 0.0);
+  }
+}
+
+/// Between rows of features and each support vector.
+class KernelFunction {
  public:
-  explicit Machine(const NodeView& node)
+  KernelFunction(const NodeView& node, int64_t supports)
       : kind_(static_cast<Kind>(node.choice_attr("kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"}))),
-        transform_(post_transform_of(node)),
-        labels_(class_labels(node).tensor()),
         parameters_(node.floats_attr("kernel_params")),
         vectors_(node.floats_attr("support_vectors")),
-        coefficients_(node.floats_attr("coefficients")),
-        rho_(node.floats_attr("rho")),
-        slopes_(node.floats_attr("prob_a")),
-        offsets_(node.floats_attr("prob_b")),
-        classes_(labels_.size()) {
+        supports_(supports),
+        features_(std::ssize(vectors_) / supports) {
     parameters_.resize(3);
-    for (const int64_t count : node.ints_attr("vectors_per_class")) starts_.push_back(starts_.back() + count);
-    supports_ = starts_.back();
-    features_ = std::ssize(vectors_) / supports_;
     for (int64_t i = 0; i < supports_; ++i) norms_.push_back(squared_norm(&vectors_[i * features_], features_));
   }
 
-  std::vector<Value> run(const Tensor& input) const {
+  int64_t rows_in(const Tensor& input) const { return input.size() / features_; }
+
+  /// Calls `take(top, rows, values)` for blocks of the input's rows, in parallel.
+  template <class Take>
+  void for_each_block(const Tensor& input, const Take& take) const {
     const std::vector<double> x = to_doubles(input);
-    const int64_t rows = input.size() / features_,
-                  width = slopes_.empty() && classes_ > 2 ? std::ssize(rho_) : classes_;
-    Tensor labels(labels_.dtype(), {rows}), scores(DType::f32, {rows, width});
-    const int64_t work = kRowsPerBlock * supports_ * features_ / 4;
+    const int64_t rows = rows_in(input), work = kRowsPerBlock * supports_ * features_ / 4;
     parallel_for(ceil_div(rows, kRowsPerBlock), work, [&](int64_t begin, int64_t end) {
-      const int64_t most = std::min(rows, kRowsPerBlock);
-      std::vector<double> values(most * supports_), pulls(most * classes_ * (classes_ - 1)), own(width);
+      std::vector<double> values(std::min(rows, kRowsPerBlock) * supports_);
       for (int64_t top = begin * kRowsPerBlock; top < end * kRowsPerBlock; top += kRowsPerBlock) {
         const int64_t count = std::min(kRowsPerBlock, rows - top);
-        fill_kernel_values(&x[top * features_], count, values.data());
-        fill_pulls(values.data(), count, pulls.data());
-        for (int64_t i = 0; i < count; ++i) {
-          copy_elements(labels, top + i, labels_, decide(&pulls[i * classes_ * (classes_ - 1)], own));
-          std::ranges::copy(own, &scores.values<float>()[(top + i) * width]);
-        }
+        fill(&x[top * features_], count, values.data());
+        take(top, count, values.data());
       }
     });
-    return {labels, scores};
   }
 
  private:
   enum class Kind : uint8_t { linear, polynomial, radial, sigmoid };
 
-  /// c = a × bᵀ. The library would spend longer packing for one row than multiplying.
-  static void multiply_rows(const Gemm& g, const double* a, const double* b, double* c) {
-    if (g.m > 1 && g.k > 0) return multiply(g, a, b, c);
-    for (int64_t i = 0; i < g.m; ++i) {
-      for (int64_t j = 0; j < g.n; ++j)
-        c[i * g.c_stride + j] =
-            std::transform_reduce(a + i * g.a_stride, a + i * g.a_stride + g.k, b + j * g.b_stride, 0.0);
-    }
-  }
-
-  void fill_kernel_values(const double* x, int64_t rows, double* values) const {
+  void fill(const double* x, int64_t rows, double* values) const {
     // Beyond this, the rounding of the squares would show in the exponential.
     constexpr double kLargestExponent = 1e6;
     multiply_rows({rows, supports_, features_, false, true, features_, features_, supports_}, x, vectors_.data(),
@@ -116,6 +104,49 @@ class Machine {
     }
   }
 
+  Kind kind_;
+  std::vector<double> parameters_, norms_;
+  std::span<const double> vectors_;
+  int64_t supports_, features_;
+};
+
+/// Of each class's support vectors, and then their end.
+std::vector<int64_t> class_starts(const NodeView& node) {
+  std::vector<int64_t> starts{0};
+  for (const int64_t count : node.ints_attr("vectors_per_class")) starts.push_back(starts.back() + count);
+  return starts;
+}
+
+class Classifier {
+ public:
+  explicit Classifier(const NodeView& node)
+      : transform_(post_transform_of(node)),
+        labels_(class_labels(node).tensor()),
+        coefficients_(node.floats_attr("coefficients")),
+        rho_(node.floats_attr("rho")),
+        slopes_(node.floats_attr("prob_a")),
+        offsets_(node.floats_attr("prob_b")),
+        starts_(class_starts(node)),
+        classes_(labels_.size()),
+        supports_(starts_.back()),
+        function_(node, supports_) {}
+
+  std::vector<Value> run(const Tensor& input) const {
+    const int64_t rows = function_.rows_in(input),
+                  width = slopes_.empty() && classes_ > 2 ? std::ssize(rho_) : classes_;
+    Tensor labels(labels_.dtype(), {rows}), scores(DType::f32, {rows, width});
+    function_.for_each_block(input, [&](int64_t top, int64_t count, const double* values) {
+      std::vector<double> pulls(count * classes_ * (classes_ - 1)), own(width);
+      fill_pulls(values, count, pulls.data());
+      for (int64_t i = 0; i < count; ++i) {
+        copy_elements(labels, top + i, labels_, decide(&pulls[i * classes_ * (classes_ - 1)], own));
+        std::ranges::copy(own, &scores.values<float>()[(top + i) * width]);
+      }
+    });
+    return {labels, scores};
+  }
+
+ private:
   /// For each row and class, what that class's support vectors say in its contest with each other one.
   void fill_pulls(const double* values, int64_t rows, double* pulls) const {
     const int64_t others = classes_ - 1;
@@ -152,27 +183,45 @@ class Machine {
     return top_class(wins);
   }
 
-  Kind kind_;
   PostTransform transform_;
   Tensor labels_;
-  std::vector<double> parameters_, norms_;
-  std::span<const double> vectors_, coefficients_, rho_, slopes_, offsets_;
-  /// Of each class's support vectors, and then their end.
-  std::vector<int64_t> starts_{0};
-  int64_t classes_, supports_ = 0, features_ = 0;
+  std::span<const double> coefficients_, rho_, slopes_, offsets_;
+  std::vector<int64_t> starts_;
+  int64_t classes_, supports_;
+  KernelFunction function_;
 };
 
 Offer make_classifier(const KernelRequest& request) {
   if (std::ranges::none_of(request.ints_attr("vectors_per_class"), [](int64_t count) { return count > 0; }))
     return refuse("needs support vectors");
-  const auto machine = std::make_shared<const Machine>(request);
+  const auto machine = std::make_shared<const Classifier>(request);
   return Kernel{.compute = [machine](std::span<const Value* const> x) { return machine->run(x[0]->tensor()); }};
+}
+
+Offer make_regressor(const KernelRequest& request) {
+  const int64_t supports = request.int_attr("n_supports", 0);
+  if (supports <= 0) return refuse("needs support vectors");
+  const auto run = [=, function = std::make_shared<const KernelFunction>(request, supports),
+                    weights = request.floats_attr("coefficients").data(), rho = request.floats_attr("rho")[0],
+                    is_one_class = request.flag_attr("one_class"),
+                    transform = post_transform_of(request)](const RunContext& r) {
+    function->for_each_block(r.input(0), [&](int64_t top, int64_t count, const double* values) {
+      for (int64_t row = top; row < top + count; ++row, values += supports) {
+        double y = std::transform_reduce(values, values + supports, weights, rho);
+        if (is_one_class) y = y > 0 ? 1 : -1;
+        apply(transform, {&y, 1});
+        r.out()[row] = static_cast<float>(y);
+      }
+    });
+  };
+  return Kernel{.prepare = [run](const PrepareContext&) { return Prepared{.run = run}; }};
 }
 
 }  // namespace
 
 void add_svm_kernels(KernelTable& table) {
   table.add({"SVMClassifier"}, {"svm.gemm", kNumbers | kString, make_classifier});
+  table.add({"SVMRegressor"}, {"svm.gemm", kFloat32, make_regressor});
 }
 
 }  // namespace twinrun::cpu

@@ -122,11 +122,15 @@ PackedWords::PackedWords(const WordLayout& layout, const Tensor& weights, const 
 }
 
 void PackedWords::avoid_saturation(const WordLayout& layout) {
-  // Safe bytes take three instructions for each vector, and widened ones five and a half.
-  constexpr double kMostShare = 0.5;
+  // For each vector, safe bytes take three instructions, paired ones five with one multiplication, and widened ones
+  // six.
+  constexpr double kShareToPair = 0.3, kMostShare = 0.5;
   if (kind_ != simd::Words::bytes) return;
   auto* packed = reinterpret_cast<int8_t*>(memory_.get());
   const double share = saturating_share({packed, packed_bytes(layout)});
+  if (layout.groups == 1 && layout.depth() <= kMostPairedDepth &&
+      (share > kShareToPair || has_one_integer_multiplier()))
+    return sum_pair_products(layout);
   if (share > kMostShare) return;
   kind_ = simd::Words::safe_bytes;
   if (share == 0) return;
@@ -134,6 +138,17 @@ void PackedWords::avoid_saturation(const WordLayout& layout) {
   for (const Panel& panel : layout.panels) {
     take_excess(packed + panel.offset * sizeof(float), panel, layout.depth(),
                 std::span(excess_).subspan(panel.first_column / simd::lanes()));
+  }
+}
+
+void PackedWords::sum_pair_products(const WordLayout& layout) {
+  pair_products_.resize(ceil_div(layout.columns, simd::lanes()) * simd::lanes());
+  for (const Panel& panel : layout.panels) {
+    const auto* word = reinterpret_cast<const int8_t*>(data() + panel.offset);
+    for (int64_t row = 0; row < layout.depth(); ++row) {
+      for (int64_t lane = 0; lane < panel.stride; ++lane, word += 4)
+        pair_products_[panel.first_column + lane] += word[0] * word[1] + word[2] * word[3];
+    }
   }
 }
 

@@ -27,18 +27,23 @@ struct WordLayout {
   int64_t depth() const { return taps * panel_words; }
 };
 
+/// The longest rows, in words, that `simd::multiply_paired` is given.
+inline constexpr int64_t kMostPairedDepth = 4096;
+
 /// Bytes are held signed: unsigned ones, and their zero points, have 128 taken off.
 class PackedWords {
  public:
   /// `zero_points` is null, or holds one or one for each column.
   PackedWords(const WordLayout& layout, const Tensor& weights, const Tensor* zero_points);
 
-  /// For weights that many runs use: takes the excess out of bytes, where that makes their product faster.
+  /// For weights that many runs use: prepares bytes for the fastest product that cannot saturate.
   void avoid_saturation(const WordLayout& layout);
 
   simd::Words kind() const { return kind_; }
   /// For each vector of columns; empty if none has any.
   const std::vector<ExcessWeights>& excess() const { return excess_; }
+  /// For each column, what `simd::multiply_paired` adds too much; empty if another kernel is to be used.
+  const std::vector<uint32_t>& pair_products() const { return pair_products_; }
   const float* data() const { return reinterpret_cast<const float*>(memory_.get()); }
   /// For each column of bytes, the sum of its weights less their zero point.
   const std::vector<uint32_t>& totals() const { return totals_; }
@@ -49,10 +54,12 @@ class PackedWords {
   const float* ones(const WordLayout& layout, int64_t panel) const;
 
  private:
+  void sum_pair_products(const WordLayout& layout);
+
   simd::Words kind_;
   std::shared_ptr<std::byte> memory_;
   std::vector<ExcessWeights> excess_;
-  std::vector<uint32_t> totals_;
+  std::vector<uint32_t> totals_, pair_products_;
   std::vector<int32_t> zero_points_;
   std::vector<float> ones_;
 };

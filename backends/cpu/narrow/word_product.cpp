@@ -1,4 +1,5 @@
 #include "backends/cpu/narrow/word_product.h"
+#include "backends/cpu/simd/paired_bytes.h"
 #include "runtime/core/storage.h"
 
 #include <algorithm>
@@ -73,6 +74,16 @@ void start_from_excess(const ExcessWeights* excess, simd::WordProduct& whole) {
   whole.initial_stride = whole.width;
 }
 
+/// What the sums of a panel start from.
+void fill_initial(const WordProduct::Data& data, const PackedWords& weights, const Panel& panel, float* initial) {
+  if (weights.totals().empty()) return;
+  for (int64_t i = 0, column = panel.first_column; i < panel.columns; ++i, ++column) {
+    const uint32_t bias = data.bias != nullptr ? data.bias[column] : 0,
+                   pairs = weights.pair_products().empty() ? 0 : weights.pair_products()[column];
+    initial[i] = std::bit_cast<float>(bias - pairs - data.zero_point * weights.totals()[column]);
+  }
+}
+
 }  // namespace
 
 WordProduct::WordProduct(std::shared_ptr<const WordLayout> layout, DType dtype, const Shape& image, Layout image_layout,
@@ -89,12 +100,12 @@ WordProduct::WordProduct(std::shared_ptr<const WordLayout> layout, DType dtype, 
       windows_(in_words(image, *layout_), Layout::channels_last, window, layout_->panel_words) {}
 
 template <class Element>
-void WordProduct::stage(const Element* image, Element* words) const {
+void WordProduct::stage(const Element* image, Element* words, Element filler) const {
   const Element flip = dtype_ == DType::i8 ? 128 : 0;
   const int64_t width = layout_->pixel_words * layout_->per_word, channels = channels_, pixels = pixels_;
   parallel_for(images_ * pixels, is_planar_ ? width : ceil_div(width, 8),
                [=, is_planar = is_planar_](int64_t begin, int64_t end) {
-                 if (width != channels) std::fill(words + begin * width, words + end * width, 0);
+                 if (width != channels) std::fill(words + begin * width, words + end * width, filler);
                  const auto flipped = [flip](Element element) -> Element { return element ^ flip; };
                  if (!is_planar) {
                    const int64_t together = width == channels ? end - begin : 1;
@@ -115,11 +126,11 @@ void WordProduct::stage(const Element* image, Element* words) const {
 }
 
 WordProduct::Data WordProduct::read(const void* image, int64_t zero_point, std::byte* scratch) const {
-  if (staged_bytes_ > 0 && dtype_ == DType::bf16)
-    stage(static_cast<const uint16_t*>(image), reinterpret_cast<uint16_t*>(scratch));
-  if (staged_bytes_ > 0 && dtype_ != DType::bf16)
-    stage(static_cast<const uint8_t*>(image), reinterpret_cast<uint8_t*>(scratch));
   const auto zero = static_cast<uint32_t>(zero_point + (dtype_ == DType::i8 ? 128 : 0));
+  if (staged_bytes_ > 0 && dtype_ == DType::bf16)
+    stage(static_cast<const uint16_t*>(image), reinterpret_cast<uint16_t*>(scratch), uint16_t{0});
+  if (staged_bytes_ > 0 && dtype_ != DType::bf16)
+    stage(static_cast<const uint8_t*>(image), reinterpret_cast<uint8_t*>(scratch), static_cast<uint8_t>(zero));
   return {windows_.of(static_cast<const float*>(staged_bytes_ > 0 ? scratch : image),
                       reinterpret_cast<float*>(scratch + staged_bytes_), zero * 0x01010101U),
           zero};
@@ -130,9 +141,46 @@ void WordProduct::multiply(const Data& data, const PackedWords& weights, const S
                 [&](const ProductPart& part) { multiply_part(data, weights, part, taker); });
 }
 
+void WordProduct::multiply_paired_part(const Data& data, const PackedWords& weights, const ProductPart& part,
+                                       const SumsTaker& taker) const {
+  // Four of the longest rows, which stay in the second-level cache while every panel passes them.
+  constexpr int64_t kWidenedWords = 4 * 2 * kMostPairedDepth;
+  const int64_t depth = layout_->depth(), block_rows = std::min(kChunkRows, kWidenedWords / (2 * depth) / 4 * 4);
+  alignas(kAlignment) std::array<int32_t, kWidenedWords + simd::kMostPanelWidth> widened;
+  alignas(kAlignment) std::array<float, kChunkRows * simd::kMostPanelWidth> sums;
+  alignas(kAlignment) std::array<float, simd::kMostPanelWidth> initial{};
+  std::array<simd::RowTerms, kChunkRows> terms;
+  for (int64_t top = part.top; top < part.bottom && part.first_panel < part.last_panel; top += block_rows) {
+    const int64_t rows = std::min(block_rows, part.bottom - top);
+    simd::widen_rows(data.rows.from(top, 0), rows, depth, windows_.run_length(), widened.data(), terms.data());
+    // The bytes that complete a pixel's last word are the zero point, in the padding too, and belong to no weight.
+    for (simd::RowTerms& row : std::span(terms).first(rows))
+      row.total -= static_cast<int32_t>(data.zero_point * (4 * depth - layout_->taps * channels_));
+    for (int64_t index = part.first_panel; index < part.last_panel; ++index) {
+      const Panel& panel = layout_->panels[index];
+      fill_initial(data, weights, panel, initial.data());
+      simd::multiply_paired(
+          {.rows = rows,
+           .width = panel.stride,
+           .depth = depth,
+           .a = widened.data(),
+           .terms = terms.data(),
+           .b = weights.data() + panel.offset,
+           .initial = initial.data(),
+           .zero_points = weights.zero_points().empty() ? nullptr : &weights.zero_points()[panel.first_column],
+           .sums = sums.data()});
+      const simd::Sums raw{sums.data(), rows, panel.columns, panel.stride};
+      if (const std::optional<simd::NarrowFinish> finish = taker.finish_for(raw, top, panel.first_column))
+        simd::finish(raw, *finish);
+      taker.take(raw, top, panel.first_column);
+    }
+  }
+}
+
 // With zero points u and v, Σ (x - u)(w - v) is Σ x w - u Σ (w - v) - v Σ x. The sums wrap, so the terms may too.
 void WordProduct::multiply_part(const Data& data, const PackedWords& weights, const ProductPart& part,
                                 const SumsTaker& taker) const {
+  if (!weights.pair_products().empty()) return multiply_paired_part(data, weights, part, taker);
   static constexpr std::array<float, simd::kMostPanelWidth> kZeros{};
   const WordLayout& layout = *layout_;
   const int64_t depth = layout.depth();
@@ -148,8 +196,7 @@ void WordProduct::multiply_part(const Data& data, const PackedWords& weights, co
       const Panel& panel = layout.panels[index];
       simd::Rows rows = data.rows;
       rows.data += layout.first_words[index];
-      for (int64_t i = 0; data.zero_point != 0 && i < panel.columns; ++i)
-        initial[i] = std::bit_cast<float>(0 - data.zero_point * weights.totals()[panel.first_column + i]);
+      fill_initial(data, weights, panel, initial.data());
       if (!weights.zero_points().empty() && (index == part.first_panel || layout.groups > 1)) {
         multiply_deep({weights.kind(), block_rows, simd::lanes(), depth, rows.from(block_top, 0),
                        weights.ones(layout, index), row_totals.data(), kZeros.data()},

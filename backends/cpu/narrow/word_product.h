@@ -51,6 +51,8 @@ class WordProduct {
   struct Data {
     simd::Rows rows;
     uint32_t zero_point;
+    /// Added to the sums of bytes, column by column, unless it is null.
+    const int32_t* bias = nullptr;
   };
   Data read(const void* image, int64_t zero_point, std::byte* scratch) const;
 
@@ -60,8 +62,11 @@ class WordProduct {
                      const SumsTaker& taker) const;
 
  private:
+  void multiply_paired_part(const Data& data, const PackedWords& weights, const ProductPart& part,
+                            const SumsTaker& taker) const;
+  /// `filler` completes a pixel's last word.
   template <class Element>
-  void stage(const Element* image, Element* words) const;
+  void stage(const Element* image, Element* words, Element filler) const;
 
   std::shared_ptr<const WordLayout> layout_;
   DType dtype_;

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "backends/cpu/rewrites/rewrites.h"
+#include "backends/cpu/unary_function.h"
 #include "runtime/core/elements.h"
 
 namespace twinrun::cpu {
@@ -40,6 +41,18 @@ Rewrite gelu() {
 
 Rewrite swish() {
   return {"fuse-swish", {any("x") * op("Sigmoid", {any("x")})}, [](Patch& p) { return replace_by_unary(p, "Swish"); }};
+}
+
+/// x × clip(x + 3, 0, 6) / 6, or x × HardSigmoid(x) with the same slope.
+Rewrite hard_swish() {
+  const Pattern x = any("x"), clipped = op("Clip", {x + scalar(3)}).as("gate"), six = scalar(6);
+  const auto apply = [](Patch& p) -> Outcome {
+    const std::optional<simd::UnaryFunction> gate = unary_function_of(p.producer("gate"));
+    const auto [alpha, beta] = p.producer("gate").is("Clip") ? std::pair(0.0F, 6.0F) : std::pair(1.0F / 6, 0.5F);
+    if (!gate || gate->alpha != alpha || gate->beta != beta) return {};
+    return replace_by_unary(p, "HardSwish");
+  };
+  return {"fuse-hard-swish", {(x * clipped) / six, x * (clipped / six), x * op("HardSigmoid", {x}).as("gate")}, apply};
 }
 
 /// The first axis of a ReduceMean that keeps its axes and runs over the last ones; otherwise nothing.
@@ -110,6 +123,7 @@ RewritePass compound_operators() {
   return {
       gelu(),
       swish(),
+      hard_swish(),
       {"fuse-layer-norm", normalized((any("x") - op("ReduceMean", {any("x")}).as("mean")).as("centred")),
        replace_by_normalization},
       {"fuse-rms-norm", normalized(any("x")), replace_by_normalization},

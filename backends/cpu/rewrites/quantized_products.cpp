@@ -84,7 +84,16 @@ Outcome multiply_bytes(Patch& p) {
   return narrow.add_to(p);
 }
 
-/// As dynamic quantization writes it.
+bool is_one_for_each_column(const Wire* bias, const Node& product, int64_t columns) {
+  const int rank = product.output()->type.rank();
+  if (!bias->type.dims || rank < 2) return false;
+  Shape wanted(rank, 1);
+  wanted[product.is("ConvInteger") ? 1 : rank - 1] = columns;
+  const std::optional<Shape> shape = bias->type.shape();
+  return shape && element_count(*shape) == columns && broadcasts_into(*bias->type.dims, to_dims(wanted));
+}
+
+/// As dynamic quantization writes it. Its older releases add the bias in int32.
 Outcome scale_integer_sums(Patch& p) {
   const Node& product = p.producer("sums");
   const bool convolves = product.is("ConvInteger");
@@ -96,9 +105,17 @@ Outcome scale_integer_sums(Patch& p) {
   if (product.input(2) != nullptr && !is_single(product.input(2))) return decline("the data has several zero points");
   if (!is_per_tensor(*scale) && (convolves || *scale != Dims{weights->back()}))
     return decline("'{}' is not one scale for each column", p["scale"]->name);
-  return p.add(convolves ? "twinrun::NarrowConv" : "twinrun::NarrowMatMul",
-               {product.input(0), product.input(1), nullptr, nullptr, p["scale"], product.input(2), product.input(3)},
-               product.attributes);
+  Wire* bias = p["bias"];
+  if (bias != nullptr) {
+    const int64_t columns = (*weights)[convolves ? 0 : 1];
+    if (!is_one_for_each_column(bias, product, columns))
+      return decline("'{}' is not one number for each column", bias->name);
+    bias = p.add("Reshape", {bias, p.ints({columns})});
+  }
+  return p.add(
+      convolves ? "twinrun::NarrowConv" : "twinrun::NarrowMatMul",
+      {product.input(0), product.input(1), nullptr, nullptr, p["scale"], product.input(2), product.input(3), bias},
+      product.attributes);
 }
 
 bool is_finite(const Wire* constant) {
@@ -215,10 +232,15 @@ bool dequantizes_weights(const Node& node) {
 
 RewritePass quantized_products() {
   const auto scaled = [](std::string_view name) { return op("Cast", {op(name).as("sums")}) * any("scale"); };
+  const auto biased = [](std::string_view name) {
+    return op("Cast", {op(name).as("sums") + any("bias")}) * any("scale");
+  };
   return {
       {"multiply-bytes", {op("Conv"), op("MatMul"), op("FusedMatMul")}, multiply_bytes},
       {"keep-weights-packed", {op("MatMul"), op("FusedMatMul")}, keep_weights_packed},
-      {"scale-integer-sums", {scaled("MatMulInteger"), scaled("ConvInteger")}, scale_integer_sums},
+      {"scale-integer-sums",
+       {scaled("MatMulInteger"), scaled("ConvInteger"), biased("MatMulInteger"), biased("ConvInteger")},
+       scale_integer_sums},
       {"pool-bytes", {op("QuantizeLinear", {op("MaxPool").as("pooled")})}, pool_bytes},
   };
 }

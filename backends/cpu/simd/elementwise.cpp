@@ -60,11 +60,34 @@ HWY_INLINE Vector leaky_relu(Vector x, Vector slope) {
   return hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, slope), x);
 }
 
+/// For a long formula. The four vectors are neighbours, or come from four rows if those are short.
+template <class Function>
+HWY_INLINE void map_by_fours(const Function& function, const float* x, float* y, int64_t count, int64_t rows,
+                             int64_t stride) {
+  const auto map_four = [&](int64_t at, int64_t step) TWINRUN_INLINED {
+    Four<Vector> four;
+    HWY_UNROLL(4) for (int i = 0; i < 4; ++i) four.items[i] = Whole{at + i * step}.load(x);
+    four = function(four);
+    HWY_UNROLL(4) for (int i = 0; i < 4; ++i) Whole{at + i * step}.store(four.items[i], y);
+  };
+  const bool is_narrow = count < 8 * kLanes;
+  for (int64_t row = 0; row < rows;) {
+    const int64_t height = is_narrow && row + 4 <= rows ? 4 : 1, width = 4 / height * kLanes,
+                  done = count / width * width;
+    for (int64_t at = 0; at < done; at += width) map_four(row * stride + at, height > 1 ? stride : kLanes);
+    for (const int64_t end = row + height; row < end; ++row) {
+      const int64_t at = row * stride + done;
+      for_each_vector(count - done, [&](auto part) HWY_ATTR { part.store(function(part.load(x + at)), y + at); });
+    }
+  }
+}
+
 void apply_function(const UnaryFunction& f, const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
-  const auto map = [&](const auto& function) HWY_ATTR {
+  const auto map = [&](const auto& function) TWINRUN_INLINED {
     for (int64_t at = 0; rows > 0; --rows, at += stride)
       for_each_vector(count, [&](auto part) HWY_ATTR { part.store(function(part.load(x + at)), y + at); });
   };
+  const auto map_long = [&](const auto& function) HWY_ATTR { map_by_fours(function, x, y, count, rows, stride); };
   const Vector alpha = splat(f.alpha), beta = splat(f.beta), zero = splat(0), one = splat(1);
   switch (f.kind) {
     case Unary::abs: return map([](Vector v) HWY_ATTR { return hn::Abs(v); });
@@ -75,11 +98,11 @@ void apply_function(const UnaryFunction& f, const float* x, float* y, int64_t co
     case Unary::cosh: return map([](Vector v) HWY_ATTR { return cosh(v); });
     case Unary::cube: return map([](Vector v) HWY_ATTR { return hn::Mul(hn::Mul(v, v), v); });
     case Unary::elu: return map([&](Vector v) HWY_ATTR { return elu(v, alpha); });
-    case Unary::erf: return map([](Vector v) HWY_ATTR { return erf(v); });
+    case Unary::erf: return map_long([](auto v) TWINRUN_INLINED { return erf(v); });
     case Unary::exp: return map([](Vector v) HWY_ATTR { return exp(v); });
     case Unary::floor: return map([](Vector v) HWY_ATTR { return hn::Floor(v); });
-    case Unary::gelu: return map([](Vector v) HWY_ATTR { return gelu(v); });
-    case Unary::gelu_by_tanh: return map([](Vector v) HWY_ATTR { return gelu_by_tanh(v); });
+    case Unary::gelu: return map_long([](auto v) TWINRUN_INLINED { return gelu(v); });
+    case Unary::gelu_by_tanh: return map_long([](auto v) TWINRUN_INLINED { return gelu_by_tanh(v); });
     case Unary::hard_sigmoid:
       return map([&](Vector v) HWY_ATTR { return clamp(hn::MulAdd(v, alpha, beta), zero, one); });
     case Unary::hard_swish:
@@ -91,13 +114,14 @@ void apply_function(const UnaryFunction& f, const float* x, float* y, int64_t co
     case Unary::reciprocal: return map([&](Vector v) HWY_ATTR { return hn::Div(one, v); });
     case Unary::relu: return map([&](Vector v) HWY_ATTR { return hn::IfThenZeroElse(hn::Lt(v, zero), v); });
     case Unary::round: return map([](Vector v) HWY_ATTR { return hn::Round(v); });
-    case Unary::sigmoid: return map([](Vector v) HWY_ATTR { return sigmoid(v); });
+    case Unary::sigmoid: return map_long([](auto v) TWINRUN_INLINED { return sigmoid(v); });
     case Unary::sin: return map([](Vector v) HWY_ATTR { return sin(v); });
     case Unary::softplus: return map([](Vector v) HWY_ATTR { return softplus(v); });
     case Unary::sqrt: return map([](Vector v) HWY_ATTR { return hn::Sqrt(v); });
     case Unary::square: return map([](Vector v) HWY_ATTR { return hn::Mul(v, v); });
-    case Unary::swish: return map([&](Vector v) HWY_ATTR { return hn::Mul(v, sigmoid(hn::Mul(v, alpha))); });
-    case Unary::tanh: return map([](Vector v) HWY_ATTR { return tanh(v); });
+    case Unary::swish:
+      return map_long([&](auto v) TWINRUN_INLINED { return each::Mul(v, sigmoid(each::Mul(v, alpha))); });
+    case Unary::tanh: return map_long([](auto v) TWINRUN_INLINED { return tanh(v); });
   }
 }
 

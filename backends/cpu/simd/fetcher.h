@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
-#include <utility>
 
 #include "backends/cpu/simd/panel.h"
 
@@ -37,9 +36,10 @@ class Fetcher {
     if (lines_ == 0 || groups == 0) {
       groups_left_ = 0;
     } else if (upcoming.runs == 1) {
-      const int64_t total = std::exchange(lines_, (lines_ + tiles * groups - 1) / (tiles * groups));
-      groups_left_ = total / lines_;
-      stride_ = lines_ * kLine;
+      // Evenly over all tiles, even if a line is then asked for several times: a burst would stall the first ones.
+      stride_ = (upcoming.length + tiles * groups - 1) / (tiles * groups);
+      lines_ = (stride_ + kLine - 1) / kLine;
+      groups_left_ = upcoming.length / stride_;
     }
   }
 

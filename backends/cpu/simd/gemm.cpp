@@ -37,7 +37,7 @@ int64_t multiply_by_dots(const GemmCall& g, int64_t column) {
       const float *a = g.a.from(row, 0).data, *b = g.b.from(0, column).data;
       Vector sums[Columns];
       HWY_UNROLL(4) for (Vector& sum : sums) sum = splat(0);
-      for_each_vector(g.k, [&, stride = g.b.column_stride](auto part) HWY_ATTR __attribute__((always_inline)) {
+      for_each_vector(g.k, [&, stride = g.b.column_stride](auto part) TWINRUN_INLINED {
         HWY_UNROLL(4)
         for (int j = 0; j < Columns; ++j) {
           __builtin_prefetch(b + j * stride + part.at + ahead);

@@ -29,7 +29,7 @@ RowStatistics statistics_of(const float* x, int64_t count, double epsilon, bool 
   const double origin = subtracts_mean ? x[0] : 0;
   Doubles sums[kAtOnce], squares[kAtOnce];
   HWY_UNROLL(4) for (int j = 0; j < kAtOnce; ++j) sums[j] = squares[j] = hn::Zero(kDoubles);
-  const auto add = [&](int j, int64_t at) HWY_ATTR __attribute__((always_inline)) {
+  const auto add = [&](int j, int64_t at) TWINRUN_INLINED {
     const Doubles offset = hn::Sub(widened(x + at), hn::Set(kDoubles, origin));
     sums[j] = hn::Add(sums[j], offset);
     squares[j] = hn::MulAdd(offset, offset, squares[j]);

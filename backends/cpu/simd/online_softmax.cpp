@@ -14,7 +14,10 @@ namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 /// For x ≤ 0.
-HWY_INLINE Vector weight_of(Vector x) { return power_of_two(at_least(x, splat(-88)), splat(1.44269504F)); }
+template <class V>
+HWY_INLINE V weight_of(V x) {
+  return power_of_two(at_least(x, splat(-88)), splat(1.44269504F));
+}
 
 /// A NaN that the peak misses still reaches the total.
 template <bool HasMask>
@@ -29,20 +32,20 @@ void weigh(const OnlineSoftmax& given, float* scores, int64_t keys, const float*
     Vector peak = hn::Max(before, score(keys - 1));
     HWY_UNROLL(2)
     for (int64_t key = 0; key + 1 < keys; key += 2) peak = hn::Max(peak, hn::Max(score(key), score(key + 1)));
-    const auto weigh_key = [&](int64_t key) HWY_ATTR __attribute__((always_inline)) {
-      const Vector weight = weight_of(hn::Sub(score(key), peak));
-      part.store(weight, scores + key * s.width);
-      return weight;
-    };
     // Small weights lose less when they meet the large total four at a time.
     Vector total = splat(0);
     int64_t key = 0;
     for (; key + 4 <= keys; key += 4) {
-      Vector four = weigh_key(key);
-      HWY_UNROLL(4) for (int i = 1; i < 4; ++i) four = hn::Add(four, weigh_key(key + i));
-      total = hn::Add(total, four);
+      const auto [four] =
+          weight_of(each::Sub(Four<Vector>{{score(key), score(key + 1), score(key + 2), score(key + 3)}}, peak));
+      HWY_UNROLL(4) for (int i = 0; i < 4; ++i) part.store(four[i], scores + (key + i) * s.width);
+      total = hn::Add(total, hn::Add(hn::Add(four[0], four[1]), hn::Add(four[2], four[3])));
     }
-    for (; key < keys; ++key) total = hn::Add(total, weigh_key(key));
+    for (; key < keys; ++key) {
+      const Vector weight = weight_of(hn::Sub(score(key), peak));
+      part.store(weight, scores + key * s.width);
+      total = hn::Add(total, weight);
+    }
     const Vector shrink = weight_of(hn::Sub(before, peak));
     part.store(peak, s.peaks);
     part.store(hn::MulAdd(part.load(s.totals), shrink, total), s.totals);

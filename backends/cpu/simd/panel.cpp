@@ -17,6 +17,15 @@ HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX2
+  // Left to itself, GCC moves the sums among the 16 registers, and spills some.
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 template <int Rows, int Vectors, class Last>
 HWY_INLINE void finish_tile(const PanelProduct& p, int64_t top, Vector (&sums)[Rows][Vectors], Last last) {
   float* c = p.c + top * p.c_stride;
@@ -43,7 +52,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, int64_t top, int64_t cou
       a[i] = p.a.data + (p.a.starts != nullptr ? p.a.starts[top + i] : (top + i) * p.a.stride);
     Vector sums[Rows][Vectors];
     HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
-      HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) sums[i][j] = splat(0);
+      HWY_UNROLL(8) for (int j = 0; j < Vectors; ++j) sums[i][j] = splat(0);
     }
     constexpr Whole kLast{(Vectors - 1) * kLanes};
     if (p.is_result_cold) {
@@ -54,26 +63,33 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, int64_t top, int64_t cou
     }
 
     const float* b = p.b;
-    const int64_t b_stride = p.b_stride;
-    const auto step = [&](int64_t tap) HWY_ATTR __attribute__((always_inline)) {
+    const int64_t b_stride = p.b_stride, panel_stride = p.panel_stride;
+    const auto step = [&](int64_t tap) TWINRUN_INLINED {
       Vector row[Vectors];
-      HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) row[j] = hn::LoadU(kFloats, b + j * kLanes);
+      HWY_UNROLL(8)
+      for (int j = 0; j < Vectors; ++j)
+        row[j] = hn::LoadU(kFloats, b + j / kTileVectors * panel_stride + j % kTileVectors * kLanes);
       HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
         const Vector factor = splat(a[i][tap]);
-        HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) sums[i][j] = hn::MulAdd(factor, row[j], sums[i][j]);
+        HWY_UNROLL(8) for (int j = 0; j < Vectors; ++j) add_product(sums[i][j], factor, row[j]);
       }
       b += b_stride;
     };
     const int64_t *tap = p.a.taps != nullptr ? p.a.taps : kConsecutive.data(), *end = tap + p.depth;
     const Fetcher::Share share = fetcher.next_share();
-    const float* upcoming = share.start;
-    for (const int64_t* last = tap + share.groups * kGroup; tap != last; tap += kGroup, upcoming += share.stride) {
+    const float* upcoming = share.groups > 0 ? share.start : b;
+    // One loop for all groups, since the compiler would give a second one other registers for the sums.
+    const float* const last_upcoming = upcoming + share.groups * share.stride;
+    for (const int64_t* last = tap + p.depth / kGroup * kGroup; tap != last; tap += kGroup) {
       __builtin_prefetch(upcoming, 0, 2);
-      HWY_UNROLL(1)
-      for (int64_t line = 1; line < share.lines; ++line) __builtin_prefetch(upcoming + line * kLine, 0, 2);
+      if (HWY_UNLIKELY(share.lines > 1)) {
+        HWY_UNROLL(1)
+        for (int64_t line = 1; line < share.lines; ++line) __builtin_prefetch(upcoming + line * kLine, 0, 2);
+      }
+      upcoming = std::min(upcoming + share.stride, last_upcoming);
       HWY_UNROLL(4) for (int k = 0; k < kGroup; ++k) step(tap[k]);
     }
-    HWY_UNROLL(2) for (; tap != end; ++tap) step(*tap);
+    HWY_UNROLL(1) for (; tap != end; ++tap) step(*tap);
     if (p.columns == Vectors * kLanes) {
       finish_tile(p, top, sums, kLast);
     } else {
@@ -102,7 +118,13 @@ HWY_INLINE void multiply_in_tiles(const PanelProduct& p) {
   multiply_tiles_of<Vectors>(least, p, taller * (least + 1), tiles - taller, fetcher);
 }
 
-void multiply_by_panel(const PanelProduct& p) { multiply_in_tiles(p); }
+constexpr int vectors_at_once(int64_t rows) { return std::max(kTileVectors, rows == 1 ? 8 : rows == 2 ? 4 : 0); }
+
+void multiply_by_panel(const PanelProduct& p) {
+  if (p.columns <= kTileVectors * kLanes) return multiply_in_tiles(p);
+  Fetcher none({}, 1, 0);
+  (p.rows == 1 ? multiply_tiles<1, vectors_at_once(1)> : multiply_tiles<2, vectors_at_once(2)>)(p, 0, 1, none);
+}
 
 /// Spare columns are filled with ones.
 void copy_to_panel(const MatrixView& b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
@@ -120,7 +142,7 @@ void copy_to_panel(const MatrixView& b, int64_t depth, int64_t columns, float* p
 }
 
 int64_t count_lanes() { return kLanes; }
-int64_t count_panel_columns() { return kTileVectors * kLanes; }
+int64_t count_columns(int64_t rows) { return vectors_at_once(rows) * kLanes; }
 
 }  // namespace
 }  // namespace twinrun::cpu::simd::HWY_NAMESPACE
@@ -132,10 +154,11 @@ namespace twinrun::cpu::simd {
 HWY_EXPORT(multiply_by_panel);
 HWY_EXPORT(copy_to_panel);
 HWY_EXPORT(count_lanes);
-HWY_EXPORT(count_panel_columns);
+HWY_EXPORT(count_columns);
 
 int64_t lanes() { return HWY_DYNAMIC_DISPATCH(count_lanes)(); }
-int64_t panel_width() { return HWY_DYNAMIC_DISPATCH(count_panel_columns)(); }
+int64_t panel_width() { return columns_at_once(kTileRows); }
+int64_t columns_at_once(int64_t rows) { return HWY_DYNAMIC_DISPATCH(count_columns)(rows); }
 
 void pack_panel(const MatrixView& b, int64_t depth, int64_t columns, float* panel, int64_t stride) {
   HWY_DYNAMIC_DISPATCH(copy_to_panel)(b, depth, columns, panel, stride);

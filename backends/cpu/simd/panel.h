@@ -70,7 +70,12 @@ struct PanelProduct {
   Upcoming upcoming;
   /// Whether to fetch each tile of c and of the addend while it is being computed.
   bool is_result_cold = false;
+  /// For `columns_at_once(rows)` columns, which may be several whole panels: how far apart those lie.
+  int64_t panel_stride = 0;
 };
+
+/// One or two rows have too few sums in one panel to hide their latency.
+int64_t columns_at_once(int64_t rows);
 
 void multiply_panel(const PanelProduct& product);
 

@@ -75,6 +75,8 @@ double reduce_row(Reduction kind, const float* x, int64_t count) {
     // Partial sums can overflow where the whole sum, or the mean, does not.
     return std::isfinite(total) ? total : std::accumulate(x, x + count, 0.0);
   }
+  if (kind == Reduction::sum_of_sizes)
+    return sum_of(count, [&](auto part, int64_t offset) HWY_ATTR { return hn::Abs(part.load(x + offset)); });
   if (kind == Reduction::sum_of_squares) return sum_of_squares(x, count);
   if (any_of(x, count, [](Vector v) HWY_ATTR { return hn::IsNaN(v); })) return NAN;
   const float sign = kind == Reduction::max ? 1 : -1;
@@ -118,6 +120,25 @@ void log_softmax_rows(const float* x, float* y, int64_t count, int64_t rows, int
     const Vector log_total = splat(static_cast<float>(std::log1p(ones - 1 + rest)));
     for_each_vector(count,
                     [&](auto part) HWY_ATTR { part.store(hn::Sub(hn::Sub(part.load(x), splat(peak)), log_total), y); });
+  }
+}
+
+void add_listed_rows(const RowSums& given) {
+  RowSums s = given;  // No store can change a copy.
+  for (size_t row = 0; row + 1 < s.starts.size(); ++row, s.y += s.y_stride) {
+    const std::span listed(s.rows + s.starts[row], s.rows + s.starts[row + 1]);
+    // Masked stores are slow, and an image's last layer has only a few channels.
+    int64_t at = 0;
+    for (; at + kLanes <= s.width; at += kLanes) {
+      Vector sum = s.bias != nullptr ? Whole{at}.load(s.bias) : splat(0);
+      for (const int64_t source : listed) sum = hn::Add(sum, Whole{at}.load(s.x + source * s.width));
+      Whole{at}.store(sum, s.y);
+    }
+    for (; at < s.width; ++at) {
+      float sum = s.bias != nullptr ? s.bias[at] : 0;
+      for (const int64_t source : listed) sum += s.x[source * s.width + at];
+      s.y[at] = sum;
+    }
   }
 }
 
@@ -174,6 +195,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace twinrun::cpu::simd {
 
+HWY_EXPORT(add_listed_rows);
 HWY_EXPORT(reduce_row);
 HWY_EXPORT(find_non_finite);
 HWY_EXPORT(softmax_rows);
@@ -198,6 +220,8 @@ void log_softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t 
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(transpose_tiles)(from, from_stride, to, to_stride, rows, columns);
 }
+
+void add_up_rows(const RowSums& sums) { HWY_DYNAMIC_DISPATCH(add_listed_rows)(sums); }
 
 const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 namespace twinrun::cpu::simd {
 
-enum class Reduction : uint8_t { sum, sum_of_squares, max, min };
+enum class Reduction : uint8_t { sum, sum_of_sizes, sum_of_squares, max, min };
 /// NaN if any element is.
 double reduce(Reduction kind, const float* x, int64_t count);
 
@@ -15,6 +16,18 @@ bool has_non_finite(const float* x, int64_t count);
 /// For `rows` rows that are not empty, `stride` apart.
 void softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride);
 void log_softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride);
+
+/// Row i of y is the bias, if there is one, plus the rows of x that `rows` lists from `starts[i]` to `starts[i + 1]`.
+struct RowSums {
+  int64_t width;
+  const float* x;
+  std::span<const int64_t> starts;
+  const int64_t* rows;
+  const float* bias;
+  float* y;
+  int64_t y_stride;
+};
+void add_up_rows(const RowSums& sums);
 
 /// to[column × to_stride + row] = from[row × from_stride + column], for any elements of four bytes.
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns);

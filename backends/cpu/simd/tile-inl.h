@@ -16,7 +16,7 @@ template <int Rows, int Vectors, class Row, class Last, class Body>
 HWY_INLINE void for_each_sum(Vector (&sums)[Rows][Vectors], Row row, int64_t stride, Last last, const Body& body) {
   HWY_UNROLL(8) for (int i = 0; i < Rows; ++i, row += stride) {
     keep_in_register(row);
-    HWY_UNROLL(4) for (int j = 0; j + 1 < Vectors; ++j) body(sums[i][j], row, Whole{j * kLanes});
+    HWY_UNROLL(8) for (int j = 0; j + 1 < Vectors; ++j) body(sums[i][j], row, Whole{j * kLanes});
     body(sums[i][Vectors - 1], row, last);
   }
 }
@@ -24,7 +24,7 @@ HWY_INLINE void for_each_sum(Vector (&sums)[Rows][Vectors], Row row, int64_t str
 template <int Rows, int Vectors, class Change>
 HWY_INLINE void change_sums(Vector (&sums)[Rows][Vectors], const Change& change) {
   HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
-    HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) sums[i][j] = change(sums[i][j]);
+    HWY_UNROLL(8) for (int j = 0; j < Vectors; ++j) sums[i][j] = change(sums[i][j]);
   }
 }
 

@@ -96,8 +96,6 @@ struct Line<2> {
   }
 };
 
-#define TWINRUN_INLINED HWY_ATTR __attribute__((always_inline))
-
 /// Applies `line` down the columns of a square of side From, then along the first `rows` rows of the result.
 template <int From, int To, class Transform, class In, class Out>
 HWY_INLINE void both_ways(const Transform& line, const In& in, const Out& out, int64_t rows = To) {
@@ -232,8 +230,6 @@ float dot_product(const float* a, const float* b, int64_t count) {
   for_each_vector(count, [&](auto part) TWINRUN_INLINED { sum = hn::MulAdd(part.load(a, 0), part.load(b, 0), sum); });
   return hn::ReduceSum(kFloats, sum);
 }
-
-#undef TWINRUN_INLINED
 
 void filters_to_points(int side, const float* taps, int64_t count, float* points, int64_t stride) {
   (side == 4 ? filters_of<4> : filters_of<2>)(taps, count, points, stride);
