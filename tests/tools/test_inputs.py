@@ -93,6 +93,13 @@ def test_a_mask_covers_the_past_and_the_new_tokens(inputs_for, options, sizes):
             {"zero": ints(0)[0], "one": ints(1)[0], "table": random(20, 16)},
             ["[1, 8]"],
         ),
+        (
+            """(float[N, 1, T] x) => (y) { top = ReduceMax<keepdims = 0>(x)  c = IsNaN(top)
+                y = If(c) <then_branch = a () => (t) { t = Conv(x, short) },
+                           else_branch = b () => (e) { e = Conv(x, long) }> }""",
+            {"short": random(1, 1, 100), "long": random(1, 1, 200)},
+            ["[1, 1, 256]"],
+        ),
     ],
 )
 def test_sizes_that_the_model_refuses_are_changed(saved, text, constants, shapes):

@@ -40,19 +40,29 @@ class SizeSearch {
     add_up_totals(shapes_);
   }
 
-  /// Keeps each change that gets the shapes past more nodes. If none is accepted, the usual sizes show best what fails.
+  /// If no sizes are accepted, the usual ones show best what fails. Some models' branches suit no sizes at once.
   InputShapes run() {
-    InputShapes usual = shapes_;
-    best_ = try_shapes(graph_, shapes_);
-    while (!best_.is_accepted) {
-      // A size of 1 broadcasts against anything, so it would often get further without being what the model wants.
-      if (!improve(/*tries_one=*/false) && !improve(/*tries_one=*/true)) return usual;
+    InputShapes found = shapes_;
+    for (const bool enters_branches : {false, true}) {
+      enters_branches_ = enters_branches;
+      if (!search()) break;
+      found = shapes_;
     }
-    return shapes_;
+    return found;
   }
 
  private:
   using Group = std::vector<const FreeSize*>;
+
+  /// Keeps each change that gets the shapes past more nodes.
+  bool search() {
+    best_ = try_shapes(graph_, shapes_, enters_branches_);
+    while (!best_.is_accepted) {
+      // A size of 1 broadcasts against anything, so it would often get further without being what the model wants.
+      if (!improve(/*tries_one=*/false) && !improve(/*tries_one=*/true)) return false;
+    }
+    return true;
+  }
 
   static void set(InputShapes& shapes, const FreeSize& size, int64_t value) {
     for (const auto& [input, axis] : size.axes) (*shapes[input])[axis] = value;
@@ -119,7 +129,7 @@ class SizeSearch {
       InputShapes shapes = shapes_;
       for (const FreeSize* size : group) set(shapes, *size, value);
       if (role != AxisRole::total && role != AxisRole::batch) add_up_totals(shapes);
-      ShapeTrial trial = try_shapes(graph_, shapes);
+      ShapeTrial trial = try_shapes(graph_, shapes, enters_branches_);
       ++trials_;
       rules_ += trial.passed;
       if (trial.passed <= best_.passed) continue;
@@ -135,6 +145,7 @@ class SizeSearch {
   std::vector<FreeSize> free_;
   InputShapes shapes_;
   ShapeTrial best_;
+  bool enters_branches_ = false;
   size_t trials_ = 0, rules_ = 0;
 };
 

@@ -43,34 +43,75 @@ Shape sizes_of(const std::vector<Wire*>& wires) {
   return sizes;
 }
 
+class Trial {
+ public:
+  explicit Trial(bool enters_branches) : enters_branches_(enters_branches) {}
+
+  /// The types of the graph's outputs; nothing if a node refuses.
+  std::optional<std::vector<Type>> pass(const Graph& graph, std::span<const Type> inputs) {
+    Graph sized(graph.ops());
+    std::unordered_map<const Wire*, Wire*> twins{{nullptr, nullptr}};
+    const auto twin_of = [&](const Wire* wire) {
+      return twins.contains(wire) ? twins[wire] : sized.add_constant({}, *wire->type.constant());
+    };
+    for (size_t i = 0; i < inputs.size(); ++i) twins[graph.inputs()[i]] = sized.add_input({}, inputs[i]);
+    for (Node node : graph.nodes()) {
+      for (Wire*& wire : node.inputs) wire = twin_of(wire);
+      for (Wire*& wire : node.outputs) {
+        if (const Wire* original = wire) wire = twins[original] = sized.add_wire();
+      }
+      if (!accepts(sized, std::move(node))) return std::nullopt;
+      ++result.passed;
+    }
+    std::vector<Type> outputs;
+    outputs.reserve(graph.outputs().size());
+    for (const GraphOutput& output : graph.outputs()) outputs.push_back(twin_of(output.wire)->type);
+    return outputs;
+  }
+
+  ShapeTrial result;
+
+ private:
+  bool accepts(Graph& sized, Node node) {
+    result.hints = sizes_of(node.inputs);
+    try {
+      const Node& added = sized.add_node(std::move(node));
+      return !reads_past_its_table(added) && (!enters_branches_ || !added.is("If") || branches_accept(added));
+    } catch (const ModelError&) {
+      // The run says why, if no other shapes are accepted.
+      return false;
+    }
+  }
+
+  bool branches_accept(const Node& node) {
+    std::vector<Type> captured;
+    for (const Wire* wire : std::span(node.inputs).subspan(1)) captured.push_back(wire->type);
+    const Tensor* condition = node.input(0)->type.constant();
+    for (const bool is_then : {true, false}) {
+      if (condition != nullptr && (get_int(*condition, 0) != 0) != is_then) continue;
+      const auto outputs = pass(NodeView(node).graph_attr(is_then ? "then_branch" : "else_branch"), captured);
+      if (!outputs) return false;
+      for (size_t i = 0; condition != nullptr && i < node.outputs.size(); ++i) {
+        if (node.outputs[i] != nullptr) node.outputs[i]->type = (*outputs)[i];
+      }
+    }
+    return true;
+  }
+
+  bool enters_branches_;
+};
+
 }  // namespace
 
-ShapeTrial try_shapes(const Graph& graph, std::span<const std::optional<Shape>> shapes) {
-  Graph sized(graph.ops());
-  std::unordered_map<const Wire*, Wire*> twins{{nullptr, nullptr}};
+ShapeTrial try_shapes(const Graph& graph, std::span<const std::optional<Shape>> shapes, bool enters_branches) {
+  std::vector<Type> inputs;
   for (size_t i = 0; i < shapes.size(); ++i) {
-    Type type = graph.inputs()[i]->type;
-    if (shapes[i]) type.dims = to_dims(*shapes[i]);
-    twins[graph.inputs()[i]] = sized.add_input({}, std::move(type));
+    inputs.push_back(graph.inputs()[i]->type);
+    if (shapes[i]) inputs.back().dims = to_dims(*shapes[i]);
   }
-  ShapeTrial trial;
-  for (Node node : graph.nodes()) {
-    for (Wire*& wire : node.inputs)
-      wire = twins.contains(wire) ? twins[wire] : sized.add_constant({}, *wire->type.constant());
-    for (Wire*& wire : node.outputs) {
-      if (const Wire* original = wire) wire = twins[original] = sized.add_wire();
-    }
-    const std::vector<Wire*> inputs = node.inputs;
-    bool is_refused = true;
-    try {
-      is_refused = reads_past_its_table(sized.add_node(std::move(node)));
-    } catch (const ModelError&) {  // NOLINT(bugprone-empty-catch): the run says why, if no other shapes are accepted.
-    }
-    if (is_refused) return {.passed = trial.passed, .hints = sizes_of(inputs)};
-    ++trial.passed;
-  }
-  trial.is_accepted = true;
-  return trial;
+  Trial trial(enters_branches);
+  trial.result.is_accepted = trial.pass(graph, inputs).has_value();
+  return trial.result;
 }
 
 }  // namespace twinrun

@@ -16,7 +16,8 @@ struct ShapeTrial {
   Shape hints;
 };
 
-/// `shapes` has an entry for each input; one without a value keeps its declared type.
-ShapeTrial try_shapes(const Graph& graph, std::span<const std::optional<Shape>> shapes);
+/// `shapes` has an entry for each input; one without a value keeps its declared type. With `enters_branches`, each
+/// branch of an If that could be taken must accept them too.
+ShapeTrial try_shapes(const Graph& graph, std::span<const std::optional<Shape>> shapes, bool enters_branches);
 
 }  // namespace twinrun
