@@ -152,6 +152,8 @@ class Program:
     load: Callable[[Path], Work]
     tolerance: float | None = 1e-3
     """The relative RMS distance between the engines' floats. None where rounding changes them wholly."""
+    saturates: bool = False
+    """Without VNNI, ONNX Runtime gets full-range weights right only in a slower mode. That then gives the answer."""
 
 
 # With dynamic quantization a last bit tips a whole step, and ONNX Runtime rounds to float16 after each node.
@@ -189,5 +191,7 @@ FORMS = {
     "O3": 1e-3,
     "O4": HALF,
 }
-MINILM_FORMS = {f"minilm-{form}": Program(functools.partial(minilm, form), limit) for form, limit in FORMS.items()}
+MINILM_FORMS = {
+    f"minilm-{form}": Program(functools.partial(minilm, form), limit, form == "int8") for form, limit in FORMS.items()
+}
 PROGRAMS = APPLICATIONS | MINILM_FORMS

@@ -18,7 +18,7 @@ LEAST_SECONDS, LEAST_PASSES = 0.5, 3
 class Meter:
     """Gives every session of either engine the same threads, and adds up the time of their runs."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, is_exact: bool) -> None:
         self.seconds = 0.0
         open_session, run = onnxruntime.InferenceSession.__init__, onnxruntime.InferenceSession.run
 
@@ -27,6 +27,8 @@ class Meter:
         ) -> None:
             options = sess_options or onnxruntime.SessionOptions()
             options.intra_op_num_threads = threads
+            if is_exact:
+                options.add_session_config_entry("session.x64quantprecision", "1")
             open_session(session, path_or_bytes, options, *rest, **named)
 
         def timed_run(*arguments: Any, **named: Any) -> Any:
@@ -38,8 +40,8 @@ class Meter:
         onnxruntime.InferenceSession.__init__, onnxruntime.InferenceSession.run = open_with_threads, timed_run
 
 
-def main(name: str, threads: str, materials: str, result: str) -> None:
-    meter = Meter(int(threads))
+def main(name: str, threads: str, materials: str, result: str, mode: str = "") -> None:
+    meter = Meter(int(threads), mode == "exact")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         work = PROGRAMS[name].load(Path(materials))
