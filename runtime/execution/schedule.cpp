@@ -201,7 +201,8 @@ std::optional<Prepared> prepare_step(const Step& step, const PrepareContext& con
   try {
     if (step.kernel.output_layout != Layout::on_device) require_room_for_kernel(context);
     Prepared prepared = step.kernel.prepare(context);
-    return has_strings && prepared.run ? no_strings : std::move(prepared);
+    if (has_strings && prepared.run) return no_strings;
+    return prepared;
   } catch (const NotYetKnown&) {
     return std::nullopt;
   } catch (...) {

@@ -37,7 +37,7 @@ def as_bytes(source: bytes | ModelProto) -> bytes:
 
 
 def save_optimized(source: Source, settings: SessionOptions, disabled: set[str]) -> None:
-    """Quantizers ask for the lower levels, and need ONNX Runtime's own graph. At the highest, a file is only a cache."""
+    """Quantizers ask for the lower levels, and need ONNX Runtime's own graph. Other files are only caches."""
     file, level = Path(settings.optimized_model_filepath), settings.graph_optimization_level
     is_for_tools = level in (GraphOptimizationLevel.ORT_ENABLE_BASIC, GraphOptimizationLevel.ORT_ENABLE_EXTENDED)
     real = real_extension() if is_for_tools and file.suffix != ".ort" else None
