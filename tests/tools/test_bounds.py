@@ -91,6 +91,12 @@ def test_a_draw_after_a_folded_constant_is_no_alarm(saved):
     assert twinrun_json("verify", saved(text, c=np.float32([-23.456497])))["ok"]
 
 
+def test_a_wide_value_that_is_also_an_output_under_another_name_is_no_alarm(saved):
+    text = """(float16[40] a, float16[40] b) => (part, y) {
+        sum = Add(a, b)  both = Concat<axis = 0>(a, sum)  part = Slice(both, half, end)  y = Concat<axis = 0>(b, part) }"""
+    twinrun("verify", saved(text, half=np.int64([40]), end=np.int64([80])))
+
+
 def test_a_cosine_of_an_argument_whose_error_spans_many_periods_is_no_alarm(saved):
     model = saved("(float[100000] x) => (y) { p = Pow(x, three)  y = Cos(p) }", three=np.float32(3))
     assert twinrun_json("verify", model, "--range", "x=4000:4400")["ok"]

@@ -15,6 +15,14 @@ const Graph* source_of(const Plan& plan, const Step& owner) {
   return nullptr;
 }
 
+/// Other steps read that value unrounded. It may stand for several of the model's, once a rewrite has dropped a move.
+bool rounds_a_shared_value(const Node& node) {
+  if (!node.is("Cast") || !is_half(node.output()->type.dtype)) return false;
+  const Wire& wide = *node.input(0);
+  return wide.type.dtype == DType::f32 && wide.use_count() > 1 && wide.origin != nullptr &&
+         wide.origin->type.dtype == node.output()->type.dtype;
+}
+
 }  // namespace
 
 void Tracker::enter(const Plan& plan, std::span<const Value> inputs, RunState& state) {
@@ -52,7 +60,7 @@ void Tracker::after(const StepValues& values) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (step.outputs[i] < 0) continue;
     frame.slots[step.outputs[i]] = outputs[i];
-    keep(*step.node->outputs[i], outputs[i]);
+    keep(*step.node->outputs[i], rounds_a_shared_value(*step.node) ? input_of(values, 0) : outputs[i]);
   }
   for (const std::vector<Slot>* slots : {&step.inputs, &step.outputs}) {
     for (const Slot slot : *slots) {

@@ -1,6 +1,8 @@
 // Local response normalization, on tiles whose channels are padded with zeros, so that a window is a few shifted runs.
+#include <cmath>
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/elementwise.h"
+#include "backends/cpu/simd/rows.h"
 
 namespace twinrun::cpu {
 namespace {
@@ -60,9 +62,19 @@ class ResponseNorm {
     std::copy_n(squares, count, factors);
     for (int64_t shift = 1; shift < window_; ++shift)
       simd::combine(Binary::add, factors, 1, squares + shift * width_, 1, factors, count);
-    for (const simd::UnaryFunction& function : {base_, {Unary::log}, {Unary::affine, exponent_}, {Unary::exp}}) {
-      simd::apply(function, factors, factors, count);
+    simd::apply(base_, factors, factors, count);
+    // The exponential turns the rounding of a large logarithm into a relative error of the result.
+    constexpr double kLargestLogarithm = 6;
+    const auto is_moderate = [&](simd::Reduction extreme) {
+      return std::abs(exponent_ * std::log(simd::reduce(extreme, factors, count))) <= kLargestLogarithm;
+    };
+    if (!is_moderate(simd::Reduction::min) || !is_moderate(simd::Reduction::max)) {
+      for (float& factor : std::span(factors, count)) factor = std::pow(factor, exponent_);
+      return;
     }
+    for (const simd::UnaryFunction& function :
+         {simd::UnaryFunction{Unary::log}, {Unary::affine, exponent_}, {Unary::exp}})
+      simd::apply(function, factors, factors, count);
   }
 
   AxisSplit split_;
