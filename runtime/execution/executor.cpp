@@ -136,7 +136,8 @@ class Executor::Workspace {
 
   void run_step(const ScheduledStep& scheduled, RunState& state, StepOutcome& outcome) {
     const Step& step = *scheduled.step;
-    if (scheduled.is_late) return run_late_step(step, values_, memos_[&step - plan_.steps.data()], state, outcome);
+    if (scheduled.is_late)
+      return run_late_step(step, values_, memos_[&step - plan_.steps.data()], output_memory_, state, outcome);
     const Prepared& prepared = scheduled.prepared;
     for (Slot slot : scheduled.allocate) {
       if (values_[slot].tensor().data() == nullptr) output_memory_.allocate(values_[slot].tensor());

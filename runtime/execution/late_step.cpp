@@ -121,7 +121,8 @@ Value with_copies(const Value& value, bool (*needs_copy)(const Tensor&)) {
   return Value::sequence(std::move(items), value.dtype());
 }
 
-void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, RunState& state, StepOutcome& outcome) {
+void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, OutputMemory& memory, RunState& state,
+                   StepOutcome& outcome) {
   const auto is_tensor = [&](Slot slot) { return slot < 0 || values[slot].is_tensor(); };
   const bool has_kernel = step.kernel.prepare || step.kernel.compute;
   const auto run_reference = [&](std::string_view refusal) {
@@ -147,7 +148,7 @@ void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, Ru
       const Tensor& source = values[step.inputs[prepared.shares_input]].tensor();
       TensorStorage::share(output, TensorStorage::is_borrowed(source) ? source.clone() : source);
     } else if (step.kernel.output_layout != Layout::on_device) {
-      TensorStorage::reallocate(output);
+      memory.allocate_late(output);
     }
     values[step.outputs[i]] = std::move(output);
   }

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "runtime/execution/output_memory.h"
 #include "runtime/execution/plan.h"
 #include "runtime/execution/run_state.h"
 
@@ -17,7 +18,8 @@ struct LateMemo {
 };
 
 /// Every output gets memory that it keeps alive by itself.
-void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, RunState& state, StepOutcome& outcome);
+void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, OutputMemory& memory, RunState& state,
+                   StepOutcome& outcome);
 
 /// `value`, with a copy in place of each tensor that `needs_copy` picks.
 /// A map offers its tensors only for reading, so maps may share them: they are copied only if they are borrowed.

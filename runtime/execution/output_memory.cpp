@@ -1,5 +1,6 @@
 #include "runtime/execution/output_memory.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -23,8 +24,24 @@ void OutputMemory::allocate(Tensor& tensor) {
   auto& [block, other] = blocks_[next_++];
   if (block.memory.use_count() > 1) std::swap(block, other);
   const size_t bytes = tensor.byte_size();
-  if (block.memory.use_count() != 1 || block.bytes < bytes || block.bytes / 4 > bytes)
-    block = {allocate_bytes(bytes), bytes};
+  if (!block.can_take(bytes)) block = {allocate_bytes(bytes), bytes};
+  hand_out(block, tensor);
+}
+
+void OutputMemory::allocate_late(Tensor& tensor) {
+  // The allocator keeps smaller blocks by itself, and larger ones get huge pages, which are cheap to fault in.
+  constexpr size_t kLeastBytes = 32 << 10, kMostBytes = 2 << 20, kMostBlocks = 6;
+  const size_t bytes = tensor.byte_size();
+  if (!is_worth_keeping(tensor) || bytes < kLeastBytes || bytes > kMostBytes) return TensorStorage::reallocate(tensor);
+  auto block = std::ranges::find_if(late_blocks_, [&](const Block& own) { return own.can_take(bytes); });
+  if (block == late_blocks_.end()) {
+    if (late_blocks_.size() == kMostBlocks) late_blocks_.erase(late_blocks_.begin());
+    block = late_blocks_.insert(late_blocks_.end(), {allocate_bytes(bytes), bytes});
+  }
+  hand_out(*block, tensor);
+}
+
+void OutputMemory::hand_out(const Block& block, Tensor& tensor) {
   // The thread that let go of the block may have been another.
   std::atomic_thread_fence(std::memory_order_acquire);
   // An owner of its own, so that the tensor does not count as shared.

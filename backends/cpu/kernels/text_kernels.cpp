@@ -159,12 +159,13 @@ Offer make_tfidf(const KernelRequest& request) {
   if (!read) return refuse("needs a valid pool of strings");
   const NgramRange range{request.int_attr("min_gram_length"), request.int_attr("max_gram_length"),
                          request.int_attr("max_skip_count")};
-  const auto compute = [range, tree = std::make_shared<const NgramTree>(std::move(*read)),
-                        width = std::ranges::max(request.ints_attr("ngram_indexes")) + 1,
-                        counts = request.string_attr("mode") != "IDF"](std::span<const Value* const> inputs) {
-    const Tensor& x = inputs[0]->tensor();
+  const auto run = [range, tree = std::make_shared<const NgramTree>(std::move(*read)),
+                    width = std::ranges::max(request.ints_attr("ngram_indexes")) + 1,
+                    counts = request.string_attr("mode") != "IDF"](const RunContext& r) {
+    const Tensor& x = r.input(0);
     const int64_t length = x.shape().back();
-    Tensor y(DType::f32, x.rank() == 1 ? Shape{width} : Shape{x.shape()[0], width});
+    Tensor& y = r.output();
+    std::ranges::fill(y.values<float>(), 0.0F);
     std::vector<int64_t> words(length), found;
     for (int64_t row = 0; row < y.size() / width; ++row) {
       std::ranges::transform(x.values<std::string>().subspan(row * length, length), words.begin(),
@@ -181,9 +182,8 @@ Offer make_tfidf(const KernelRequest& request) {
         first = last;
       }
     }
-    return std::vector<Value>{y};
   };
-  return Kernel{.compute = compute};
+  return Kernel{.prepare = [run](const PrepareContext&) { return Prepared{.run = run}; }};
 }
 
 }  // namespace
