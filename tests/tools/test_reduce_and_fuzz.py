@@ -47,7 +47,11 @@ def test_fuzz_finds_and_reduces_a_planted_fault(tmp_path, fault, text):
     first = next(finding for finding in report["findings"] if text in finding["message"])
     assert len(onnx.load(f"{first['folder']}/model.onnx").graph.node) <= 3
     again = ("fuzz", "--first", first["graph"], "--count", 1, "--threads", 1, "--output-dir", tmp_path / "again")
-    assert faulty("Transpose", *again, fault=fault, status=1)["findings"][0]["message"] == first["message"]
+    repeated = faulty("Transpose", *again, fault=fault, status=1)["findings"][0]["message"]
+    # An element that is left unwritten holds whatever was in memory.
+    assert repeated == first["message"] or (
+        fault == "unwritten" and repeated.split(" but got ")[0] == first["message"].split(" but got ")[0]
+    )
 
 
 def test_fuzz_refuses_a_misspelt_option():
