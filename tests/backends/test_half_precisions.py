@@ -65,6 +65,17 @@ def test_a_cast_to_bfloat16_keeps_denormal_numbers():
     check(model, {"x": x}, rounded(x), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("limit", ["", "SSE2"])
+def test_casts_to_and_from_float16_keep_infinities_and_nan(limit, monkeypatch):
+    if limit:
+        monkeypatch.setenv("TWINRUN_MAX_CPU_ISA", limit)
+    model = parse("(float[N] x) => (h, y) { h = Cast<to = 10>(x)  y = Cast<to = 1>(h) }")
+    x = np.float32([np.inf, -np.inf, np.nan, 65519, 65520, -1e9, 1 + 2**-11, 1 + 3 * 2**-11, 3e-8, 1e-7, *random(20)])
+    with np.errstate(over="ignore"):
+        halves = x.astype(np.float16)
+    check(model, {"x": x}, [halves, halves.astype(np.float32)], rtol=0, atol=0)
+
+
 def test_masks_softmax_and_normalization_stay_in_float32():
     text = """(float[4, 32] x, float[4, 32] mask) => (y, n) {
         a = MatMul(x, w)  masked = Add(a, mask)  y = Softmax(masked)

@@ -62,6 +62,11 @@ def test_a_seeded_minute_of_fuzzing_finds_nothing(tmp_path):
     assert twinrun_json("fuzz", "--seed", 1, "--count", 5000, "--seconds", 60, "--output-dir", tmp_path)["graphs"] > 0
 
 
+def test_fuzzing_finds_nothing_on_the_oldest_instruction_set(tmp_path):
+    limit = {"TWINRUN_MAX_CPU_ISA": "SSE2"}
+    assert twinrun_json("fuzz", "--seed", 12, "--count", 1000, "--output-dir", tmp_path, env=limit)["graphs"] == 1000
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
 def test_long_fuzzing_reaches_everything_and_finds_nothing(tmp_path, threads):

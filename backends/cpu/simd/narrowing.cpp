@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/simd/targets.h"
+#include "runtime/core/narrow_float.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/narrowing.cpp"  // NOLINT(bugprone-suspicious-include)
@@ -14,6 +15,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
+
+/// Without F16C, Highway imitates float16 with no infinities or NaN.
+constexpr bool kConvertsFloat16 = HWY_TARGET <= HWY_AVX2;
 
 template <class Half>
 void narrow_to(const float* x, uint16_t* y, int64_t count) {
@@ -39,11 +43,19 @@ void narrow_natively(const float* x, uint16_t* y, int64_t count) {
 }
 
 void narrow_run(DType dtype, const float* x, uint16_t* y, int64_t count) {
+  if (dtype == DType::f16 && !kConvertsFloat16) {
+    for (int64_t i = 0; i < count; ++i) y[i] = static_cast<uint16_t>(encode_narrow_float(dtype, x[i]));
+    return;
+  }
   if (dtype == DType::bf16 && has_native_bf16()) return narrow_natively(x, y, count);
   (dtype == DType::f16 ? narrow_to<hwy::float16_t> : narrow_to<hwy::bfloat16_t>)(x, y, count);
 }
 
 void widen_run(DType dtype, const uint16_t* x, float* y, int64_t count) {
+  if (dtype == DType::f16 && !kConvertsFloat16) {
+    for (int64_t i = 0; i < count; ++i) y[i] = static_cast<float>(decode_narrow_float(dtype, x[i]));
+    return;
+  }
   (dtype == DType::f16 ? widen_from<hwy::float16_t> : widen_from<hwy::bfloat16_t>)(x, y, count);
 }
 
