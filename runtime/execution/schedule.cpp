@@ -188,7 +188,7 @@ class Scheduler {
 
 std::optional<Prepared> prepare_step(const Step& step, const PrepareContext& context) {
   // The arena holds no strings, so of those a prepared step can only make a view.
-  const Prepared no_strings{.refusal = "takes no strings"};
+  Prepared no_strings{.refusal = "takes no strings"};
   bool has_elements = false, has_strings = false;
   for (int i = 0; i < context.output_count(); ++i) {
     if (!context.has_output(i)) continue;

@@ -93,7 +93,8 @@ def test_a_draw_after_a_folded_constant_is_no_alarm(saved):
 
 def test_a_wide_value_that_is_also_an_output_under_another_name_is_no_alarm(saved):
     text = """(float16[40] a, float16[40] b) => (part, y) {
-        sum = Add(a, b)  both = Concat<axis = 0>(a, sum)  part = Slice(both, half, end)  y = Concat<axis = 0>(b, part) }"""
+        sum = Add(a, b)  both = Concat<axis = 0>(a, sum)
+        part = Slice(both, half, end)  y = Concat<axis = 0>(b, part) }"""
     twinrun("verify", saved(text, half=np.int64([40]), end=np.int64([80])))
 
 
