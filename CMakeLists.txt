@@ -41,6 +41,7 @@ find_package(spdlog CONFIG REQUIRED)
 include(cmake/embed.cmake)
 include(cmake/layers.cmake)
 include(cmake/registration.cmake)
+include(cmake/units.cmake)
 
 # Each layer sees the headers of those that it USES, and of theirs.
 twinrun_layer(core runtime/core USES fmt::fmt LIBRARIES spdlog::spdlog OpenMP::OpenMP_CXX)
@@ -71,19 +72,23 @@ twinrun_layer(cli tools/cli USES twinrun_fuzz twinrun_report twinrun_bench twinr
 
 twinrun_register(TARGET twinrun_ops PATTERN ops/*/*_ops.cpp HEADER ops/all_ops.h
                  NAMESPACE twinrun FUNCTION add_all_ops REGISTRY OpRegistry)
-twinrun_register(TARGET twinrun_cpu PATTERN backends/cpu/kernels/*_kernels.cpp HEADER backends/cpu/kernels/kernels.h
+twinrun_register(TARGET twinrun_common PATTERN backends/common/fused/*_ops.cpp HEADER backends/common/fused/fused.h
+                 NAMESPACE twinrun FUNCTION add_all_fused_ops REGISTRY OpRegistry)
+twinrun_register(TARGET twinrun_cpu PATTERN backends/cpu/operators/*_ops.cpp HEADER backends/cpu/cpu_backend.h
+                 NAMESPACE twinrun::cpu FUNCTION add_all_own_ops REGISTRY OpRegistry)
+twinrun_register(TARGET twinrun_cpu PATTERN backends/cpu/*/*_kernels.cpp HEADER backends/cpu/kernel_table.h
                  NAMESPACE twinrun::cpu FUNCTION add_all_kernels REGISTRY KernelTable)
 
 # At -O2, GCC vectorizes only loops whose length it knows.
 target_compile_options(twinrun_cpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
 # The interpreter's sums are vectorized across results, never within one, and round as they are written.
 target_compile_options(twinrun_ops PRIVATE -ffp-contract=off)
-# So do the products that a quantizer reads, which would turn another last bit into a whole step.
-set_source_files_properties(backends/cpu/simd/narrowing.cpp backends/cpu/simd/words.cpp
-                            PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# The cpu backend fuses a multiply-add only where its code says so. Its bits then do not depend on the compiler's
+# choices for each instruction set.
+target_compile_options(twinrun_cpu PRIVATE -ffp-contract=off)
 set_source_files_properties(ops/common/matrix.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 # The loops of these select between values, which GCC vectorizes only if comparisons cannot trap.
-set_source_files_properties(ops/common/error_rules.cpp ops/common/product_error.cpp ops/common/product_operand.cpp
+set_source_files_properties(ops/common/error_rules.cpp ops/common/matmul_error.cpp ops/common/matmul_operand.cpp
                             ops/math/arithmetic_errors.cpp ops/nn/conv_error.cpp runtime/graph/bounded.cpp
                             tools/verify/survey.cpp PROPERTIES
                             COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-fno-math-errno;-fno-trapping-math;-fopenmp-simd")
@@ -101,8 +106,15 @@ target_link_libraries(twinrun_serializer PRIVATE twinrun_abseil_settings)
 target_compile_definitions(twinrun_cli PRIVATE TWINRUN_VERSION="${PROJECT_VERSION}")
 twinrun_embed(twinrun_bench models/zoo.json)
 
-# What a program links: the public headers, and nothing of the layers'.
+foreach(layer core api)
+  target_compile_options(twinrun_${layer} PRIVATE -include ${PROJECT_SOURCE_DIR}/cmake/private_classes.h)
+endforeach()
 get_property(layers GLOBAL PROPERTY TWINRUN_LAYERS)
+foreach(layer IN LISTS layers)
+  twinrun_compile_in_units(${layer})
+endforeach()
+
+# What a program links: the public headers, and nothing of the layers'.
 list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 add_library(twinrun SHARED ${objects})
 add_library(twinrun::twinrun ALIAS twinrun)
@@ -114,8 +126,6 @@ target_include_directories(twinrun INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_
 target_compile_features(twinrun INTERFACE cxx_std_20)
 target_link_libraries(twinrun PRIVATE ${layers})
 target_link_options(twinrun PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions)
-set_source_files_properties(api/session.cpp runtime/core/storage.cpp runtime/core/watch.cpp
-                            PROPERTIES COMPILE_OPTIONS "-include;${PROJECT_SOURCE_DIR}/cmake/private_classes.h")
 
 add_executable(twinrun-command tools/cli/main.cpp)
 set_target_properties(twinrun-command PROPERTIES OUTPUT_NAME twinrun)

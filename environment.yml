@@ -31,6 +31,7 @@ dependencies:
   - nanobind=2.12.0
   - scikit-build-core=1.1.1
   - patchelf=0.19.2
+  - py-lief=0.17.6
   - pip
   # Operator benchmarks.
   - benchmark=1.9.5

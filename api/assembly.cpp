@@ -1,6 +1,7 @@
 #include "api/assembly.h"
 
-#include "api/internals.h"
+#include "api/impl.h"
+#include "api/registry.h"
 #include "runtime/core/forks.h"
 #include "runtime/graph/expansion.h"
 #include "runtime/graph/op_registry.h"
@@ -42,7 +43,7 @@ Model make_model(Graph graph) {
   for (const Wire* input : model.graph.inputs()) model.inputs.push_back(to_port(input->name, input->type));
   for (const GraphOutput& output : model.graph.outputs())
     model.outputs.push_back(to_port(output.name, output.wire->type));
-  return Internals::model(std::move(model));
+  return model_of(std::move(model));
 }
 
 }  // namespace twinrun

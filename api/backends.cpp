@@ -3,7 +3,7 @@
 #include <list>
 #include <mutex>
 
-#include "api/internals.h"
+#include "api/registry.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/interpreter/interpreter.h"
 #include "backends/plugin_host/custom_operators.h"

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "api/assembly.h"
-#include "api/internals.h"
+#include "api/registry.h"
 #include "runtime/core/elements.h"
 #include "runtime/graph/op_registry.h"
 #include "serializer/onnx/signature.h"

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "api/internals.h"
+#include "api/impl.h"
+#include "api/registry.h"
 #include "runtime/core/forks.h"
 #include "serializer/model_io.h"
 #include "twinrun/error.h"
@@ -39,7 +40,7 @@ IndependentLoader from_unchanged_files(const LoadedModel& model, Stamps stamps, 
     require_same_files();
     LoadedModel again = load();
     require_same_files();
-    return Internals::model(std::move(again));
+    return model_of(std::move(again));
   };
 }
 
@@ -83,7 +84,7 @@ IndependentLoader independent_loader(const LoadedModel& model, const LoadOptions
   return [source = model.source, files = model.files, own = made_independent(options)] {
     LoadedModel again = reload_onnx(source, operators(), own);
     again.files = files;
-    return Internals::model(std::move(again));
+    return model_of(std::move(again));
   };
 }
 
@@ -122,7 +123,7 @@ Model load_for_conflict(const IndependentLoader& loader, const std::string& conf
 Model model_for_inputs(Model model, std::span<const Value> inputs) {
   const std::string conflict = symbol_conflict(model.inputs(), inputs);
   if (conflict.empty()) return model;
-  return load_for_conflict(Internals::load_independent(model), conflict);
+  return load_for_conflict(Internals::of(model).load_independent, conflict);
 }
 
 }  // namespace twinrun

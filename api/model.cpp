@@ -1,7 +1,11 @@
 #include "twinrun/model.h"
 
+#include "api/impl.h"
 #include "api/independent_dims.h"
-#include "api/internals.h"
+#include "api/model_access.h"
+#include "api/registry.h"
+#include "backends/common/fused/fused.h"
+#include "backends/cpu/cpu_backend.h"
 #include "ops/all_ops.h"
 #include "runtime/core/forks.h"
 #include "serializer/model_io.h"
@@ -17,9 +21,25 @@ OpRegistry& extensible_operators() {
   const ForkHold hold;
   // Filled where it stays, since some definitions refer back to it.
   static struct AllOperators : OpRegistry {
-    AllOperators() { add_all_ops(*this); }
+    AllOperators() {
+      add_all_ops(*this);
+      add_all_fused_ops(*this);
+      cpu::add_all_own_ops(*this);
+    }
   } registry;
   return registry;
+}
+
+Model model_of(LoadedModel loaded, IndependentLoader load_independent) {
+  return Internals::wrap(std::make_shared<const Internals::ModelImpl>(std::move(loaded), std::move(load_independent)));
+}
+
+const Graph& graph_of(const Model& model) { return Internals::of(model).graph; }
+
+const ModelFiles& files_of(const Model& model) { return Internals::of(model).files; }
+
+const std::vector<std::string>& overridden_inputs_of(const Model& model) {
+  return Internals::of(model).overridden_inputs;
 }
 
 Model Model::load(const std::filesystem::path& file, const LoadOptions& options) {
@@ -27,7 +47,7 @@ Model Model::load(const std::filesystem::path& file, const LoadOptions& options)
   const FileStamp stamp = stamp_of(file);
   LoadedModel model = load_model_file(file, operators(), options);
   IndependentLoader loader = independent_loader(model, options, file, stamp);
-  return Internals::model(std::move(model), std::move(loader));
+  return model_of(std::move(model), std::move(loader));
 }
 
 Model Model::load_from_memory(std::span<const std::byte> bytes, const std::filesystem::path& folder,
@@ -36,7 +56,7 @@ Model Model::load_from_memory(std::span<const std::byte> bytes, const std::files
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   LoadedModel model = load_model_bytes(text, folder, operators(), options);
   IndependentLoader loader = independent_loader(model, options, text, folder);
-  return Internals::model(std::move(model), std::move(loader));
+  return model_of(std::move(model), std::move(loader));
 }
 
 Model Model::reload(const LoadOptions& options) const {
@@ -47,12 +67,12 @@ Model Model::reload(const LoadOptions& options) const {
   model.source = impl_->source;
   IndependentLoader loader = independent_loader(model, options);
   if (!options.reloadable) model.source = nullptr;
-  return Internals::model(std::move(model), std::move(loader));
+  return model_of(std::move(model), std::move(loader));
 }
 
 void save(const Model& model, const std::filesystem::path& file) {
   const ForkHold hold;
-  save_graph(Internals::graph(model), file, kLargestMessage, Opsets::recent, Internals::files(model));
+  save_graph(graph_of(model), file, kLargestMessage, OpsetChoice::recent, files_of(model));
 }
 
 const std::vector<std::string>& Model::stored_inputs() const { return impl_->stored_inputs; }

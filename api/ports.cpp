@@ -20,18 +20,16 @@ bool lacks_memory(const Tensor& tensor) {
   return tensor.dtype() == DType::undefined || (tensor.data() == nullptr && tensor.size() > 0);
 }
 
-/// The first of `values` that has bytes in common with `buffer`, or null.
-const Port* first_overlap(const Tensor& buffer, const std::vector<Port>& ports, std::span<const Value> values) {
+bool overlap(const Tensor& a, const Tensor& b) {
   const auto begin = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
-  const uintptr_t first = begin(buffer), last = first + buffer.byte_size();
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (!values[i].is_tensor()) continue;
-    const Tensor& other = values[i].tensor();
-    if (begin(other) < last && std::max(first, begin(other)) < std::min(last, begin(other) + other.byte_size())) {
-      return &ports[i];
-    }
-  }
-  return nullptr;
+  return std::max(begin(a), begin(b)) < std::min(begin(a) + a.byte_size(), begin(b) + b.byte_size());
+}
+
+bool overlaps_any_part(const Tensor& buffer, const Value& value) {
+  if (value.is_tensor()) return overlap(buffer, value.tensor());
+  if (value.kind() == Value::Kind::map) return overlap(buffer, value.map_keys()) || overlap(buffer, value.map_values());
+  return value.kind() == Value::Kind::sequence &&
+         std::ranges::any_of(value.items(), [&](const Value& item) { return overlaps_any_part(buffer, item); });
 }
 
 }  // namespace
@@ -60,6 +58,18 @@ std::vector<Value> in_order(const std::vector<Port>& ports, const Inputs& inputs
   return ordered;
 }
 
+size_t find_output(const std::vector<Port>& ports, std::string_view name) {
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found == ports.end()) throw UsageError(message("the model has no output '{}'", name));
+  return found - ports.begin();
+}
+
+std::vector<Value> in_order(const std::vector<Port>& ports, const OutputBuffers& buffers) {
+  std::vector<Value> ordered(ports.size());
+  for (const auto& [name, buffer] : buffers) ordered[find_output(ports, name)] = buffer;
+  return ordered;
+}
+
 void check_inputs(const std::vector<Port>& ports, std::span<const Value> values) {
   if (values.size() != ports.size()) {
     throw UsageError(message("the model takes {} inputs, but is given {}", ports.size(), values.size()));
@@ -75,24 +85,30 @@ void check_inputs(const std::vector<Port>& ports, std::span<const Value> values)
   }
 }
 
-void check_buffers(const std::vector<Port>& input_ports, std::span<const Value> inputs,
-                   const std::vector<Port>& output_ports, std::span<const Value> outputs) {
-  if (outputs.size() != output_ports.size()) {
-    throw UsageError(
-        message("the model has {} outputs, but is given room for {}", output_ports.size(), outputs.size()));
+void check_buffers(const std::vector<Port>& ports, std::span<const Value> outputs) {
+  if (outputs.size() != ports.size())
+    throw UsageError(message("the model has {} outputs, but is given room for {}", ports.size(), outputs.size()));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].is_tensor()) continue;
+    if (lacks_memory(outputs[i].tensor()))
+      throw UsageError(message("the buffer for '{}' has no memory", ports[i].name));
+    for (size_t other = 0; other < i; ++other) {
+      if (outputs[other].is_tensor() && overlap(outputs[i].tensor(), outputs[other].tensor()))
+        throw UsageError(message("the buffer for '{}' overlaps the output '{}'", ports[i].name, ports[other].name));
+    }
   }
+}
+
+std::vector<Value> apart_from_inputs(std::span<const Value> outputs, std::span<const Value> inputs) {
+  std::vector<Value> apart;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].is_tensor()) continue;
     const Tensor& buffer = outputs[i].tensor();
-    const std::string& name = output_ports[i].name;
-    if (lacks_memory(buffer)) throw UsageError(message("the buffer for '{}' has no memory", name));
-    if (const Port* input = first_overlap(buffer, input_ports, inputs)) {
-      throw UsageError(message("the buffer for '{}' overlaps the input '{}'", name, input->name));
-    }
-    if (const Port* output = first_overlap(buffer, output_ports, outputs.first(i))) {
-      throw UsageError(message("the buffer for '{}' overlaps the output '{}'", name, output->name));
-    }
+    if (std::ranges::none_of(inputs, [&](const Value& input) { return overlaps_any_part(buffer, input); })) continue;
+    if (apart.empty()) apart.assign(outputs.begin(), outputs.end());
+    apart[i] = Tensor(buffer.dtype(), buffer.shape());
   }
+  return apart;
 }
 
 }  // namespace twinrun

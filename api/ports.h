@@ -19,10 +19,14 @@ size_t find_input(const std::vector<Port>& ports, std::string_view name);
 
 /// Named values in the order of the ports; `none` for one that is not given.
 std::vector<Value> in_order(const std::vector<Port>& ports, const Inputs& inputs);
+/// An empty value for each output that has no buffer.
+std::vector<Value> in_order(const std::vector<Port>& ports, const OutputBuffers& buffers);
+size_t find_output(const std::vector<Port>& ports, std::string_view name);
 /// Throws UsageError for a wrong kind, type or shape. It allocates nothing when all is well.
 void check_inputs(const std::vector<Port>& ports, std::span<const Value> values);
-/// The same for the caller's output buffers, which must have memory that no input and no other output has.
-void check_buffers(const std::vector<Port>& input_ports, std::span<const Value> inputs,
-                   const std::vector<Port>& output_ports, std::span<const Value> outputs);
+/// The tensors among `outputs` must have memory, and none of it in common.
+void check_buffers(const std::vector<Port>& ports, std::span<const Value> outputs);
+/// `outputs` with new memory in place of each buffer that overlaps an input; empty if none does.
+std::vector<Value> apart_from_inputs(std::span<const Value> outputs, std::span<const Value> inputs);
 
 }  // namespace twinrun

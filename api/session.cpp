@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <mutex>
 
+#include "api/impl.h"
 #include "api/independent_dims.h"
-#include "api/internals.h"
 #include "api/layers.h"
+#include "api/model_access.h"
 #include "api/ports.h"
+#include "api/registry.h"
+#include "api/session_access.h"
 #include "runtime/core/forks.h"
 #include "runtime/core/heap.h"
 #include "runtime/core/machine.h"
+#include "runtime/core/storage.h"
 #include "runtime/core/threads.h"
 #include "twinrun/error.h"
 
@@ -20,7 +24,7 @@ constexpr int kMostThreads = 1024;
 
 Graph take_graph(Model&& model) {
   const Model released_on_return = std::move(model);
-  return Internals::graph(released_on_return).clone();
+  return graph_of(released_on_return).clone();
 }
 
 }  // namespace
@@ -28,8 +32,12 @@ Graph take_graph(Model&& model) {
 /// The plan of the same model with `independent_dims`, which is compiled when a run first needs it.
 class IndependentPlan {
  public:
-  IndependentPlan(IndependentLoader loader, SessionOptions options, Precisions precisions)
-      : loader_(std::move(loader)), options_(std::move(options)), precisions_(std::move(precisions)) {}
+  IndependentPlan(IndependentLoader loader, SessionOptions options, Precisions precisions,
+                  std::vector<Feedback> feedback)
+      : loader_(std::move(loader)),
+        options_(std::move(options)),
+        precisions_(std::move(precisions)),
+        hooks_{.feedback = std::move(feedback)} {}
 
   /// Null until it is compiled. From then on it lives as long as this object.
   const CompiledGraph* existing() const {
@@ -42,7 +50,8 @@ class IndependentPlan {
     if (const CompiledGraph* compiled = existing()) return *compiled;
     // Compiling lets a fork go ahead, so it must hold no lock. Of threads that race here, the first one's plan stays.
     const ForkHold hold;
-    CompiledGraph compiled = compile(take_graph(load_for_conflict(loader_, conflict)), backends, options_, precisions_);
+    CompiledGraph compiled =
+        compile(take_graph(load_for_conflict(loader_, conflict)), backends, options_, precisions_, hooks_);
     const std::scoped_lock lock(mutex_);
     if (!compiled_) compiled_ = std::move(compiled);
     return *compiled_;
@@ -52,6 +61,7 @@ class IndependentPlan {
   IndependentLoader loader_;
   SessionOptions options_;
   Precisions precisions_;
+  CompileHooks hooks_;
   mutable std::mutex mutex_;
   std::optional<CompiledGraph> compiled_;
 };
@@ -60,12 +70,14 @@ Precisions precisions_for(const Model& model, const SessionOptions& options) {
   Precisions precisions{.prefers_bf16 = options.precision == Precision::bf16};
   if (options.config.empty()) return precisions;
   const Settings settings = read_settings(options.config);
-  precisions.layers = layer_precisions(Internals::graph(model), settings, options.config);
+  precisions.layers = layer_precisions(graph_of(model), settings, options.config);
   precisions.max_error = settings.max_error;
   return precisions;
 }
 
-std::vector<std::string> notices_for(const Precisions& precisions, const Backend& backend) {
+std::vector<std::string> notices_for(const Precisions& precisions, const SessionOptions& options,
+                                     std::span<const std::shared_ptr<const Backend>> backends) {
+  const Backend& backend = *backends.front();
   std::vector<std::string> notices;
   for (const Arithmetic arithmetic : {Arithmetic::bf16, Arithmetic::int8}) {
     const bool is_wanted = (arithmetic == Arithmetic::bf16 && precisions.prefers_bf16) ||
@@ -76,37 +88,42 @@ std::vector<std::string> notices_for(const Precisions& precisions, const Backend
       notices.push_back(message("the {} backend has no {} on this processor, so those layers stay in f32",
                                 backend.name(), arithmetic));
   }
+  for (const auto& each : backends) {
+    if (options.reproducible && !each->can_be_reproducible())
+      notices.push_back(message("the {} backend cannot promise reproducible bits", each->name()));
+  }
   return notices;
 }
 
 Session::Session(Model model, const SessionOptions& options)
-    : Session(Internals::session(std::move(model), options, {})) {}
+    : Session(compile_session(std::move(model), options, {})) {}
 
-Session Internals::session(Model model, const SessionOptions& options, const CompileHooks& hooks) {
+Session compile_session(Model model, const SessionOptions& options, const CompileHooks& hooks) {
   if (options.threads < 0 || options.threads > kMostThreads) {
     throw UsageError(
         message("{} threads are not possible; use 1 to {}, or 0 for every core", options.threads, kMostThreads));
   }
   const ForkHold hold;
-  auto impl = std::make_shared<Session::Impl>();
+  auto impl = std::make_shared<Internals::SessionImpl>();
   impl->inputs = model.inputs();
   impl->outputs = model.outputs();
   impl->threads = options.threads > 0 ? options.threads : available_cores();
+  impl->feedback = hooks.feedback;
   impl->seed = options.seed;
+  impl->first_run = hooks.first_run;
   impl->limits = options.limits;
   const Watch watch(impl->limits, impl->memory);
-  for (const std::string& name : split(options.backend, ','))
-    impl->backends.push_back(find_backend(name, options.backend_options));
-  if (impl->backends.empty()) throw UsageError("no backend is named");
+  impl->backends = listed_backends(options);
   if (options.fallback) impl->backends.push_back(find_backend("interpreter"));
   const ThreadScope threads(impl->threads);
   const Precisions precisions = hooks.precisions ? *hooks.precisions : precisions_for(model, options);
-  impl->notices = notices_for(precisions, *impl->backends.front());
+  impl->notices = notices_for(precisions, options, impl->backends);
   impl->max_error = precisions.max_error;
   if (repeats_a_symbol(impl->inputs))
-    impl->independent = std::make_shared<IndependentPlan>(load_independent(model), options, precisions);
+    impl->independent =
+        std::make_shared<IndependentPlan>(Internals::of(model).load_independent, options, precisions, hooks.feedback);
   impl->compiled = compile(take_graph(std::move(model)), impl->backends, options, precisions, hooks);
-  return Session(std::move(impl));
+  return Internals::wrap(std::shared_ptr<const Internals::SessionImpl>(std::move(impl)));
 }
 
 const std::vector<Port>& Session::inputs() const { return impl_->inputs; }
@@ -115,14 +132,14 @@ const std::vector<Port>& Session::outputs() const { return impl_->outputs; }
 
 const std::vector<std::string>& Session::notices() const { return impl_->notices; }
 
-std::vector<Value> Session::run(const Inputs& inputs) const {
-  std::vector<Value> outputs(impl_->outputs.size());
+std::vector<Value> Session::run(const Inputs& inputs, const OutputBuffers& buffers) const {
+  std::vector<Value> outputs = in_order(impl_->outputs, buffers);
   run(in_order(impl_->inputs, inputs), outputs);
   return outputs;
 }
 
 void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const {
-  Internals::run(*this, inputs, outputs, nullptr);
+  run_session(*this, inputs, outputs, {});
 }
 
 void Session::release_memory() const {
@@ -133,35 +150,51 @@ void Session::release_memory() const {
   trim_heap();
 }
 
-void Internals::run(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
-                    StepObserver* observer, bool draws_as_new) {
-  const std::string conflict = observer != nullptr ? symbol_conflict(session.inputs(), inputs) : std::string();
-  if (!conflict.empty()) refuse_conflict(conflict);
-  run_any_plan(session, inputs, outputs, observer, draws_as_new);
+uint64_t Session::Impl::run(std::span<const Value> input_values, std::span<Value> output_values, const RunTerms& terms,
+                            bool for_caller) const {
+  const Watch watch(limits, memory);
+  const ThreadScope scope(threads);
+  const std::string conflict = independent ? symbol_conflict(inputs, input_values) : std::string();
+  if (!conflict.empty() && terms.observer != nullptr && !terms.takes_any_plan) refuse_conflict(conflict);
+  RunState state{.seed = seed,
+                 .run_number = terms.draws_as_new ? first_run : run_count.fetch_add(1, std::memory_order_relaxed),
+                 .observer = terms.observer};
+  (conflict.empty() ? compiled : independent->get(backends, conflict))
+      .run(input_values, output_values, state, for_caller);
+  return state.run_number;
 }
 
-void Internals::run_any_plan(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
-                             StepObserver* observer, bool draws_as_new) {
-  const Session::Impl& impl = *session.impl_;
+void run_session(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
+                 const RunTerms& terms) {
+  const auto& impl = Internals::of(session);
   check_inputs(impl.inputs, inputs);
-  check_buffers(impl.inputs, inputs, impl.outputs, outputs);
-  const Watch watch(impl.limits, impl.memory);
-  const ThreadScope threads(impl.threads);
-  const std::string conflict = impl.independent ? symbol_conflict(impl.inputs, inputs) : std::string();
-  const CompiledGraph& compiled = conflict.empty() ? impl.compiled : impl.independent->get(impl.backends, conflict);
-  RunState state{.seed = impl.seed,
-                 .run_number = draws_as_new ? 0 : impl.run_count.fetch_add(1, std::memory_order_relaxed),
-                 .observer = observer};
-  compiled.run(inputs, outputs, state, /*for_caller=*/true);
+  check_buffers(impl.outputs, outputs);
+  // An input is overwritten last, so that a run that fails leaves it as it was.
+  if (std::vector<Value> apart = apart_from_inputs(outputs, inputs); !apart.empty()) {
+    run_session(session, inputs, apart, terms);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!outputs[i].is_tensor()) {
+        outputs[i] = std::move(apart[i]);
+      } else if (outputs[i].tensor().data() != apart[i].tensor().data()) {
+        copy_contents(outputs[i].tensor(), apart[i].tensor());
+      }
+    }
+    return;
+  }
+  std::vector<Value> staged;
+  if (!impl.feedback.empty()) staged.assign(inputs.begin(), inputs.end());
+  for (const auto& [input, output, layout] : impl.feedback)
+    staged[input] = from_plain(staged[input].tensor(), {layout});
+  impl.run(staged.empty() ? inputs : staged, outputs, terms, /*for_caller=*/true);
+  for (const auto& [input, output, layout] : impl.feedback) outputs[output] = to_plain(outputs[output], {layout});
 }
 
-void Internals::run_sharing(const Session& session, std::span<const Value> inputs, std::span<Value> outputs) {
-  const Session::Impl& impl = *session.impl_;
-  check_inputs(impl.inputs, inputs);
-  const Watch watch(impl.limits, impl.memory);
-  const ThreadScope threads(impl.threads);
-  RunState state{.seed = impl.seed, .run_number = impl.run_count.fetch_add(1, std::memory_order_relaxed)};
-  impl.compiled.run(inputs, outputs, state);
-}
+const CompiledGraph& compiled_graph_of(const Session& session) { return Internals::of(session).compiled; }
+
+const Backend& first_backend_of(const Session& session) { return *Internals::of(session).backends.front(); }
+
+int threads_of(const Session& session) { return Internals::of(session).threads; }
+
+double max_error_of(const Session& session) { return Internals::of(session).max_error; }
 
 }  // namespace twinrun

@@ -11,7 +11,9 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,8 @@ from models.tables import print_table
 LEAST_CAUGHT = 0.99
 FINE_SCALE, COARSE_SCALE = 1 + 2e-5, 1.01
 MOST_TERMS = 3072
+# Each may take a few gigabytes.
+MOST_AT_ONCE = 4
 # See tests/support/faults.h. These leave later steps numbers to work on, so one run can have one in every step.
 LOCAL_FAULTS = ["scale", "element", "channel", "row", "column"]
 SUMS = ("Conv", "ConvPair", "ConvTranspose", "MatMul", "Gemm", "Attention")
@@ -60,6 +64,13 @@ class Tally:
     planted: Counter[tuple[str, str]] = field(default_factory=Counter)
     caught: Counter[tuple[str, str]] = field(default_factory=Counter)
     misses: list[str] = field(default_factory=list)
+    alarms: list[str] = field(default_factory=list)
+
+    def merge(self, other: "Tally") -> None:
+        self.planted += other.planted
+        self.caught += other.caught
+        self.misses += other.misses
+        self.alarms += other.alarms
 
     def add(self, subject: Subject, fault: Fault, where: str, *, is_caught: bool, is_alone: bool = False) -> None:
         key = subject.precision, fault.label + (", alone" if is_alone else "")
@@ -78,6 +89,8 @@ def verify(subject: Subject, fault: Fault, threads: int, *options: str) -> tuple
         "TWINRUN_FAULTY_RUNS": fault.runs,
         "TWINRUN_FAULTY_REWRITE": fault.rewrite,
         "TWINRUN_EMULATE_BF16": "1",
+        # Subjects run side by side, so idle workers must not spin.
+        "OMP_WAIT_POLICY": "passive",
         "TWINRUN_LOG": "" if fault.node else "debug",
     }
     arguments = [subject.file, "--input-dir", subject.inputs, "--threads", threads, *subject.options, *options]
@@ -99,7 +112,7 @@ def terms_of(step: Any) -> int:
 
 
 def is_lowered(step: Any) -> bool:
-    return step["op"].startswith(("Narrow", "Block", "QLinear")) or not step["inputs"][0].startswith("float32")
+    return step["op"].startswith(("LowPrecision", "Block", "QLinear")) or not step["inputs"][0].startswith("float32")
 
 
 def scale_for(step: Any) -> float:
@@ -187,6 +200,21 @@ def subjects_of(model: manifest.Model, folder: Path) -> Iterator[Subject]:
         yield Subject(model.name, "tuned", model.file, photographs[0], ("--config", settings))
 
 
+def plant(subject: Subject, number: int, rounds: int) -> Tally:
+    print(f"{subject.model} in {subject.precision}\n", end="", file=sys.stderr)
+    tally = Tally()
+    report, _, log = verify(subject, Fault("scale", node=""), 2)
+    if report["first_wrong"]:
+        tally.alarms.append(f"{subject.model} in {subject.precision} fails with no fault planted")
+    sites = sites_of(subject, report)
+    plant_everywhere(subject, sites, report, number, tally)
+    if subject.model in SMALL_MODELS and sites:
+        dice = random.Random(f"{subject.model} {subject.precision}")
+        for turn, fault in enumerate(lone_faults(sites, log, rounds, dice)):
+            plant_alone(subject, fault, 1 + turn % 2, tally)
+    return tally
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.check_plantings", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="zoo models (default: all)")
@@ -197,31 +225,23 @@ def main() -> int:
         parser.error(twinrun_command.NOT_BUILT)
     fetch_or_exit(models)
 
-    tally, alarms = Tally(), []
-    with tempfile.TemporaryDirectory() as folder:
-        for number, subject in enumerate(each for model in models for each in subjects_of(model, Path(folder))):
-            print(f"{subject.model} in {subject.precision}", file=sys.stderr)
-            report, _, log = verify(subject, Fault("scale", node=""), 2)
-            if report["first_wrong"]:
-                alarms.append(f"{subject.model} in {subject.precision} fails with no fault planted")
-            sites = sites_of(subject, report)
-            plant_everywhere(subject, sites, report, number, tally)
-            if subject.model in SMALL_MODELS and sites:
-                dice = random.Random(f"{subject.model} {subject.precision}")
-                for turn, fault in enumerate(lone_faults(sites, log, arguments.rounds, dice)):
-                    plant_alone(subject, fault, 1 + turn % 2, tally)
+    tally, workers = Tally(), min(MOST_AT_ONCE, len(os.sched_getaffinity(0)))
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(workers) as pool:
+        subjects = [subject for model in models for subject in subjects_of(model, Path(folder))]
+        for own in pool.map(partial(plant, rounds=arguments.rounds), subjects, range(len(subjects))):
+            tally.merge(own)
 
     print_table(
         ["precision", "fault"],
         ["planted", "caught"],
         ([*key, str(count), str(tally.caught[key])] for key, count in sorted(tally.planted.items())),
     )
-    print("\n".join([*(f"missed: {miss}" for miss in tally.misses), *alarms]))
+    print("\n".join([*(f"missed: {miss}" for miss in tally.misses), *tally.alarms]))
     share = tally.caught.total() / max(tally.planted.total(), 1)
     print(
         f"Caught {tally.caught.total()} of {tally.planted.total()}, {share:.2%}; at least {LEAST_CAUGHT:.0%} must be."
     )
-    return 0 if share >= LEAST_CAUGHT and not alarms else 1
+    return 0 if share >= LEAST_CAUGHT and not tally.alarms else 1
 
 
 if __name__ == "__main__":

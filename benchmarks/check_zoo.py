@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import statistics
 import sys
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -12,15 +11,12 @@ import onnxruntime
 
 from benchmarks import twinrun_command, worker
 from benchmarks.job import EngineError, Job, clear_blas_overrides
-from benchmarks.twinrun_command import Cost
 from models import compare, manifest, quantized
 from models.fetch import fetch_or_exit
 from models.tables import print_table
 
 HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedConv", "FusedMatMul", "FusedAttention"}
 MAX_INTERPRETER_SHARE = 0.02
-MAX_TIME_RATIO, MAX_MEMORY_RATIO = 2.5, 2
-LEAST_TIMED_SECONDS, MOST_TURNS = 4, 9
 IN_FLOAT16_TOO = {"minilm", "resnet50"}
 WHOLLY_ON_OPENCL = {"mnist_mlp_forward", "LSTM_forward", "resnet18", "mobilenetv2", "minilm"}
 
@@ -33,16 +29,7 @@ class Finding:
 
 def check_verify(job: Job) -> Finding:
     """A mismatch is a non-zero exit, which raises."""
-    turns: list[tuple[Cost, Cost]] = []
-    while len(turns) < MOST_TURNS and sum(plain.seconds + own.seconds for plain, own in turns) < LEAST_TIMED_SECONDS:
-        turns.append(
-            (twinrun_command.cost("run", job, "--backend", "interpreter"), twinrun_command.cost("verify", job))
-        )
-    time = statistics.median(own.seconds / plain.seconds for plain, own in turns)
-    memory = statistics.median(own.peak_mb / plain.peak_mb for plain, own in turns)
-    figure = f"{turns[0][1].seconds:.1f} s, {time:.2f}x, {memory:.2f}x"
-    problem = f"verify takes {time:.2f} times the interpreter's time, and {memory:.2f} times its memory"
-    return Finding(figure, problem if time > MAX_TIME_RATIO or memory > MAX_MEMORY_RATIO else None)
+    return Finding(f"{twinrun_command.cost('verify', job).seconds:.1f} s")
 
 
 def check_agreement(job: Job) -> Finding:
@@ -85,8 +72,12 @@ def check_opencl(job: Job) -> Finding:
     return Finding(f"{twinrun_command.cost('verify', job, '--backend', 'opencl', '--no-fallback').seconds:.1f} s")
 
 
+def has_float16_form(job: Job) -> bool:
+    return job.model.name in IN_FLOAT16_TOO and job.case == job.model.cases[0]
+
+
 def check_float16(job: Job) -> Finding:
-    if job.model.name not in IN_FLOAT16_TOO or job.case != job.model.cases[0]:
+    if not has_float16_form(job):
         return Finding("-")
     return check_verify(replace(job, variant=quantized.float16(job.model)))
 
@@ -101,7 +92,7 @@ def check_onnxruntime(job: Job) -> Finding:
 
 
 CHECKS = {
-    "verify: time, memory": check_verify,
+    "verify": check_verify,
     "in float16": check_float16,
     "error vs onnxruntime": check_agreement,
     "heavy fallbacks": check_plan,

@@ -23,7 +23,7 @@ void softmax(const float* x, float* y, int64_t rows, int64_t columns);
 struct Convolution {
   int64_t images, size, channels, window, filters;
 };
-/// x is NHWC and w is HWIO. Each image's windows are gathered into a matrix, for one product.
+/// x is NHWC and w is HWIO. Each image's windows are gathered into a matrix, for one GEMM.
 void convolve(const Convolution& sizes, const float* x, const float* w, float* y);
 
 }  // namespace twinrun::eigen

@@ -6,7 +6,7 @@
 #include <iostream>
 #include <random>
 
-#include "api/internals.h"
+#include "api/registry.h"
 #include "eigen_baselines.h"
 #include "runtime/core/text.h"
 #include "tools/bench/summary.h"

@@ -20,8 +20,10 @@ class Job:
     stream: tuple[Path, ...] = ()
     # Run in place of the model's own file, such as its quantized form.
     variant: Path | None = None
-    # "f32", "bf16", "decode" (see worker.py), or for Twinrun a settings file.
+    # "f32", "bf16", "decode" (see worker.py), or for Twinrun "reproducible" or a settings file.
     setting: str = "f32"
+    # The build folder of another Twinrun, to run in place of this one.
+    build: Path | None = None
 
     @property
     def requests(self) -> tuple[Path, ...]:

@@ -43,7 +43,7 @@ def _load_openvino(openvino: Any, file: str, threads: int, setting: str, request
     if len(requests) == 1:  # It is at its best on static shapes.
         model.reshape({index: list(values.shape) for index, values in enumerate(requests[0])})
     settings = {
-        # Left alone, it computes in bf16 where the processor can, and narrows key-value caches.
+        # Left alone, it computes in bf16 where the processor can, and narrows KV caches.
         "INFERENCE_PRECISION_HINT": setting,
         "KV_CACHE_PRECISION": "f32",
         "PERFORMANCE_HINT": "LATENCY",

@@ -70,7 +70,7 @@ void add_pair(const std::string& name, const Layer& layer) {
               layer.form.options);
 }
 
-// The narrow kernels take stored weights on the right, which a plain image would need on the left.
+// The low-precision kernels take stored weights on the right, which a plain image would need on the left.
 void add_layer(std::string_view network, int64_t side, int64_t channels, int64_t filters) {
   const std::string name = message("conv1x1/{}_{}x{}x{}_to_{}/", network, side, side, channels, filters);
   const Form f32{kOneThread}, int8{.options = kOneThread, .is_quantized = true};

@@ -25,8 +25,9 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ
 print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_maxrss * 1024)"""
 
 
-def call(*arguments: object) -> str:
-    result = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, check=False)
+def call(*arguments: object, variables: dict[str, str] | None = None) -> str:
+    command = list(map(str, (PROGRAM, *arguments)))
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | (variables or {}), check=False)
     if result.returncode != 0:
         reason = " ".join((result.stderr.strip() or result.stdout).split())
         raise EngineError(f"twinrun {arguments[0]} exited with {result.returncode}: {reason[-600:]}")

@@ -59,7 +59,8 @@ void serve(const std::vector<std::string>& arguments) {
   const std::string& setting = arguments.at(2);
   if (setting == "decode") return serve_decoding(Model::load(arguments[0]), threads, requests);
   SessionOptions options{.threads = threads, .precision = setting == "bf16" ? Precision::bf16 : Precision::f32};
-  if (setting != "f32" && setting != "bf16") options.config = setting;
+  options.reproducible = setting == "reproducible";
+  if (setting != "f32" && setting != "bf16" && !options.reproducible) options.config = setting;
   const Stopwatch starting;
   const Session session(Model::load(arguments[0]), options);
   const auto run = [&](size_t request) {

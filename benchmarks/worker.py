@@ -9,7 +9,7 @@ A worker loads its model, runs the first request, and prints how many millisecon
     flops   the arithmetic of request FIRST (Twinrun only)
     peak    the GFLOP/s that its cores could do (Twinrun only)
 
-With the setting "decode", a request is a prompt for a language model with a key-value cache. `time` then reads the
+With the setting "decode", a request is a prompt for a language model with a KV cache. `time` then reads the
 prompt, and gives the milliseconds of each of COUNT greedy tokens; `save` writes the tokens of the last `time`.
 """
 
@@ -49,7 +49,8 @@ def _optimized_file(job: Job) -> Path:
 
 def _command(engine: str, job: Job) -> list[object]:
     if engine == TWINRUN:
-        return [twinrun_command.WORKER, job.variant or job.model.file, job.threads, job.setting, *job.requests]
+        program = job.build / "bin/twinrun-worker" if job.build else twinrun_command.WORKER
+        return [program, job.variant or job.model.file, job.threads, job.setting, *job.requests]
     twinrun_command.convert_for_peers(job)
     file = _optimized_file(job) if engine == OPTIMIZED else job.variant or job.model.onnx_file
     runtime = engine.partition("-")[0]

@@ -1,10 +1,12 @@
 # Adds to TARGET the body of FUNCTION, which HEADER declares: one call of add_NAME(REGISTRY&) for each file NAME.cpp
-# that matches PATTERN. The calls are explicit because a linker may drop an object that registers itself.
+# that matches PATTERN, in the order of their names. The calls are explicit because a linker may drop an object that
+# registers itself.
 function(twinrun_register)
   cmake_parse_arguments(PARSE_ARGV 0 arg "" "TARGET;PATTERN;HEADER;NAMESPACE;FUNCTION;REGISTRY" "")
   file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${arg_PATTERN})
-  foreach(file IN LISTS files)
-    cmake_path(GET file STEM name)
+  list(TRANSFORM files REPLACE ".*/(.*)\\.cpp$" "\\1" OUTPUT_VARIABLE names)
+  list(SORT names)
+  foreach(name IN LISTS names)
     string(APPEND declarations "void add_${name}(${arg_REGISTRY}& registry);\n")
     string(APPEND calls "  add_${name}(registry);\n")
   endforeach()

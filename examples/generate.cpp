@@ -1,4 +1,4 @@
-// Continues some token ids with a language model whose key-value cache is among its inputs and outputs:
+// Continues some token ids with a language model whose KV cache is among its inputs and outputs:
 //   generate ~/.cache/twinrun/zoo/distilgpt2/model.onnx 20 15496 11 616 1438 318
 #include <algorithm>
 #include <iostream>

@@ -9,12 +9,13 @@ import json
 import os
 import re
 import shutil
-import struct
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+import lief
 
 LIBRARY_FOLDER = "lib/twinrun"
 LICENCE_FOLDER = "share/twinrun/licenses"
@@ -39,17 +40,15 @@ def private_name(library: Path) -> str:
     return library.name.replace(".so", "-twinrun.so", 1)
 
 
-def without_unique_symbols(library: bytes) -> bytearray:
+def weaken_unique_symbols(file: Path) -> None:
     """The loader merges "unique" symbols across a process, which would mix up the locales of two C++ runtimes."""
-    dynamic_symbols, unique, weak = 11, 10, 2  # SHT_DYNSYM, STB_GNU_UNIQUE and STB_WEAK.
-    data = bytearray(library)
-    table, entry_size, count = struct.unpack_from("<Q10xHH", data, 0x28)
-    for header in range(table, table + count * entry_size, entry_size):
-        kind, start, size = struct.unpack_from("<4xI16xQQ", data, header)
-        for info in range(start + 4, start + size, 24) if kind == dynamic_symbols else ():
-            if data[info] >> 4 == unique:
-                data[info] = weak << 4 | data[info] & 15
-    return data
+    library = lief.ELF.parse(file)
+    if library is None:
+        raise SystemExit(f"{file} is not an ELF library")
+    for symbol in library.dynamic_symbols:
+        if symbol.binding == lief.ELF.Symbol.BINDING.GNU_UNIQUE:
+            symbol.binding = lief.ELF.Symbol.BINDING.WEAK
+    library.write(str(file))
 
 
 @dataclass
@@ -82,9 +81,7 @@ class Bundler:
         return found
 
     def copy_library(self, library: Path) -> Path:
-        contents: bytes | bytearray = library.read_bytes()
-        if library.name.startswith(RUNTIMES):
-            contents = without_unique_symbols(bytes(contents))
+        contents = library.read_bytes()
         if library.name.startswith("libomp."):
             # LLVM's OpenMP ends a process in which another copy has registered under this name.
             contents = contents.replace(b"__KMP_REGISTERED_LIB_", b"__TWR_REGISTERED_LIB_")
@@ -95,6 +92,8 @@ class Bundler:
         # GCC's libraries come with debugging data, which is most of their size.
         if library.name.startswith((*RUNTIMES, "libgfortran.", "libquadmath.")):
             output_of(self.strip, "--strip-debug", copy)
+        if library.name.startswith(RUNTIMES):
+            weaken_unique_symbols(copy)
         self.patchelf("--set-soname", copy.name, copy)
         return copy
 

@@ -67,7 +67,7 @@ void convert_model(const std::filesystem::path& from, const std::filesystem::pat
   naming(message("convert '{}'", from.string()), read_head(from).text(), [&] {
     ModelFiles sources{.model = real_path(from)};
     if (format_of_file(from) == ModelFormat::ngraph)
-      return save_graph(read_ngraph(read_file(from).text(), ops), to, external_above, Opsets::recent, sources);
+      return save_graph(read_ngraph(read_file(from).text(), ops), to, external_above, OpsetChoice::recent, sources);
     onnx::ModelProto model = read_whole_model(from, sources);
     require_unchanged(from, stamp);
     write_model_file(std::move(model), to, external_above, sources);

@@ -22,10 +22,12 @@ file(GLOB api_tests CONFIGURE_DEPENDS api/*.cpp)
 add_executable(twinrun-api-tests ${api_tests})
 target_link_libraries(twinrun-api-tests PRIVATE twinrun_test_support twinrun::twinrun GTest::gmock_main)
 target_compile_definitions(twinrun-api-tests PRIVATE TWINRUN_DIGITS="${PROJECT_SOURCE_DIR}/models/digits/model.onnx")
+twinrun_compile_in_units(twinrun-api-tests)
 
 file(GLOB runtime_tests CONFIGURE_DEPENDS runtime/*.cpp)
 add_executable(twinrun-tests ${runtime_tests})
 target_link_libraries(twinrun-tests PRIVATE twinrun_test_support twinrun_bench twinrun_tune GTest::gmock_main)
+twinrun_compile_in_units(twinrun-tests)
 
 add_executable(twinrun-faulty support/faulty_main.cpp)
 target_link_libraries(twinrun-faulty PRIVATE twinrun_cli)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernel_table.h"
 #include "backends/cpu/machine.h"
 #include "backends/cpu/rewrites/rewrites.h"
 #include "runtime/graph/domains.h"
@@ -65,6 +65,8 @@ class CpuBackend final : public Backend {
 
   bool computes_in(Arithmetic arithmetic) const override { return arithmetic != Arithmetic::bf16 || cpu::runs_bf16(); }
 
+  bool can_be_reproducible() const override { return true; }
+
   Offer make_kernel(const KernelRequest& request) const override {
     const std::string_view forced = is_fused_away(request) ? "" : request.algorithm();
     if (forced == "reference") return refuse("the reference kernel is forced");
@@ -91,6 +93,7 @@ class CpuBackend final : public Backend {
   }
 
   Kernel make_reorder(Layout from, Layout to) const override { return cpu::make_reorder_kernel(from, to); }
+  std::optional<Kernel> make_append(int axis) const override { return cpu::make_append_kernel(axis); }
 
  private:
   std::map<std::string, std::string> machine_ = cpu::set_up_machine();

@@ -1,3 +1,4 @@
+// What the backend asks of the processor. x86/machine.cpp answers for that family.
 #pragma once
 
 #include <map>
@@ -16,5 +17,17 @@ bool has_one_integer_multiplier();
 
 /// True also where TWINRUN_EMULATE_BF16 asks for bfloat16 layers although they are slower, to see their error.
 bool runs_bf16();
+
+/// While it lives, the calling thread takes denormal numbers as zero. Multiplying them can be a hundred times slower.
+class DenormalsFlushed {
+ public:
+  DenormalsFlushed();
+  ~DenormalsFlushed();
+  DenormalsFlushed(const DenormalsFlushed&) = delete;
+  DenormalsFlushed& operator=(const DenormalsFlushed&) = delete;
+
+ private:
+  unsigned previous_;
+};
 
 }  // namespace twinrun::cpu

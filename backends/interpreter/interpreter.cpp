@@ -8,6 +8,7 @@ class Interpreter final : public Backend {
   BackendInfo info() const override {
     return {.name = "interpreter", .available = true, .description = "plain loops that sum in float64; the reference"};
   }
+  bool can_be_reproducible() const override { return true; }
   Offer make_kernel(const KernelRequest& /*request*/) const override { return Kernel{.name = "reference"}; }
 };
 

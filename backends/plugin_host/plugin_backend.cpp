@@ -96,7 +96,7 @@ class PluginBackend final : public Backend {
     if (!request.node().def->is_view || !obstacle_of(request.node()).empty()) return std::nullopt;
     Kernel view{.name = "view", .prepare = [](const PrepareContext&) { return Prepared{.shares_input = 0}; }};
     if (instance_.device && request.is_on_device(0)) {
-      view.input_layouts = {view.output_layout = Layout::on_device};
+      view.input_spaces = {view.output_space = MemorySpace::device};
       view.device = instance_.device.get();
     }
     return view;

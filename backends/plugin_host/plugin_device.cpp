@@ -30,13 +30,10 @@ void PluginDevice::check(const char* failure) const {
   if (failure != nullptr) throw ModelError(message("{}: {}", plugin_.name, failure));
 }
 
-std::shared_ptr<DeviceBuffer> PluginDevice::make_buffer(size_t size) const {
+std::shared_ptr<void> PluginDevice::make_buffer(size_t size) const {
   void* handle = nullptr;
   check(plugin_.device->allocate(backend_, size, &handle));
-  return {new DeviceBuffer{this, handle}, [this](const DeviceBuffer* buffer) {
-            plugin_.device->release(backend_, buffer->handle);
-            delete buffer;
-          }};
+  return {handle, [this](void* buffer) { plugin_.device->release(backend_, buffer); }};
 }
 
 void PluginDevice::write(void* buffer, const void* from, size_t size) const {

@@ -20,7 +20,7 @@ class PluginDevice final : public Device {
   std::optional<double> stop_timer() const override;
 
  private:
-  std::shared_ptr<DeviceBuffer> make_buffer(size_t size) const override;
+  std::shared_ptr<void> make_buffer(size_t size) const override;
   void write(void* buffer, const void* from, size_t size) const override;
   void read(void* buffer, void* to, size_t size) const override;
   void check(const char* failure) const;

@@ -94,15 +94,15 @@ Kernel make_plugin_kernel(const Instance& instance, const Node& node, std::strin
   const auto compiled = std::make_shared<const Compiled>(instance, node, host_inputs);
   Kernel kernel{.name = std::move(name),
                 .compute = [compiled](std::span<const Value* const> inputs) { return compiled->compute(inputs); },
-                .output_layout = instance.device ? Layout::on_device : Layout::plain,
-                .device = instance.device.get()};
+                .device = instance.device.get(),
+                .output_space = instance.device ? MemorySpace::device : MemorySpace::host};
   if (instance.plugin.is_opaque == 0) {
     kernel.prepare = [compiled](const PrepareContext&) {
       return Prepared{.run = [compiled](const RunContext& r) { compiled->run(r); }};
     };
   }
   for (size_t i = 0; i < node.inputs.size(); ++i)
-    kernel.input_layouts.push_back(compiled->takes_on_device(i) ? Layout::on_device : Layout::plain);
+    kernel.input_spaces.push_back(compiled->takes_on_device(i) ? MemorySpace::device : MemorySpace::host);
   return kernel;
 }
 

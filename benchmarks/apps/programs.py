@@ -156,7 +156,7 @@ class Program:
     """Without VNNI, ONNX Runtime gets full-range weights right only in a slower mode. That then gives the answer."""
 
 
-# With dynamic quantization a last bit tips a whole step, and ONNX Runtime rounds to float16 after each node.
+# With dynamic quantization one ULP tips a whole step, and ONNX Runtime rounds to float16 after each node.
 QUANTIZED, HALF = 0.1, 1e-2
 APPLICATIONS = {
     "magika": Program(magika),

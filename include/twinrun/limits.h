@@ -12,7 +12,7 @@ namespace twinrun {
 struct Limits {
   /// Bytes of tensors and packed weights that are held at one time.
   size_t max_memory = 0;
-  /// Seconds. Looked at between steps, between the turns of a loop, and inside the interpreter's products.
+  /// Seconds. Looked at between steps, between the turns of a loop, and inside the interpreter's matmuls.
   double timeout = 0;
   /// Asked at the same places, on the thread that made the call. True stops the work.
   std::function<bool()> cancelled;

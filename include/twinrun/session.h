@@ -32,7 +32,7 @@ struct SessionOptions {
   std::map<std::string, std::string> kernels;
   /// Seeds the random operators: two sessions with one seed make the same draws, run for run.
   uint64_t seed = 0;
-  /// With `bf16`, convolutions and products with stored weights may round their operands to bfloat16. A backend or a
+  /// With `bf16`, convolutions and matmuls with stored weights may round their operands to bfloat16. A backend or a
   /// processor without it stays in float32, and `Session::notices` says so.
   Precision precision = Precision::f32;
   /// A settings file from `tune`, which gives each layer that it lists a precision.
@@ -40,9 +40,13 @@ struct SessionOptions {
   BackendOptions backend_options;
   /// The memory is that of the session and all its runs together. The time is for compiling, and for each run.
   Limits limits;
+  /// A row's results have the same bits on any number of threads, in any batch, and on AVX2 and AVX-512.
+  bool reproducible = false;
 };
 
 using Inputs = std::map<std::string, Value, std::less<>>;
+/// The caller's memory for some outputs, by their names.
+using OutputBuffers = std::map<std::string, Tensor, std::less<>>;
 
 /// A model compiled for a backend, for inputs of any shape that the model allows.
 /// Any number of threads may run one session at once. Copies share it.
@@ -56,11 +60,12 @@ class Session {
   /// A sentence for each option that could not be honoured.
   const std::vector<std::string>& notices() const;
 
-  /// Returns the outputs in the order of `outputs()`. They share memory with nothing else.
-  std::vector<Value> run(const Inputs& inputs) const;
+  /// Returns the outputs in the order of `outputs()`. They share memory with nothing else, but for those that are
+  /// written into `buffers`. A buffer must have the result's type and shape. It may be an input too.
+  std::vector<Value> run(const Inputs& inputs, const OutputBuffers& buffers = {}) const;
 
-  /// Takes both in the order of `inputs()` and `outputs()`. An entry of `outputs` that holds a tensor is written in
-  /// place: it must have the result's type and shape, and overlap no input. Any other entry is replaced.
+  /// Takes both in the order of `inputs()` and `outputs()`. An entry of `outputs` that holds a tensor is such a
+  /// buffer. Any other entry is replaced.
   void run(std::span<const Value> inputs, std::span<Value> outputs) const;
 
   /// Gives back to the system what was kept to make later runs quick. The weights stay. Runs may be in progress.

@@ -14,7 +14,7 @@ namespace twinrun {
 /// From the name of an output to the name of the input that takes its value in the next run.
 using Bindings = std::map<std::string, std::string>;
 
-/// A session that carries values from run to run, such as a key-value cache. An output that is its input with something
+/// A session that carries values from run to run, such as a KV cache. An output that is its input with something
 /// concatenated to it grows in place, so a run copies only what is new.
 ///
 /// One thread at a time may use it. A copy shares the compiled model, and goes its own way from the present state.
@@ -38,6 +38,7 @@ class StatefulSession {
   void reset();
 
  private:
+  friend struct Internals;
   struct Impl;
   std::shared_ptr<const Impl> impl_;
   std::vector<Value> states_;

@@ -16,8 +16,9 @@ struct StepTime {
   double start_ms = 0, ms = 0;
 };
 
-/// `session.run(inputs)`, which adds an entry to `steps` as each one ends.
-std::vector<Value> run_timed(const Session& session, const Inputs& inputs, std::vector<StepTime>& steps);
+/// `session.run(inputs, buffers)`, which adds an entry to `steps` as each one ends.
+std::vector<Value> run_timed(const Session& session, const Inputs& inputs, std::vector<StepTime>& steps,
+                             const OutputBuffers& buffers = {});
 
 }  // namespace twinrun
 #pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "twinrun/session.h"
+#include "twinrun/stateful_session.h"
 
 #pragma GCC visibility push(default)
 namespace twinrun {
@@ -145,6 +146,17 @@ Verification verify(const Model& model, const Inputs& inputs, const VerifyOption
 /// the run that is checked.
 Verification verify_run(const Model& model, const Inputs& inputs, std::span<const Value> outputs,
                         const VerifyOptions& options = {});
+
+struct VerifiedRun {
+  std::vector<Value> outputs;
+  /// Of all the model's outputs, the bound ones too.
+  Verification verification;
+};
+
+/// `session.run(inputs)` for a session of `model`, and the check of that run from the state that it started with. The
+/// session's own options replace `options.session`. If it throws, the state stays as it was.
+VerifiedRun verify_run(const Model& model, StatefulSession& session, const Inputs& inputs,
+                       const VerifyOptions& options = {});
 
 /// Of several runs of one model: each output at its worst, with the steps of the first run that has a wrong one, or
 /// else of the worst run.

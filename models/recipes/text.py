@@ -34,7 +34,7 @@ def t5(model: Model, file: Path) -> None:
 
 
 class _CachedDecoder(torch.nn.Module):
-    """Takes and returns the key-value cache as a key and a value tensor for each layer."""
+    """Takes and returns the KV cache as a key and a value tensor for each layer."""
 
     def __init__(self, network: torch.nn.Module) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ struct Window {
 };
 Window window_of(const NodeView& node);
 
-/// Two matrix products around a Softmax. Declines unless the numbers of heads and the head size are known.
-std::vector<Wire*> expand_to_products(Expansion& e);
+/// Two matmuls around a Softmax. Declines unless the numbers of heads and the head size are known.
+std::vector<Wire*> expand_to_matmuls(Expansion& e);
 
 }  // namespace twinrun::attention

@@ -95,7 +95,7 @@ Wire* in_groups(Expansion& e, Wire* x, int64_t group) {
 
 }  // namespace
 
-std::vector<Wire*> expand_to_products(Expansion& e) {
+std::vector<Wire*> expand_to_matmuls(Expansion& e) {
   if (!has_known_types(e)) return {};
   const auto query_heads = known_heads(e, kQuery, "q_num_heads"), key_heads = known_heads(e, kKey, "kv_num_heads");
   if (!query_heads || !key_heads) return {};

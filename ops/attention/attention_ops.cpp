@@ -190,7 +190,7 @@ void add_attention_ops(OpRegistry& ops) {
             .shape = attention::shape,
             .reference = attention::reference,
             .flops = attention::flops,
-            .expand = attention::expand_to_products};
+            .expand = attention::expand_to_matmuls};
   ops.add(def);
   def.since = 24;
   def.inputs = {3, 7};

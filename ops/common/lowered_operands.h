@@ -1,13 +1,13 @@
-// The operands of a product as a backend that has lowered its precision holds them.
+// The operands of a matmul as a backend that has lowered its precision holds them.
 #pragma once
 
-#include "ops/common/product_error.h"
+#include "ops/common/matmul_error.h"
 
 namespace twinrun {
 
 class LoweredOperands {
  public:
-  /// The axes are those that the product sums over: one for each channel of the data.
+  /// The axes are those that the matmul sums over: one for each channel of the data.
   LoweredOperands(const ErrorContext& c, Bounded given_data, Bounded given_weights, int data_axis, int weights_axis);
 
   /// Adds the roundings that cannot be told in advance.

@@ -36,8 +36,8 @@ void multiply_add_in_strips(const T* a, const T* b, T* c, MatrixSizes s) {
 }
 
 template <class T>
-std::vector<T> stacked_products(const std::vector<T>& a, const Shape& a_shape, const std::vector<T>& b,
-                                const Shape& b_shape) {
+std::vector<T> stacked_matmuls(const std::vector<T>& a, const Shape& a_shape, const std::vector<T>& b,
+                               const Shape& b_shape) {
   const MatMulLayout layout = matmul_layout(a_shape, b_shape);
   const int64_t each = checked_multiply(layout.sizes.m, layout.sizes.n);
   std::vector<T> result = working_space<T>(layout.a_offsets.size(), each);
@@ -84,12 +84,12 @@ MatMulLayout matmul_layout(const Shape& a, const Shape& b) {
 
 std::vector<double> matmul(const std::vector<double>& a, const Shape& a_shape, const std::vector<double>& b,
                            const Shape& b_shape) {
-  return stacked_products(a, a_shape, b, b_shape);
+  return stacked_matmuls(a, a_shape, b, b_shape);
 }
 
 std::vector<int64_t> matmul(const std::vector<int64_t>& a, const Shape& a_shape, const std::vector<int64_t>& b,
                             const Shape& b_shape) {
-  return stacked_products(a, a_shape, b, b_shape);
+  return stacked_matmuls(a, a_shape, b, b_shape);
 }
 
 }  // namespace twinrun

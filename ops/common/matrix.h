@@ -1,4 +1,4 @@
-// The interpreter's matrix product.
+// The interpreter's matmul.
 #pragma once
 
 #include <cstdint>

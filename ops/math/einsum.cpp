@@ -97,7 +97,7 @@ Equation parse_equation(const NodeView& node, const std::vector<int>& ranks) {
 
 namespace {
 
-struct Operand {
+struct LabelledWire {
   Wire* wire;
   Labels labels;
 
@@ -115,7 +115,7 @@ class EinsumWriter {
  public:
   explicit EinsumWriter(Expansion& expansion) : e_(&expansion) {}
 
-  Operand summed_down_to(const Operand& x, const Labels& kept) {
+  LabelledWire summed_down_to(const LabelledWire& x, const Labels& kept) {
     const Labels summed = except(x.labels, kept);
     if (summed.empty()) return x;
     return {e_->add("ReduceSum", {x.wire, e_->ints(x.axes(summed))}, {{"keepdims", int64_t{0}}}),
@@ -123,13 +123,13 @@ class EinsumWriter {
   }
 
   /// Labels that `x` lacks become axes of length 1.
-  Wire* arranged(const Operand& x, const Labels& order) {
+  Wire* arranged(const LabelledWire& x, const Labels& order) {
     const Labels own = among(order, x.labels), missing = except(order, x.labels);
     Wire* wire = own == x.labels ? x.wire : e_->add("Transpose", {x.wire}, {{"perm", x.axes(own)}});
-    return missing.empty() ? wire : e_->add("Unsqueeze", {wire, e_->ints(Operand{wire, order}.axes(missing))});
+    return missing.empty() ? wire : e_->add("Unsqueeze", {wire, e_->ints(LabelledWire{wire, order}.axes(missing))});
   }
 
-  Operand product(Operand a, Operand b, const Labels& kept) {
+  LabelledWire product(LabelledWire a, LabelledWire b, const Labels& kept) {
     const Contraction parts(a.labels, b.labels, kept);
     const Labels labels = parts.result();
     if (parts.summed.empty()) return {e_->add("Mul", {arranged(a, labels), arranged(b, labels)}), labels};
@@ -146,12 +146,12 @@ class EinsumWriter {
   }
 
  private:
-  Wire* size(const Operand& x, char label) {
+  Wire* size(const LabelledWire& x, char label) {
     if (x.dim(label).is_number()) return e_->ints({x.dim(label).number()});
     return e_->add("Shape", {x.wire}, {{"start", x.axis(label)}, {"end", x.axis(label) + 1}});
   }
 
-  Wire* merged_size(const Operand& x, const Labels& labels) {
+  Wire* merged_size(const LabelledWire& x, const Labels& labels) {
     if (labels.empty()) return e_->ints({1});
     Wire* total = size(x, labels[0]);
     for (char label : labels.substr(1)) total = e_->add("Mul", {total, size(x, label)});
@@ -167,7 +167,7 @@ class EinsumWriter {
   }
 
   /// Einsum broadcasts an axis of length 1 even where it is summed over, which MatMul does not.
-  Operand widened(const Operand& x, const Operand& other, const Labels& summed) {
+  LabelledWire widened(const LabelledWire& x, const LabelledWire& other, const Labels& summed) {
     if (std::ranges::all_of(summed, [&](char label) { return x.dim(label).absorbs(other.dim(label)); })) return x;
     std::vector<Wire*> sizes;
     for (char label : x.labels)
@@ -175,7 +175,7 @@ class EinsumWriter {
     return {e_->add("Expand", {x.wire, joined(sizes)}), x.labels};
   }
 
-  Wire* matrices(const Operand& x, const Labels& batch, const Labels& rows, const Labels& columns) {
+  Wire* matrices(const LabelledWire& x, const Labels& batch, const Labels& rows, const Labels& columns) {
     Wire* wire = arranged(x, batch + rows + columns);
     if (rows.size() == 1 && columns.size() == 1) return wire;
     std::vector<Wire*> sizes;
@@ -201,7 +201,7 @@ std::vector<Wire*> expand_einsum(Expansion& e) {
     return {};
 
   EinsumWriter writer(e);
-  Operand result = writer.summed_down_to({e.input(0), equation.inputs[0]}, equation.needed_from(1));
+  LabelledWire result = writer.summed_down_to({e.input(0), equation.inputs[0]}, equation.needed_from(1));
   for (int i = 1; i < std::ssize(ranks); ++i) {
     const Labels kept = equation.needed_from(i + 1);
     result =

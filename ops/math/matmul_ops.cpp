@@ -26,7 +26,7 @@ double matmul_flops(const ShapeContext& c) {
   return 2.0 * static_cast<double>(element_count(c.output_shape())) * static_cast<double>(c.shape(0).back());
 }
 
-void bound_matmul(ErrorContext& c, const Bounded& a, const Bounded& b, const ProductEnds& ends) {
+void bound_matmul(ErrorContext& c, const Bounded& a, const Bounded& b, const MatMulEnds& ends) {
   Shape a_shape = a.value.tensor().shape(), b_shape = b.value.tensor().shape();
   const LoweredOperands operands(c, a, b, ends.transposes_a ? 0 : static_cast<int>(a_shape.size()) - 1,
                                  ends.transposes_b ? 1 : 0);
@@ -44,7 +44,7 @@ void bound_matmul(ErrorContext& c, const Bounded& a, const Bounded& b, const Pro
   const double roundings = sum_roundings(static_cast<double>(k));
   const Balls addend = ends.addend != nullptr ? Balls(*ends.addend, c.output_shape()) : Balls({Tensor(DType::f32, {})});
   BallWriter writer(c.output_type(0).dtype, c.output_shape());
-  bound_products(left, right, std::ssize(layout.a_offsets), k, rounding, [&](const RowOfSums& sums) {
+  bound_matmuls(left, right, std::ssize(layout.a_offsets), k, rounding, [&](const RowOfSums& sums) {
     const int64_t first = (sums.product * m + sums.row) * n + sums.first, count = std::ssize(sums.mids);
     const auto scale = [&](std::span<double> mids, std::span<double> radii, double factor) {
       for (size_t i = 0; i < mids.size() && factor != 1; ++i) {

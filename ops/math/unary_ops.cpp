@@ -7,7 +7,7 @@ namespace {
 /// Without overflow for the lowest integer, which stays as it is.
 int64_t negated(int64_t x) { return static_cast<int64_t>(0 - static_cast<uint64_t>(x)); }
 
-void predicate_shape(ShapeContext& c) {
+void unary_predicate_shape(ShapeContext& c) {
   c.set_dtype(0, DType::boolean);
   same_shape(c);
 }
@@ -137,14 +137,14 @@ void add_unary_ops(OpRegistry& ops) {
   ops.add({.name = "IsNaN",
            .since = 9,
            .types = kFloats | kTinyFloats,
-           .shape = predicate_shape,
+           .shape = unary_predicate_shape,
            .reference = [](ReferenceContext& c) { map_doubles(c, [](double x) { return std::isnan(x); }); },
            .error = classification_error});
   ops.add({.name = "IsInf",
            .since = 10,
            .attributes = "detect_negative detect_positive",
            .types = kFloats | kTinyFloats,
-           .shape = predicate_shape,
+           .shape = unary_predicate_shape,
            .reference = is_inf_reference,
            .error = classification_error});
 }

@@ -27,7 +27,7 @@ Shape operand_shape(const NodeView& node) {
 }
 
 /// The scales follow input `codes`.
-void check_weights(const ShapeContext& c, int codes) {
+void check_bnb4_weights(const ShapeContext& c, int codes) {
   const int64_t count = element_count(operand_shape(c)), block = c.int_attr("block_size");
   const int64_t table = c.int_attr("quant_type");
   if (block < 1) c.fail("block_size is {}; expected a positive number", block);
@@ -41,7 +41,7 @@ void check_weights(const ShapeContext& c, int codes) {
 }
 
 /// Blocks run on from one row to the next, and the first code of a byte is in its high bits.
-std::vector<double> dequantized(const ShapeContext& c, int codes) {
+std::vector<double> bnb4_dequantized(const ShapeContext& c, int codes) {
   const int64_t n = c.int_attr("N"), k = c.int_attr("K"), block = c.int_attr("block_size");
   const Levels& levels = c.int_attr("quant_type") == 0 ? kFp4 : kNf4;
   const std::span<const uint8_t> bytes = c.input(codes).values<uint8_t>();
@@ -55,27 +55,27 @@ std::vector<double> dequantized(const ShapeContext& c, int codes) {
   return weights;
 }
 
-void dequantize_shape(ShapeContext& c) {
+void bnb4_dequantize_shape(ShapeContext& c) {
   c.set_type(0, Type::tensor(c.type(1).dtype, to_dims(operand_shape(c))));
-  check_weights(c, 0);
+  check_bnb4_weights(c, 0);
 }
 
-void matmul_shape(ShapeContext& c) {
+void bnb4_matmul_shape(ShapeContext& c) {
   c.require_same_type({0, 2});
   c.set_dims(0, matmul_dims(c, c.dims(0), to_dims(operand_shape(c))));
-  check_weights(c, 1);
+  check_bnb4_weights(c, 1);
 }
 
-void matmul_reference(ReferenceContext& c) {
-  c.store(0, matmul(c.doubles(0), c.shape(0), dequantized(c, 1), operand_shape(c)));
+void bnb4_matmul_reference(ReferenceContext& c) {
+  c.store(0, matmul(c.doubles(0), c.shape(0), bnb4_dequantized(c, 1), operand_shape(c)));
 }
 
-void matmul_error(ErrorContext& c) {
+void bnb4_matmul_error(ErrorContext& c) {
   if (!c.is_exact_from(1)) return c.use_coarse_rule();
-  bound_matmul(c, c.bounded(0), {tensor_from(c.dtype(0), operand_shape(c), dequantized(c, 1))}, {});
+  bound_matmul(c, c.bounded(0), {tensor_from(c.dtype(0), operand_shape(c), bnb4_dequantized(c, 1))}, {});
 }
 
-std::vector<Wire*> expand_matmul(Expansion& e) {
+std::vector<Wire*> expand_bnb4_matmul(Expansion& e) {
   // Once a backend has widened the node, it must not have rounded the weights to 16 bits on the way.
   if (bit_width(known_dtype(e, e.input(0))) < 32) e.fail("its weights would be rounded to {}", e.input(0)->type.dtype);
   Wire* weights = e.add("twinrun::DequantizeBnb4", {e.input(1), e.input(2)},
@@ -91,19 +91,19 @@ void add_bnb4_ops(OpRegistry& ops) {
            .inputs = {2},
            .attributes = "K N block_size quant_type transB",
            .types = {DType::u8},
-           .shape = dequantize_shape,
-           .reference = [](ReferenceContext& c) { c.store(0, dequantized(c, 0)); },
+           .shape = bnb4_dequantize_shape,
+           .reference = [](ReferenceContext& c) { c.store(0, bnb4_dequantized(c, 0)); },
            .error = rounds_once});
   // training_mode does not change the result.
   add_microsoft_op(ops, {.name = "MatMulBnb4",
                          .inputs = {3},
                          .attributes = "K N block_size quant_type training_mode transB",
                          .types = kFloats,
-                         .shape = matmul_shape,
-                         .reference = matmul_reference,
-                         .error = matmul_error,
+                         .shape = bnb4_matmul_shape,
+                         .reference = bnb4_matmul_reference,
+                         .error = bnb4_matmul_error,
                          .flops = matmul_flops,
-                         .expand = expand_matmul});
+                         .expand = expand_bnb4_matmul});
 }
 
 }  // namespace twinrun

@@ -1,4 +1,4 @@
-// Activations, products and convolutions that ONNX Runtime's optimizer has joined with their neighbours.
+// Activations, matmuls and convolutions that ONNX Runtime's optimizer has joined with their neighbours.
 #include <numeric>
 
 #include "ops/microsoft/microsoft.h"

@@ -26,7 +26,7 @@ std::vector<Wire*> expand_simplified(Expansion& e) {
   return {y, inverse_rms(e, e.input(0), e.int_attr("axis", -1), e.float_attr("epsilon", 1e-5), dtype)};
 }
 
-/// The bias goes first, where it can join the matrix product that usually comes before.
+/// The bias goes first, where it can join the matmul that usually comes before.
 Wire* skip_sum(Expansion& e, int bias) { return plus(e, plus(e, e.input(0), e.node().input(bias)), e.input(1)); }
 
 std::vector<Wire*> expand_skip(Expansion& e) {

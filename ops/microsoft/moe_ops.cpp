@@ -78,7 +78,7 @@ Layer checked_layer(const ShapeContext& c, int number, int64_t experts, int64_t 
   return layer;
 }
 
-void refuse_unsupported(const ShapeContext& c) {
+void refuse_unsupported_experts(const ShapeContext& c) {
   // ONNX Runtime's kernels for processors ignore the sparse mixer, and those for GPUs apply it.
   require_default(c, "use_sparse_mixer");
   require_default(c, "swiglu_limit_after_activation");
@@ -99,7 +99,7 @@ Fusion fusion_of(const ShapeContext& c, Activation activation, bool has_third_la
 }
 
 void mixture_shape(ShapeContext& c) {
-  refuse_unsupported(c);
+  refuse_unsupported_experts(c);
   c.require_same_type({kTokens, kLogits, kRouterWeights});
   c.require_rank(kTokens, 2, 3);
   same_shape(c);

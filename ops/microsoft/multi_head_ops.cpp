@@ -118,7 +118,7 @@ std::vector<Wire*> expand_attention(Expansion& e) {
   require_absent(e, kPastLength, "past_sequence_length");
   const std::vector<int64_t>& hidden = e.ints_attr("qkv_hidden_sizes");
   Wire* sizes = hidden.empty() ? nullptr : e.ints(hidden);
-  // Splitting the weights is done once, where splitting the product would be done in every run.
+  // Splitting the weights is done once, where splitting the result would be done in every run.
   std::vector<Wire*> projections = split_in_three(e, e.input(kWeights), sizes);
   const std::vector<Wire*> biases =
       e.has_input(kBias) ? split_in_three(e, e.input(kBias), sizes) : std::vector<Wire*>(3);

@@ -56,7 +56,7 @@ std::vector<Wire*> expand_concat(Expansion& e) {
   return {e.add("QuantizeLinear", {concat(e, parts, e.int_attr("axis")), e.input(0), e.input(1)})};
 }
 
-std::vector<Wire*> expand_conv(Expansion& e) {
+std::vector<Wire*> expand_qlinear_conv(Expansion& e) {
   return {with_channels_first(e, e.input(0), [&](Wire* x) {
     std::vector<Wire*> inputs = e.node().inputs;
     inputs[0] = x;
@@ -68,7 +68,7 @@ std::vector<Wire*> expand_max_pool(Expansion& e) {
   return {to_channels_last(e, e.add("MaxPool", {to_channels_first(e, e.input(0))}, e.node().attributes))};
 }
 
-std::vector<Wire*> expand_to_standard(Expansion& e) {
+std::vector<Wire*> expand_between_quantizers(Expansion& e) {
   return {e.add(e.node().op(), e.node().inputs, e.node().attributes)};
 }
 
@@ -76,7 +76,7 @@ std::vector<Wire*> expand_to_standard(Expansion& e) {
 
 void add_qlinear_ops(OpRegistry& ops) {
   for (const char* name : {"QuantizeLinear", "DequantizeLinear"}) {
-    add_microsoft_op(ops, {.name = name, .inputs = {2, 3}, .attributes = "axis", .expand = expand_to_standard});
+    add_microsoft_op(ops, {.name = name, .inputs = {2, 3}, .attributes = "axis", .expand = expand_between_quantizers});
   }
   for (const char* name : {"QLinearAdd", "QLinearMul"}) {
     add_microsoft_op(ops, {.name = name, .inputs = {7, 8}, .types = kBytes, .expand = expand_binary});
@@ -107,7 +107,7 @@ void add_qlinear_ops(OpRegistry& ops) {
                          .inputs = {8, 9},
                          .attributes = "auto_pad channels_last dilations group kernel_shape pads strides",
                          .types = kBytes,
-                         .expand = expand_conv});
+                         .expand = expand_qlinear_conv});
   add_microsoft_op(ops, {.name = "NhwcMaxPool",
                          .attributes = "auto_pad ceil_mode dilations kernel_shape pads strides",
                          .types = kBytes,

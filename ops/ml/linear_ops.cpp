@@ -37,13 +37,13 @@ void check_features(const ShapeContext& c) {
   }
 }
 
-void regressor_shape(ShapeContext& c) {
+void linear_regressor_shape(ShapeContext& c) {
   check_attributes(c);
   set_regressor_output(c, DType::f32, score_count(c));
   check_features(c);
 }
 
-void classifier_shape(ShapeContext& c) {
+void linear_classifier_shape(ShapeContext& c) {
   check_attributes(c);
   set_classifier_outputs(c, class_labels(c).size());
   check_features(c);
@@ -58,7 +58,7 @@ std::vector<double> raw_scores(const ReferenceContext& c) {
   return scores;
 }
 
-void regressor_reference(ReferenceContext& c) {
+void linear_regressor_reference(ReferenceContext& c) {
   std::vector<double> scores = raw_scores(c);
   const int64_t width = score_count(c);
   const PostTransform transform = post_transform_of(c);
@@ -67,7 +67,7 @@ void regressor_reference(ReferenceContext& c) {
 }
 
 /// `multi_class` tells how the model was trained; `post_transform` holds all that follows from it.
-void classifier_reference(ReferenceContext& c) {
+void linear_classifier_reference(ReferenceContext& c) {
   const std::vector<double> raw = raw_scores(c);
   const int64_t rows = c.number(row_count(c)), width = class_labels(c).size();
   const bool has_lone_score = score_count(c) < width;
@@ -122,16 +122,16 @@ void add_linear_ops(OpRegistry& ops) {
            .domain = kMlDomain,
            .attributes = "coefficients intercepts post_transform targets",
            .types = kFeatureTypes,
-           .shape = regressor_shape,
-           .reference = regressor_reference,
+           .shape = linear_regressor_shape,
+           .reference = linear_regressor_reference,
            .expand = expand_regressor});
   ops.add({.name = "LinearClassifier",
            .domain = kMlDomain,
            .outputs = {1, 2},
            .attributes = "classlabels_ints classlabels_strings coefficients intercepts multi_class post_transform",
            .types = kFeatureTypes,
-           .shape = classifier_shape,
-           .reference = classifier_reference,
+           .shape = linear_classifier_shape,
+           .reference = linear_classifier_reference,
            .expand = expand_classifier});
 }
 

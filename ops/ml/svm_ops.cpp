@@ -52,7 +52,7 @@ class SvmKernel {
   double gamma_ = 0, offset_ = 0, degree_ = 0;
 };
 
-void regressor_shape(ShapeContext& c) {
+void svm_regressor_shape(ShapeContext& c) {
   const int64_t supports = c.int_attr("n_supports", 0);
   const SvmKernel kernel(c, supports != 0);
   post_transform_of(c);
@@ -62,7 +62,7 @@ void regressor_shape(ShapeContext& c) {
   kernel.require_features(c, std::max<int64_t>(supports, 1));
 }
 
-void regressor_reference(ReferenceContext& c) {
+void svm_regressor_reference(ReferenceContext& c) {
   const bool has_supports = c.int_attr("n_supports", 0) != 0;
   const SvmKernel kernel(c, has_supports);
   const std::vector<double> x = c.doubles(0), weights = has_supports ? c.floats_attr("coefficients") : std::vector{1.0};
@@ -208,13 +208,13 @@ class SvmClassifier {
   std::span<const double> coefficients_, rho_, slopes_, offsets_;
 };
 
-void classifier_shape(ShapeContext& c) {
+void svm_classifier_shape(ShapeContext& c) {
   const SvmClassifier machine(c);
   set_classifier_outputs(c, machine.score_count());
   machine.require_features(c);
 }
 
-void classifier_reference(ReferenceContext& c) {
+void svm_classifier_reference(ReferenceContext& c) {
   const SvmClassifier machine(c);
   const std::vector<double> x = c.doubles(0);
   const size_t features = feature_count(c), width = machine.score_count();
@@ -235,16 +235,16 @@ void add_svm_ops(OpRegistry& ops) {
        .domain = kMlDomain,
        .attributes = "coefficients kernel_params kernel_type n_supports one_class post_transform rho support_vectors",
        .types = kFeatureTypes,
-       .shape = regressor_shape,
-       .reference = regressor_reference});
+       .shape = svm_regressor_shape,
+       .reference = svm_regressor_reference});
   ops.add({.name = "SVMClassifier",
            .domain = kMlDomain,
            .outputs = {1, 2},
            .attributes = "classlabels_ints classlabels_strings coefficients kernel_params kernel_type post_transform "
                          "prob_a prob_b rho support_vectors vectors_per_class",
            .types = kFeatureTypes,
-           .shape = classifier_shape,
-           .reference = classifier_reference});
+           .shape = svm_classifier_shape,
+           .reference = svm_classifier_reference});
 }
 
 }  // namespace twinrun

@@ -30,9 +30,9 @@ Predictions predict(const ReferenceContext& c, const Forest& forest, const std::
   return result;
 }
 
-void regressor_reference(ReferenceContext& c) { c.store(0, predict(c, read_forest(c), c.doubles(0)).scores); }
+void tree_regressor_reference(ReferenceContext& c) { c.store(0, predict(c, read_forest(c), c.doubles(0)).scores); }
 
-void classifier_reference(ReferenceContext& c) {
+void tree_classifier_reference(ReferenceContext& c) {
   const Predictions predictions = predict(c, read_forest(c), c.doubles(0));
   store_labels(c, predictions.classes);
   c.store(1, predictions.scores);
@@ -117,7 +117,7 @@ void add_tree_ops(OpRegistry& ops) {
                          "nodes_modes nodes_splits nodes_trueleafs nodes_truenodeids post_transform tree_roots",
            .types = {DType::f16, DType::f32, DType::f64},
            .shape = [](ShapeContext& c) { set_regressor_output(c, c.type(0).dtype, forest_target_count(c)); },
-           .reference = regressor_reference,
+           .reference = tree_regressor_reference,
            .error = forest_error});
   ops.add({.name = "TreeEnsembleRegressor",
            .domain = kMlDomain,
@@ -128,7 +128,7 @@ void add_tree_ops(OpRegistry& ops) {
                          "target_weights target_weights_as_tensor",
            .types = kFeatureTypes,
            .shape = [](ShapeContext& c) { set_regressor_output(c, DType::f32, forest_target_count(c)); },
-           .reference = regressor_reference,
+           .reference = tree_regressor_reference,
            .error = forest_error});
   ops.add({.name = "TreeEnsembleClassifier",
            .domain = kMlDomain,
@@ -140,7 +140,7 @@ void add_tree_ops(OpRegistry& ops) {
                          "nodes_values_as_tensor post_transform",
            .types = kFeatureTypes,
            .shape = [](ShapeContext& c) { set_classifier_outputs(c, forest_target_count(c)); },
-           .reference = classifier_reference,
+           .reference = tree_classifier_reference,
            .error = forest_error});
 }
 

@@ -1,8 +1,8 @@
 #include "ops/nn/batch_norm.h"
 
 #include "ops/common/error_rules.h"
+#include "ops/common/matmul_error.h"
 #include "ops/common/op.h"
-#include "ops/common/product_error.h"
 #include "ops/nn/moments.h"
 
 namespace twinrun {
@@ -53,7 +53,7 @@ void batch_norm_reference(ReferenceContext& c) {
   c.store(0, y);
 }
 
-/// Implementations compute x × factor + shift, and fold both into a product that comes before.
+/// Implementations compute x × factor + shift, and fold both into a convolution that comes before.
 void batch_norm_error(ErrorContext& c) {
   if (is_training(c)) return c.use_coarse_rule();
   constexpr double kRoundings = 8;

@@ -134,7 +134,7 @@ void conv_error(ErrorContext& c) {
   const Rounding rounding = c.rounding();
   const double roundings = sum_roundings(static_cast<double>(depth));
   const Balls bias(c.has_input(2) ? c.bounded(2) : Bounded{Tensor(DType::f32, {})}, {w_shape[0]});
-  bound_products(left, right, x_shape[0] * groups, depth, rounding, [&](const RowOfSums& sums) {
+  bound_matmuls(left, right, x_shape[0] * groups, depth, rounding, [&](const RowOfSums& sums) {
     const Ball addend = bias[sums.product % groups * filters + sums.row];
     sums.finish({&addend.mid, 1}, {&addend.radius, 1}, roundings, rounding);
     writer.set((sums.product * filters + sums.row) * positions + sums.first, sums.mids, sums.radii);

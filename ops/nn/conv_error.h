@@ -4,7 +4,7 @@
 
 namespace twinrun {
 
-/// The error rule of Conv: that of a product of the filters with the windows.
+/// The error rule of Conv: that of a matmul of the filters with the windows.
 void conv_error(ErrorContext& c);
 
 }  // namespace twinrun

@@ -2,9 +2,9 @@
 #include <numeric>
 
 #include "ops/common/error_rules.h"
+#include "ops/common/matmul_error.h"
 #include "ops/common/matrix.h"
 #include "ops/common/op.h"
-#include "ops/common/product_error.h"
 #include "ops/nn/window.h"
 #include "runtime/core/watch.h"
 
@@ -94,8 +94,8 @@ void conv_transpose_error(ErrorContext& c) {
   for (int64_t part = 0; part < x_shape[0] * groups; ++part) {
     left.read = [&](int64_t, int64_t first, Panel& panel) { read_filters(0, part % groups * k * m + first, panel); };
     right.read = [&](int64_t, int64_t first, Panel& panel) { read_data(0, part * k * n + first, panel); };
-    bound_products(left, right, 1, k, rounding,
-                   [&](const RowOfSums& row) { row.copy_to(&columns[row.row * n + row.first]); });
+    bound_matmuls(left, right, 1, k, rounding,
+                  [&](const RowOfSums& row) { row.copy_to(&columns[row.row * n + row.first]); });
     for (int64_t channel = 0, at = 0; channel < channels; ++channel) {
       std::ranges::fill(sums, Ball{});
       for (std::vector<double>* each : {&counts, &sizes}) std::ranges::fill(*each, 0);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/common/op.h"
-#include "runtime/core/narrow_float.h"
+#include "runtime/core/minifloat.h"
 
 namespace twinrun {
 
@@ -16,7 +16,7 @@ inline constexpr double kQuantizerRoundings = 8;
 /// added, and NaN becomes the zero point. `saturate` matters only to the float8 types.
 inline void set_quantized(Tensor& y, int64_t position, double steps, double zero_point, bool saturate = true) {
   const DType dtype = y.dtype();
-  if (is_float(dtype)) return set_bits(y, position, encode_narrow_float(dtype, steps + zero_point, saturate));
+  if (is_float(dtype)) return set_bits(y, position, encode_minifloat(dtype, steps + zero_point, saturate));
   const double whole = (std::isnan(steps) ? 0 : std::nearbyint(steps)) + zero_point;
   set_double(
       y, position,

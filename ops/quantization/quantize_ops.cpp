@@ -56,7 +56,7 @@ void for_each_element(const ShapeContext& c, const Visit& visit) {
 double rounded_to(DType dtype, double value) {
   if (dtype == DType::f64) return value;
   if (dtype == DType::f32) return static_cast<float>(value);
-  return decode_narrow_float(dtype, encode_narrow_float(dtype, value));
+  return decode_minifloat(dtype, encode_minifloat(dtype, value));
 }
 
 /// The type in which QuantizeLinear divides. It decides which quotients are ties, so it is not widened to float64.

@@ -7,7 +7,7 @@
 
 #include "ops/common/error_rules.h"
 #include "ops/common/op.h"
-#include "runtime/core/narrow_float.h"
+#include "runtime/core/minifloat.h"
 #include "runtime/core/threads.h"
 #include "runtime/graph/expansion.h"
 

@@ -4,15 +4,15 @@
 #include <optional>
 
 #include "ops/common/error_rules.h"
+#include "ops/common/matmul_error.h"
 #include "ops/common/op.h"
-#include "ops/common/product_error.h"
 #include "ops/recurrent/recurrent.h"
 
 namespace twinrun {
 namespace {
 
 using In = RecurrentInput;
-using Vector = std::vector<Ball>;
+using BallRow = std::vector<Ball>;
 
 /// Errors from different gates and time steps are independent.
 Ball joined(const Ball& a, const Ball& b) {
@@ -21,9 +21,9 @@ Ball joined(const Ball& a, const Ball& b) {
 }
 
 /// One direction, for the whole batch.
-class Recurrence {
+class BoundedRecurrence {
  public:
-  Recurrence(const ErrorContext& c, int64_t direction)
+  BoundedRecurrence(const ErrorContext& c, int64_t direction)
       : c_(c),
         layout_(recurrent_layout(c)),
         cell_(cell_of(c)),
@@ -41,8 +41,8 @@ class Recurrence {
         from_input_(products(part_of(In::x, 0, c.input(In::x).size()), layout_.steps * layout_.batch, In::w)) {}
 
   /// Zeros, if the input is left out.
-  Vector part_of(int input, int64_t first, int64_t count) const {
-    Vector part(count);
+  BallRow part_of(int input, int64_t first, int64_t count) const {
+    BallRow part(count);
     if (!c_.has_input(input)) return part;
     const Balls all(c_.bounded(input));
     for (int64_t i = 0; i < count; ++i) part[i] = all[first + i];
@@ -50,7 +50,7 @@ class Recurrence {
   }
 
   /// For each of `count` rows, the sums of all gates over W or R.
-  Vector products(const Vector& rows, int64_t count, int weights) const {
+  BallRow products(const BallRow& rows, int64_t count, int weights) const {
     const int64_t depth = c_.shape(weights)[2];
     const Factor left{.lines = count,
                       .is_exact = std::ranges::all_of(rows, [](const Ball& x) { return x.radius == 0; }),
@@ -60,9 +60,9 @@ class Recurrence {
                           panel.set(i % depth * panel.width + i / depth, rows[first * depth + i]);
                       }};
     const Factor right = strided_factor(c_.bounded(weights), width_, depth, {direction_ * width_ * depth}, depth, 1);
-    Vector sums(count * width_);
-    bound_products(left, right, 1, depth, rounding_,
-                   [&](const RowOfSums& row) { row.copy_to(&sums[row.row * width_ + row.first]); });
+    BallRow sums(count * width_);
+    bound_matmuls(left, right, 1, depth, rounding_,
+                  [&](const RowOfSums& row) { row.copy_to(&sums[row.row * width_ + row.first]); });
     return sums;
   }
 
@@ -70,9 +70,9 @@ class Recurrence {
   void step(int64_t x_row, const Ball* from_state, std::span<Ball> h, std::span<Ball> memory) const {
     const Ball* from_input = &from_input_[x_row * width_];
     const auto sum = [&](int64_t gate, int64_t i) { return gate_sum(from_input, from_state, gate * hidden_ + i); };
-    Vector after_reset;
+    BallRow after_reset;
     if (cell_ == Cell::gru && !resets_last_) {
-      Vector reset(hidden_);
+      BallRow reset(hidden_);
       for (int64_t i = 0; i < hidden_; ++i) reset[i] = times(gate(0, sum(1, i)), h[i]);
       after_reset = products(reset, 1, In::r);
     }
@@ -136,7 +136,7 @@ class Recurrence {
   bool couples_gates_, resets_last_;
   Rounding rounding_;
   double roundings_;
-  Vector bias_, peepholes_, from_input_;
+  BallRow bias_, peepholes_, from_input_;
 };
 
 std::vector<int64_t> lengths_of(const ErrorContext& c, const RecurrentLayout& layout) {
@@ -183,17 +183,17 @@ class Unrolling {
 
  private:
   void run(int64_t direction) {
-    const Recurrence recurrence(c_, direction);
+    const BoundedRecurrence recurrence(c_, direction);
     const int64_t batch = layout_.batch, width = gate_count(cell_of(c_)) * hidden_;
-    Vector h, memory;
+    BallRow h, memory;
     for (int64_t item = 0; item < batch; ++item) {
       const int64_t first = layout_.state_row(direction, item) * hidden_;
       std::ranges::copy(recurrence.part_of(In::initial_h, first, hidden_), std::back_inserter(h));
       std::ranges::copy(recurrence.part_of(In::initial_c, first, hidden_), std::back_inserter(memory));
     }
     // Known states need not wait for each other, so their products are made in one go.
-    const Vector known = observed_ ? known_states(direction, h) : Vector{};
-    Vector from_state = observed_ ? recurrence.products(known, layout_.steps * batch, In::r) : Vector{};
+    const BallRow known = observed_ ? known_states(direction, h) : BallRow{};
+    BallRow from_state = observed_ ? recurrence.products(known, layout_.steps * batch, In::r) : BallRow{};
     for (int64_t done = 0; done < layout_.steps; ++done) {
       if (!observed_) from_state = recurrence.products(h, batch, In::r);
       for (int64_t item = 0; item < batch; ++item) {
@@ -212,7 +212,7 @@ class Unrolling {
   }
 
   /// The state that each item had before each of its steps.
-  Vector known_states(int64_t direction, Vector states) const {
+  BallRow known_states(int64_t direction, BallRow states) const {
     states.resize(layout_.steps * layout_.batch * hidden_);
     for (int64_t row = layout_.batch; observed_ && row < layout_.steps * layout_.batch; ++row) {
       const int64_t item = row % layout_.batch, done = row / layout_.batch;

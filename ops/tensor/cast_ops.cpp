@@ -3,7 +3,7 @@
 
 #include "ops/common/error_rules.h"
 #include "ops/common/op.h"
-#include "runtime/core/narrow_float.h"
+#include "runtime/core/minifloat.h"
 
 namespace twinrun {
 namespace {
@@ -74,7 +74,7 @@ void to_tiny_floats(ReferenceContext& c, const Tensor& x) {
   for (int64_t i = 0; i < result.size(); ++i) {
     double value = get_double(x, i);
     if (dtype == DType::f8e8m0) value = rounded_to_power(value, round_mode);
-    set_bits(result, i, encode_narrow_float(dtype, value, saturate && !(infinity_is_nan && std::isinf(value))));
+    set_bits(result, i, encode_minifloat(dtype, value, saturate && !(infinity_is_nan && std::isinf(value))));
   }
 }
 

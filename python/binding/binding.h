@@ -21,6 +21,9 @@ nb::object to_python(const Value& value);
 /// A name that is not among `ports` is left for Twinrun to refuse.
 Inputs to_inputs(nb::handle feed, const std::vector<Port>& ports);
 
+/// By the outputs' names; or None. What `to_value` has to copy is not written back.
+OutputBuffers to_buffers(nb::handle arrays);
+
 using Names = std::optional<std::vector<std::string>>;
 /// Of the outputs with these names; of all, if none are given.
 std::vector<size_t> positions_of(const Names& names, const std::vector<Port>& outputs);

@@ -7,18 +7,27 @@ namespace {
 
 using namespace nb::literals;
 
-template <class AnySession>
-nb::list run(AnySession& session, const Names& names, nb::handle feed, const RunOptions* options) {
+nb::list run(const Session& session, const Names& names, nb::handle feed, const RunOptions* options,
+             nb::handle arrays) {
+  const std::vector<size_t> positions = positions_of(names, session.outputs());
+  const Inputs inputs = to_inputs(feed, session.inputs());
+  const OutputBuffers buffers = to_buffers(arrays);
+  return to_python(unlocked([&] { return session.run(inputs, buffers); }, options), positions);
+}
+
+nb::list run_with_state(StatefulSession& session, const Names& names, nb::handle feed, const RunOptions* options) {
   const std::vector<size_t> positions = positions_of(names, session.outputs());
   const Inputs inputs = to_inputs(feed, session.inputs());
   return to_python(unlocked([&] { return session.run(inputs); }, options), positions);
 }
 
-nb::tuple run_with_times(const Session& session, const Names& names, nb::handle feed, const RunOptions* options) {
+nb::tuple run_with_times(const Session& session, const Names& names, nb::handle feed, const RunOptions* options,
+                         nb::handle arrays) {
   const std::vector<size_t> positions = positions_of(names, session.outputs());
   const Inputs inputs = to_inputs(feed, session.inputs());
+  const OutputBuffers buffers = to_buffers(arrays);
   std::vector<StepTime> steps;
-  const std::vector<Value> outputs = unlocked([&] { return run_timed(session, inputs, steps); }, options);
+  const std::vector<Value> outputs = unlocked([&] { return run_timed(session, inputs, steps, buffers); }, options);
   nb::list times;
   for (const auto& [node, op, kernel, start_ms, ms] : steps)
     times.append(nb::make_tuple(node, op, kernel, start_ms, ms));
@@ -30,8 +39,7 @@ nb::class_<AnySession> bind_session(nb::module_& module, const char* name) {
   return nb::class_<AnySession>(module, name)
       .def_prop_ro("inputs", &AnySession::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &AnySession::outputs, nb::rv_policy::copy)
-      .def_prop_ro("notices", &AnySession::notices)
-      .def("run", run<AnySession>, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none());
+      .def_prop_ro("notices", &AnySession::notices);
 }
 
 LoadOptions load_options(std::vector<std::string> overridden_initializers, bool independent_dims, bool map_weights,
@@ -59,17 +67,18 @@ Model load_bytes(const nb::bytes& bytes, const LoadOptions& options, const std::
 SessionOptions session_options(std::string backend, int threads, bool fallback,
                                std::vector<std::string> disabled_rewrites, std::map<std::string, std::string> kernels,
                                uint64_t seed, bool bf16, std::optional<std::filesystem::path> config,
-                               BackendOptions backend_options, size_t max_memory, double timeout) {
-  return {std::move(backend),
-          threads,
-          fallback,
-          std::move(disabled_rewrites),
-          std::move(kernels),
-          seed,
-          bf16 ? Precision::bf16 : Precision::f32,
-          std::move(config).value_or(""),
-          std::move(backend_options),
-          {max_memory, timeout}};
+                               BackendOptions backend_options, size_t max_memory, double timeout, bool reproducible) {
+  return {.backend = std::move(backend),
+          .threads = threads,
+          .fallback = fallback,
+          .disabled_rewrites = std::move(disabled_rewrites),
+          .kernels = std::move(kernels),
+          .seed = seed,
+          .precision = bf16 ? Precision::bf16 : Precision::f32,
+          .config = std::move(config).value_or(""),
+          .backend_options = std::move(backend_options),
+          .limits = {max_memory, timeout},
+          .reproducible = reproducible};
 }
 
 void bind_model(nb::module_& module) {
@@ -126,7 +135,8 @@ void bind_sessions(nb::module_& module) {
 
   nb::class_<SessionOptions>(module, "SessionOptions");  // NOLINT(bugprone-unused-raii): it registers the type.
   module.def("session_options", session_options, "backend"_a, "threads"_a, "fallback"_a, "disabled_rewrites"_a,
-             "kernels"_a, "seed"_a, "bf16"_a, "config"_a.none(), "backend_options"_a, "max_memory"_a, "timeout"_a);
+             "kernels"_a, "seed"_a, "bf16"_a, "config"_a.none(), "backend_options"_a, "max_memory"_a, "timeout"_a,
+             "reproducible"_a);
 
   nb::class_<RunOptions>(module, "RunOptions")
       .def(
@@ -138,8 +148,10 @@ void bind_sessions(nb::module_& module) {
           [](RunOptions& options, bool terminate) { options.terminate = terminate; });
 
   bind_session<Session>(module, "Session")
+      .def("run", run, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none(), "buffers"_a.none() = nb::none())
       .def("release_memory", &Session::release_memory)
-      .def("run_timed", run_with_times, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none())
+      .def("run_timed", run_with_times, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none(),
+           "buffers"_a.none())
       .def("save_inputs", [](const Session& session, nb::handle feed, const std::filesystem::path& folder) {
         const Inputs inputs = to_inputs(feed, session.inputs());
         unlocked([&] { save_inputs(session.inputs(), inputs, folder); });
@@ -151,6 +163,7 @@ void bind_sessions(nb::module_& module) {
   });
 
   bind_session<StatefulSession>(module, "StatefulSession")
+      .def("run", run_with_state, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none())
       .def("copy", [](const StatefulSession& session) { return session; })
       .def("reset", &StatefulSession::reset)
       .def("state",

@@ -59,13 +59,15 @@ struct Checker {
 
 /// A run whose values stay as they were made, so that they can be verified to the bit.
 struct KeptRun {
-  KeptRun(const Session& session, const Names& names, nb::handle feed, const RunOptions* options)
+  KeptRun(const Session& session, const Names& names, nb::handle feed, const RunOptions* options, nb::handle arrays)
       : positions(positions_of(names, session.outputs())),
         inputs(to_inputs(feed, session.inputs())),
-        outputs(unlocked([&] { return session.run(inputs); }, options)) {}
+        buffers(to_buffers(arrays)),
+        outputs(unlocked([&] { return session.run(inputs, buffers); }, options)) {}
 
   std::vector<size_t> positions;
   Inputs inputs;
+  OutputBuffers buffers;
   std::vector<Value> outputs;
 };
 
@@ -90,12 +92,20 @@ void bind_tools(nb::module_& module) {
       });
 
   nb::class_<KeptRun>(module, "KeptRun")
-      .def(nb::init<const Session&, const Names&, nb::handle, const RunOptions*>(), "session"_a,
-           "output_names"_a.none(), "input_feed"_a, "run_options"_a.none())
+      .def(nb::init<const Session&, const Names&, nb::handle, const RunOptions*, nb::handle>(), "session"_a,
+           "output_names"_a.none(), "input_feed"_a, "run_options"_a.none(), "buffers"_a.none())
       .def("outputs", [](const KeptRun& run) { return to_python(run.outputs, run.positions); })
       .def("verify", [](const KeptRun& run, const Model& model, const VerifyOptions& options) {
         return forms_of(unlocked([&] { return verify_run(model, run.inputs, run.outputs, options); }), options);
       });
+
+  module.def("verify_stateful_run",
+             [](const Model& model, StatefulSession& session, nb::handle feed, const VerifyOptions& options) {
+               const Inputs inputs = to_inputs(feed, session.inputs());
+               const VerifiedRun run = unlocked([&] { return verify_run(model, session, inputs, options); });
+               return nb::make_tuple(to_python(run.outputs, positions_of({}, session.outputs())),
+                                     forms_of(run.verification, options));
+             });
 
   module.def("generate_inputs", generated);
   module.def("tune", tuned);

@@ -201,6 +201,16 @@ Inputs to_inputs(nb::handle feed, const std::vector<Port>& ports) {
   return inputs;
 }
 
+OutputBuffers to_buffers(nb::handle arrays) {
+  OutputBuffers buffers;
+  if (arrays.is_none()) return buffers;
+  for (const auto [key, array] : nb::borrow<nb::dict>(arrays)) {
+    const auto name = nb::cast<std::string>(key);
+    buffers.emplace(name, to_value(array, {.name = name}).tensor());
+  }
+  return buffers;
+}
+
 void bind_values(nb::module_& module) {
   nb::class_<Value>(module, "Value")
       .def_static("of_bytes", from_bytes)

@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     """Bytes of tensors and packed weights."""
     timeout: float
     """Seconds for compiling, and for each run."""
+    reproducible: bool
+    """The same bits on any number of threads, in any batch, and on AVX2 and AVX-512."""
 
 
 DEFAULTS: Options = {
@@ -42,6 +44,7 @@ DEFAULTS: Options = {
     "backend_options": {},
     "max_memory": 0,
     "timeout": 0,
+    "reproducible": False,
 }
 
 
@@ -69,6 +72,7 @@ def as_flags(options: Options) -> Iterator[str]:
         if value := whole.get(name):
             yield f"--{name.replace('_', '-')}={value}"
     yield from () if whole["fallback"] else ["--no-fallback"]
+    yield from ["--reproducible"] if whole["reproducible"] else ()
     yield from (f"--disable-rewrite={name}" for name in whole["disabled_rewrites"])
     yield from (f"--kernel={op}={algorithm}" for op, algorithm in whole["kernels"].items())
     yield from (f"--option={key}={value}" for key, value in whole["backend_options"].items())

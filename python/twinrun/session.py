@@ -15,6 +15,7 @@ from . import _core
 from ._values import Array, Feed
 from .loading import Source, anchored, load
 from .options import Options, for_core
+from .verifying import Report
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -72,10 +73,11 @@ class Session:
 
 
 class StatefulSession:
-    """Carries values from run to run, such as a key-value cache. `bindings` maps outputs to the inputs they feed."""
+    """Carries values from run to run, such as a KV cache. `bindings` maps outputs to the inputs they feed."""
 
     def __init__(self, model: Source, bindings: Mapping[str, str], **options: Unpack[Options]) -> None:
         self._session = _core.compile_stateful(load(model), dict(bindings), for_core(options))
+        self._options = options
         self._take_new_lock()
         self.inputs = self._session.inputs
         self.outputs = self._session.outputs
@@ -87,6 +89,13 @@ class StatefulSession:
         """Takes and returns only what is not bound. A bound input starts empty, or as zeros."""
         with self._turn:
             return self._session.run(output_names, input_feed, run_options)
+
+    def verify_run(self, model: Source, input_feed: Feed, *, steps: bool = False) -> tuple[list[Any], Report]:
+        """As `run(None, input_feed)`, with the report on that run. A session does not keep its `model`."""
+        loaded, options = load(model), _core.verify_options(for_core(self._options), "interpreter", None, None, steps)
+        with self._turn:
+            outputs, forms = _core.verify_stateful_run(loaded, self._session, input_feed, options)
+        return outputs, Report(*forms)
 
     def state(self, name: str) -> Array:
         with self._turn:

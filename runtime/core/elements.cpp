@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "runtime/core/dtype.h"
-#include "runtime/core/narrow_float.h"
+#include "runtime/core/minifloat.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 #include "runtime/core/text.h"
@@ -83,7 +83,7 @@ double get_double(const Tensor& tensor, int64_t position) {
   if (dtype == DType::f32) return begin_of<float>(tensor)[position];
   if (dtype == DType::f64) return begin_of<double>(tensor)[position];
   if (dtype == DType::u64) return static_cast<double>(get_bits(tensor, position));
-  if (is_float(dtype)) return decode_narrow_float(dtype, get_bits(tensor, position));
+  if (is_float(dtype)) return decode_minifloat(dtype, get_bits(tensor, position));
   return static_cast<double>(get_int(tensor, position));
 }
 
@@ -106,7 +106,7 @@ void set_double(Tensor& tensor, int64_t position, double value) {
     case DType::u64: set_bits(tensor, position, truncated_unsigned(value)); break;
     default:
       require_numeric(dtype);
-      set_bits(tensor, position, is_float(dtype) ? encode_narrow_float(dtype, value) : truncated(value));
+      set_bits(tensor, position, is_float(dtype) ? encode_minifloat(dtype, value) : truncated(value));
   }
 }
 

@@ -40,7 +40,7 @@ std::string to_text(const std::vector<T>& items) {
 }
 
 template <class>
-using AsText = std::string;
+using AsText = const char*;
 /// A format with one `{}` for each argument, checked at compile time.
 template <class... Args>
 using Format = fmt::format_string<AsText<Args>...>;

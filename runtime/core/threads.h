@@ -23,7 +23,7 @@ class ThreadScope {
 /// Less work than this, counted in simple operations on one element, is done before another thread could start on it.
 inline constexpr int64_t kWorkPerThread = 16384;
 /// Multiply-adds in the time of one such operation.
-inline constexpr int64_t kProductsPerOperation = 8;
+inline constexpr int64_t kMultiplyAddsPerOperation = 8;
 
 void run_in_parallel(int64_t count, int64_t work_per_item, void (*body)(const void*, int64_t, int64_t),
                      const void* state);

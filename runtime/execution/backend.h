@@ -11,12 +11,20 @@
 
 namespace twinrun {
 
+/// What a request says beyond the node.
+struct RequestTerms {
+  /// The algorithm that the user forces, or nothing.
+  std::string_view algorithm;
+  bool depends_on_shapes_only = false;
+  /// See `SessionOptions::reproducible`.
+  bool is_reproducible = false;
+};
+
 /// A node that needs a kernel. Its inputs' types are what is known before any run: sizes may be symbols.
 class KernelRequest : public NodeView {
  public:
-  KernelRequest(const Node& node, std::span<const Layout> layouts, std::string_view algorithm,
-                bool depends_on_shapes_only = false)
-      : NodeView(node), layouts_(layouts), algorithm_(algorithm), depends_on_shapes_only_(depends_on_shapes_only) {}
+  KernelRequest(const Node& node, std::span<const Placement> placements, const RequestTerms& terms)
+      : NodeView(node), placements_(placements), terms_(terms) {}
 
   int input_count() const { return static_cast<int>(node().inputs.size()); }
   bool has_input(int index) const { return node().input(index) != nullptr; }
@@ -26,12 +34,17 @@ class KernelRequest : public NodeView {
   const Type& output_type(int output = 0) const { return type_of(node().output(output)); }
   /// Null unless the input is a constant.
   const Tensor* constant(int input) const { return type(input).constant(); }
-  /// The layout in which the input would arrive in host memory.
-  Layout layout(int input) const { return is_on_device(input) ? Layout::plain : layouts_[input]; }
-  bool is_on_device(int input) const { return layouts_[input] == Layout::on_device; }
-  /// The algorithm that the user forces, or nothing.
-  std::string_view algorithm() const { return algorithm_; }
-  bool depends_on_shapes_only() const { return depends_on_shapes_only_; }
+  /// The layout in which the input would arrive in host memory: plain or channels-last.
+  Layout layout(int input) const {
+    return outermost_axis(stored_layout(input)) > 0 ? Layout::plain : stored_layout(input);
+  }
+  /// For a kernel that can follow any strides, and so can read a KV cache where it lies.
+  Layout stored_layout(int input) const { return placements_[input].layout; }
+  bool is_on_device(int input) const { return placements_[input].device != nullptr; }
+  const RequestTerms& terms() const { return terms_; }
+  std::string_view algorithm() const { return terms_.algorithm; }
+  bool depends_on_shapes_only() const { return terms_.depends_on_shapes_only; }
+  bool is_reproducible() const { return terms_.is_reproducible; }
 
  private:
   static const Type& type_of(const Wire* wire) {
@@ -39,9 +52,8 @@ class KernelRequest : public NodeView {
     return wire != nullptr ? wire->type : unknown;
   }
 
-  std::span<const Layout> layouts_;
-  std::string_view algorithm_;
-  bool depends_on_shapes_only_;
+  std::span<const Placement> placements_;
+  RequestTerms terms_;
 };
 
 /// A kernel, or the reason why there is none.
@@ -74,11 +86,16 @@ class Backend {
   virtual std::vector<RewritePass> rewrites(const Precisions& /*precisions*/) const { return {}; }
   /// Whether those rewrites would give a layer this precision, on this machine.
   virtual bool computes_in(Arithmetic arithmetic) const { return arithmetic == Arithmetic::f32; }
+  /// Whether its kernels keep the promise of `SessionOptions::reproducible`.
+  virtual bool can_be_reproducible() const { return false; }
   virtual Offer make_kernel(const KernelRequest& request) const = 0;
   /// The names that `KernelRequest::algorithm` may take.
   virtual std::vector<std::string> algorithms() const { return {}; }
   /// A kernel that copies input 0 into another layout. Only for a backend whose kernels use layouts.
   virtual Kernel make_reorder(Layout /*from*/, Layout /*to*/) const { return {}; }
+  /// A kernel for a Concat of two values along this axis, which appends the second to the first in place. Its first
+  /// input and its output have that axis outermost.
+  virtual std::optional<Kernel> make_append(int /*axis*/) const { return std::nullopt; }
 
   /// Asked before any kernel is made. `make_kernel` then gets each group as one Partition.
   virtual Grouping grouping(const KernelRequest& /*request*/) const { return Grouping::unknown; }

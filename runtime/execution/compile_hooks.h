@@ -5,12 +5,13 @@
 #include <optional>
 #include <set>
 
+#include "runtime/execution/feedback.h"
 #include "runtime/execution/kernel.h"
 #include "runtime/graph/precisions.h"
 
 namespace twinrun {
 
-/// What the verification tools may ask of a compilation, beyond a session's options.
+/// What StatefulSession and the tools may ask of a compilation, beyond a session's options.
 struct CompileHooks {
   /// Rewriting stops after the application with this number.
   size_t rewrite_limit = SIZE_MAX;
@@ -26,6 +27,10 @@ struct CompileHooks {
   std::optional<Precisions> precisions;
   /// No float32 plan is made, so a run goes on with the data that its int8 layers have clipped.
   bool ignores_clipping = false;
+  /// The plan takes and gives these values in their own layouts, and appends to those that grow.
+  std::vector<Feedback> feedback;
+  /// A run that `draws_as_new` draws as the run of this number does.
+  uint64_t first_run = 0;
 };
 
 }  // namespace twinrun

@@ -86,21 +86,22 @@ CompiledGraph compile_in(const Precisions& precisions, Graph graph, const Backen
                          const SessionOptions& options, const CompileHooks& hooks) {
   const std::vector<RewritePass> passes = enabled_rewrites(*backends.front(), options.disabled_rewrites, precisions);
   CompiledGraph compiled;
-  std::function<std::shared_ptr<const Executor>(Graph)> compile_one = [&](Graph own) {
+  std::function<std::shared_ptr<const Executor>(Graph, std::span<const Feedback>)> compile_one;
+  compile_one = [&](Graph own, std::span<const Feedback> feedback) {
     for (const RewritePass& pass : passes) apply_rewrites(own, pass, compiled.rewrites, hooks.rewrite_limit);
     partition(own, backends, options, hooks);
-    Plan plan = lower(std::move(own), backends, options, hooks);
+    Plan plan = lower(std::move(own), backends, options, hooks, feedback);
     for (Step& step : plan.steps) {
       if (is_partition(*step.node)) continue;
       for (const auto& [name, attribute] : step.node->attributes) {
         if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) {
-          step.subplans[subgraph->get()] = compile_one(with_constant_captures(**subgraph, *step.node));
+          step.subplans[subgraph->get()] = compile_one(with_constant_captures(**subgraph, *step.node), {});
         }
       }
     }
     return std::make_shared<const Executor>(std::move(plan));
   };
-  compiled.executor = compile_one(std::move(graph));
+  compiled.executor = compile_one(std::move(graph), hooks.feedback);
   log_info("compiled to {} steps, after {} rewrites", compiled.executor->plan().steps.size(), compiled.rewrites.size());
   return compiled;
 }

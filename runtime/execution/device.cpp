@@ -1,18 +1,14 @@
 #include "runtime/execution/device.h"
 
+#include "runtime/core/buffer.h"
 #include "runtime/core/storage.h"
 
 namespace twinrun {
-namespace {
-
-const DeviceBuffer& buffer_of(const Tensor& tensor) {
-  return *static_cast<const DeviceBuffer*>(TensorStorage::owner(tensor).get());
-}
-
-}  // namespace
 
 void Device::allocate(Tensor& tensor) const {
-  TensorStorage::adopt(tensor, nullptr, tensor.size() > 0 ? make_buffer(tensor.byte_size()) : nullptr);
+  if (tensor.size() == 0) return TensorStorage::release(tensor);
+  const size_t bytes = tensor.byte_size();
+  attach(tensor, {.device = this, .memory = make_buffer(bytes), .capacity = bytes, .used = bytes});
 }
 
 void Device::upload(const Tensor& from, Tensor& to) const {
@@ -24,13 +20,13 @@ void Device::start_download(const Tensor& from, Tensor& to) const {
   if (from.size() > 0) read(handle_of(from), to.data(), from.byte_size());
 }
 
-void* handle_of(const Tensor& tensor) { return tensor.size() > 0 ? buffer_of(tensor).handle : nullptr; }
+void* handle_of(const Tensor& tensor) { return tensor.size() > 0 ? buffer_of(tensor)->memory.get() : nullptr; }
 
 Tensor downloaded(const Tensor& tensor) {
   Tensor copy = TensorStorage::uninitialized(tensor.dtype(), tensor.shape());
   if (tensor.size() == 0) return copy;
-  buffer_of(tensor).device->start_download(tensor, copy);
-  buffer_of(tensor).device->wait();
+  buffer_of(tensor)->device->start_download(tensor, copy);
+  buffer_of(tensor)->device->wait();
   return copy;
 }
 
@@ -40,9 +36,9 @@ Kernel make_copy_kernel(const Device& device, bool uploads) {
   };
   return {.name = uploads ? "upload" : "download",
           .prepare = [copy](const PrepareContext&) { return Prepared{.run = copy}; },
-          .input_layouts = {uploads ? Layout::plain : Layout::on_device},
-          .output_layout = uploads ? Layout::on_device : Layout::plain,
-          .device = &device};
+          .device = &device,
+          .input_spaces = {uploads ? MemorySpace::host : MemorySpace::device},
+          .output_space = uploads ? MemorySpace::device : MemorySpace::host};
 }
 
 }  // namespace twinrun

@@ -1,4 +1,4 @@
-// Memory that the host cannot address. A tensor there has a null `data()`, and its owner is a DeviceBuffer.
+// Memory that the host cannot address. A tensor there has a null `data()`, and a Buffer.
 #pragma once
 
 #include <memory>
@@ -7,11 +7,6 @@
 #include "runtime/execution/kernel.h"
 
 namespace twinrun {
-
-struct DeviceBuffer {
-  const Device* device;
-  void* handle;
-};
 
 /// Work takes effect in the order of one thread's calls, but may go on after they return.
 class Device {
@@ -30,7 +25,8 @@ class Device {
   virtual std::optional<double> stop_timer() const = 0;
 
  private:
-  virtual std::shared_ptr<DeviceBuffer> make_buffer(size_t size) const = 0;
+  /// The handle, whose deleter releases it.
+  virtual std::shared_ptr<void> make_buffer(size_t size) const = 0;
   virtual void write(void* buffer, const void* from, size_t size) const = 0;
   virtual void read(void* buffer, void* to, size_t size) const = 0;
 };

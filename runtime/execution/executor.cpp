@@ -30,6 +30,13 @@ bool fits(const Tensor& supplied, const Value& result) {
   return result.is_tensor() && result.dtype() == supplied.dtype() && result.tensor().shape() == supplied.shape();
 }
 
+std::vector<Value> plain_values(const Plan& plan, std::span<const Slot> ports, std::span<const Value> values) {
+  std::vector<Value> plain;
+  plain.reserve(values.size());
+  for (const Value& value : values) plain.push_back(to_plain(value, plan.slots[ports[plain.size()]].placement));
+  return plain;
+}
+
 }  // namespace
 
 class Executor::Workspace {
@@ -81,7 +88,7 @@ class Executor::Workspace {
       arena_bytes_ = schedule->arena_bytes;
     }
     values_ = schedule->initial_values;
-    for (const auto [slot, offset] : schedule->placements)
+    for (const auto [slot, offset] : schedule->arena_slots)
       TensorStorage::point_at(values_[slot].tensor(), arena_.get() + offset);
     key_ = next_key_;
     schedule_ = std::move(schedule);
@@ -186,9 +193,9 @@ Executor::~Executor() = default;
 void Executor::run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state, bool for_caller) const {
   // A workspace whose run throws is dropped, and with it anything half done.
   std::unique_ptr<Workspace> workspace = borrow_workspace();
-  if (state.observer != nullptr) state.observer->enter(plan_, inputs, state);
+  if (state.observer != nullptr) state.observer->enter(plan_, plain_values(plan_, plan_.inputs, inputs), state);
   workspace->run(inputs, outputs, state);
-  if (state.observer != nullptr && !state.clipped) state.observer->leave(outputs);
+  if (state.observer != nullptr && !state.clipped) state.observer->leave(plain_values(plan_, plan_.outputs, outputs));
   workspace->release_transients();
   if (for_caller && !state.clipped) workspace->unshare(outputs);
   give_back(std::move(workspace));

@@ -23,8 +23,9 @@ class Executor {
 
   const Plan& plan() const { return plan_; }
 
-  /// An entry of `outputs` that holds a tensor is written in place. Any other is replaced by a value that never shares
-  /// memory with the workspace. Unless `for_caller`, it may with an input, a constant or another output.
+  /// The values are in the layouts of the plan's ports. An entry of `outputs` that holds a tensor is written in place.
+  /// Any other is replaced by a value that never shares memory with the workspace. Unless `for_caller`, it may with an
+  /// input, a constant or another output.
   void run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state, bool for_caller = false) const;
 
   /// Drops the schedules and the workspaces that no run is using, those of subgraphs too.

@@ -13,8 +13,6 @@
 
 namespace twinrun {
 
-class Device;
-
 /// The number of a place where a run keeps a value; negative for an input or output that is left out.
 using Slot = int;
 
@@ -27,7 +25,7 @@ struct StepOutcome {
   bool clipped = false;
 };
 
-/// The memory of one step in one run. Outputs are allocated but not initialized.
+/// The memory of one step in one run. Outputs are not initialized.
 class RunContext {
  public:
   RunContext(Value* values, const Slot* inputs, const Slot* outputs, std::byte* scratch, StepOutcome* outcome = nullptr)
@@ -52,6 +50,9 @@ class RunContext {
   /// These set the fields of `outcome`, and are for the thread that called the kernel. `name` is a literal.
   void report_kernel(std::string_view name) const {
     if (outcome_ != nullptr) outcome_->other_kernel = name;
+  }
+  void report_reference() const {
+    if (outcome_ != nullptr) outcome_->ran_reference = true;
   }
   void report_clipping() const {
     if (outcome_ != nullptr) outcome_->clipped = true;
@@ -91,6 +92,8 @@ struct Prepared {
   bool is_reference() const { return !run && shares_input < 0; }
 };
 
+enum class MemorySpace : uint8_t { host, device };
+
 struct Kernel {
   std::string name;  ///< Such as "conv.onednn".
   /// With neither this nor `compute`, the operator's reference kernel runs.
@@ -103,13 +106,22 @@ struct Kernel {
   Layout output_layout = Layout::plain;
   /// Constant inputs of which it has made its own copy, so that the originals can be released.
   std::vector<int> packed_inputs;
-  /// Where its values in `Layout::on_device` are. It allocates such outputs itself.
+  /// Whose memory `MemorySpace::device` is.
   const Device* device = nullptr;
+  /// The host's past the end. The plan copies where a value is in another.
+  std::vector<MemorySpace> input_spaces;
+  MemorySpace output_space = MemorySpace::host;
+  /// Output 0 is input 0 with more behind it, and the kernel gives it memory by `extend`.
+  bool appends = false;
   ErrorPattern error_pattern;
 
-  Layout input_layout(size_t input) const {
-    return input < input_layouts.size() ? input_layouts[input] : Layout::plain;
+  Placement input_placement(size_t input) const {
+    return {input < input_layouts.size() ? input_layouts[input] : Layout::plain,
+            input < input_spaces.size() && input_spaces[input] == MemorySpace::device ? device : nullptr};
   }
+  Placement output_placement() const { return {output_layout, output_space == MemorySpace::device ? device : nullptr}; }
+  /// Its outputs have no place in the arena.
+  bool allocates_outputs() const { return appends || output_space == MemorySpace::device; }
 };
 
 }  // namespace twinrun

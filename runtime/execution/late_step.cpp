@@ -48,8 +48,8 @@ void run_unprepared(const Step& step, std::span<Value> values, RunState& state,
     if (step.inputs[i] < 0) continue;
     const Value& value = values[step.inputs[i]];
     // `compute` takes values on its device as they are.
-    const Layout layout = step.kernel.input_layout(i);
-    const bool is_on_device = layout == Layout::on_device;
+    const Placement placement = step.kernel.input_placement(i);
+    const bool is_on_device = placement.device != nullptr;
     if (!is_on_device && value.is_tensor() && value.tensor().size() > 0 && value.tensor().data() == nullptr) {
       // The kernel has packed these weights. They meet nothing if the data is empty, so any will do then.
       if (values[step.inputs[0]].tensor().size() > 0)
@@ -57,21 +57,21 @@ void run_unprepared(const Step& step, std::span<Value> values, RunState& state,
       inputs[i] = &(plain[i] = Tensor(value.dtype(), value.tensor().shape()));
       continue;
     }
-    inputs[i] = layout == Layout::plain || (is_on_device && compute) ? &value : &(plain[i] = to_plain(value, layout));
+    inputs[i] =
+        placement == Placement{} || (is_on_device && compute) ? &value : &(plain[i] = to_plain(value, placement));
   }
   StepServices services(step, state);
   const std::vector<Value> results = compute ? compute(inputs) : evaluate(*step.node, inputs, &services);
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     if (step.outputs[i] < 0) continue;
-    if (step.kernel.output_layout == Layout::on_device) {
-      values[step.outputs[i]] = results[i];
-      if (!compute) step.kernel.device->upload(results[i].tensor(), values[step.outputs[i]].tensor());
-      continue;
+    const Placement placement = step.kernel.output_placement();
+    Value& output = values[step.outputs[i]];
+    if (placement == Placement{}) {
+      // A result may share an input that lives in the arena, whose place is soon taken by something else.
+      output = with_copies(results[i], TensorStorage::is_borrowed);
+    } else {
+      output = placement.device != nullptr && compute ? results[i] : from_plain(results[i].tensor(), placement);
     }
-    // A result may share an input that lives in the arena, whose place is soon taken by something else.
-    values[step.outputs[i]] = step.kernel.output_layout == Layout::plain
-                                  ? with_copies(results[i], TensorStorage::is_borrowed)
-                                  : from_plain(results[i].tensor(), step.kernel.output_layout);
   }
 }
 
@@ -147,7 +147,7 @@ void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, Ou
     if (i == 0 && prepared.shares_input >= 0) {
       const Tensor& source = values[step.inputs[prepared.shares_input]].tensor();
       TensorStorage::share(output, TensorStorage::is_borrowed(source) ? source.clone() : source);
-    } else if (step.kernel.output_layout != Layout::on_device) {
+    } else if (!step.kernel.allocates_outputs()) {
       memory.allocate_late(output);
     }
     values[step.outputs[i]] = std::move(output);

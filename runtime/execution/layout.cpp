@@ -11,31 +11,37 @@ namespace twinrun {
 
 Shape memory_order(const Shape& shape, Layout layout) {
   Shape ordered = shape;
-  if (layout == Layout::channels_last) std::rotate(ordered.begin() + 1, ordered.begin() + 2, ordered.end());
+  const auto first = ordered.begin();
+  if (layout == Layout::channels_last && shape.size() > 2) std::rotate(first + 1, first + 2, ordered.end());
+  if (const int axis = outermost_axis(layout); axis > 0) std::rotate(first, first + axis, first + axis + 1);
   return ordered;
 }
 
 Shape strides_of(const Shape& shape, Layout layout) {
   Shape strides = strides_of(memory_order(shape, layout));
-  if (layout == Layout::channels_last) std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
+  const auto first = strides.begin();
+  if (layout == Layout::channels_last && shape.size() > 2) std::rotate(first + 1, strides.end() - 1, strides.end());
+  if (const int axis = outermost_axis(layout); axis > 0) std::rotate(first, first + 1, first + axis + 1);
   return strides;
 }
 
-Value to_plain(const Value& value, Layout layout) {
-  if (layout == Layout::plain) return value;
+Value to_plain(const Value& value, Placement from) {
+  if (from == Placement{}) return value;
   const Tensor& tensor = value.tensor();
-  if (layout == Layout::on_device) return downloaded(tensor);
+  if (from.device != nullptr) return downloaded(tensor);
   Tensor plain = TensorStorage::uninitialized(tensor.dtype(), tensor.shape());
-  copy_strided(plain, tensor.shape(), tensor, 0, strides_of(tensor.shape(), layout));
+  copy_strided(plain, tensor.shape(), tensor, 0, strides_of(tensor.shape(), from.layout));
   return plain;
 }
 
-Tensor from_plain(const Tensor& tensor, Layout layout) {
-  if (layout == Layout::plain || tensor.rank() == 0) return tensor;
-  Tensor laid_out = TensorStorage::uninitialized(tensor.dtype(), tensor.shape());
-  copy_strided(laid_out, memory_order(tensor.shape(), layout), tensor, 0,
-               memory_order(strides_of(tensor.shape()), layout));
-  return laid_out;
+Tensor from_plain(const Tensor& tensor, Placement to) {
+  Tensor placed = tensor;
+  if (to.device != nullptr) to.device->upload(tensor, placed);
+  if (to.layout == Layout::plain) return placed;
+  TensorStorage::reallocate(placed);
+  copy_strided(placed, memory_order(tensor.shape(), to.layout), tensor, 0,
+               memory_order(strides_of(tensor.shape()), to.layout));
+  return placed;
 }
 
 }  // namespace twinrun

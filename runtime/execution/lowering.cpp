@@ -12,10 +12,21 @@
 namespace twinrun {
 namespace {
 
+/// For a kernel that reads only the shapes of its inputs.
+void take_as_they_are(Kernel& kernel, std::span<const Placement> inputs) {
+  kernel.input_layouts.clear();
+  kernel.input_spaces.clear();
+  for (const Placement& input : inputs) {
+    kernel.input_layouts.push_back(input.layout);
+    kernel.input_spaces.push_back(input.device != nullptr ? MemorySpace::device : MemorySpace::host);
+    if (kernel.device == nullptr) kernel.device = input.device;
+  }
+}
+
 class Lowering {
  public:
   Lowering(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks)
-      : plan_{std::move(graph)},
+      : plan_{.graph = std::move(graph), .is_reproducible = options.reproducible},
         backends_(backends),
         options_(options),
         hooks_(hooks),
@@ -23,11 +34,22 @@ class Lowering {
         has_interpreter_(
             std::ranges::any_of(backends, [&](const auto& each) { return name_of(*each) == kInterpreter; })) {}
 
-  Plan run() {
-    for (const Wire* input : plan_.graph.inputs()) plan_.inputs.push_back(add_slot(input, Layout::plain));
+  Plan run(std::span<const Feedback> feedback) {
+    std::vector<Placement> inputs(plan_.graph.inputs().size()), outputs(plan_.graph.outputs().size());
+    for (const Feedback& bound : feedback) {
+      inputs[bound.input].layout = outputs[bound.output].layout = bound.layout;
+      const std::optional<CacheAppend> append = cache_append_of(plan_.graph, bound);
+      if (append && with_outermost(append->axis) == bound.layout) cache_axes_[append->concat] = append->axis;
+    }
+    // Only the first backend's kernels give those a layout.
+    const Backend* first = backends_.front().get();
+    for (const Wire* input : plan_.graph.inputs()) {
+      plan_.inputs.push_back(add_slot(input, inputs[plan_.inputs.size()]));
+      wires_[input].backend = first;
+    }
     for (const Node& node : plan_.graph.nodes()) add_step(node);
     for (const GraphOutput& output : plan_.graph.outputs())
-      plan_.outputs.push_back(slot_in(Layout::plain, nullptr, output.wire, output.wire->producer, nullptr));
+      plan_.outputs.push_back(slot_in(outputs[plan_.outputs.size()], output.wire, output.wire->producer, first));
     record_lifetimes();
     if (hooks_.instrument) {
       for (Step& step : plan_.steps) hooks_.instrument(step.kernel);
@@ -42,42 +64,43 @@ class Lowering {
     size_t packed_uses = 0;
   };
 
-  Slot add_slot(const Wire* wire, Layout layout, const Device* device = nullptr) {
-    plan_.slots.push_back({wire, layout, layout == Layout::on_device ? device : nullptr});
+  Slot add_slot(const Wire* wire, Placement placement) {
+    plan_.slots.push_back({wire, placement});
     return wires_[wire].slots.emplace_back(static_cast<Slot>(plan_.slots.size()) - 1);
   }
 
   Slot first_slot(const Wire* wire) {
     const std::vector<Slot>& slots = wires_[wire].slots;
-    return slots.empty() ? add_slot(wire, Layout::plain) : slots.front();
+    return slots.empty() ? add_slot(wire, {}) : slots.front();
   }
 
-  Slot slot_in(Layout layout, const Device* device, Wire* wire, const Node* needed_by, const Backend* consumer) {
+  Slot slot_in(Placement to, Wire* wire, const Node* needed_by, const Backend* consumer) {
     Slot source = first_slot(wire);
     for (Slot slot : wires_[wire].slots) {
-      const SlotInfo& held = plan_.slots[slot];
-      if (held.layout == layout && (layout != Layout::on_device || held.device == device)) return slot;
+      if (plan_.slots[slot].placement == to) return slot;
     }
     // Other layouts and devices meet in plain host memory.
-    if (layout != Layout::plain) source = slot_in(Layout::plain, nullptr, wire, needed_by, consumer);
-    const SlotInfo from = plan_.slots[source];
-    const Backend& backend = layout == Layout::plain ? *wires_[wire].backend : *consumer;
+    if (to != Placement{}) source = slot_in({}, wire, needed_by, consumer);
+    const Placement from = plan_.slots[source].placement;
+    const Backend& backend = to == Placement{} ? *wires_[wire].backend : *consumer;
+    std::vector<SourceNode> sources{{.name = wire->name}};
+    if (needed_by != nullptr) sources = needed_by->sources;
     const Node& reorder = plan_.reorders.emplace_back(Node{.def = plan_.graph.ops().find("", "Identity", kNewestOpset),
                                                            .opset = kNewestOpset,
                                                            .inputs = {wire},
                                                            .outputs = {wire},
-                                                           .sources = needed_by->sources});
-    const bool downloads = from.layout == Layout::on_device;
+                                                           .sources = std::move(sources)});
+    const bool downloads = from.device != nullptr;
     if (downloads && plan_.steps.back().kernel.device == from.device) plan_.steps.back().ends_downloads = false;
     plan_.steps.push_back({.node = &reorder,
                            .backend = name_of(backend),
-                           .kernel = downloads                     ? make_copy_kernel(*from.device, /*uploads=*/false)
-                                     : layout == Layout::on_device ? make_copy_kernel(*device, /*uploads=*/true)
-                                                                   : backend.make_reorder(from.layout, layout),
+                           .kernel = downloads              ? make_copy_kernel(*from.device, /*uploads=*/false)
+                                     : to.device != nullptr ? make_copy_kernel(*to.device, /*uploads=*/true)
+                                                            : backend.make_reorder(from.layout, to.layout),
                            .downloads = downloads,
                            .ends_downloads = downloads,
                            .inputs = {source},
-                           .outputs = {add_slot(wire, layout, device)}});
+                           .outputs = {add_slot(wire, to)}});
     return plan_.steps.back().outputs[0];
   }
 
@@ -87,19 +110,26 @@ class Lowering {
     return name;
   }
 
+  Offer offer_of(const Backend& backend, const KernelRequest& request) const {
+    const auto cache = cache_axes_.find(&request.node());
+    if (cache != cache_axes_.end() && request.algorithm().empty()) {
+      if (std::optional<Kernel> append = backend.make_append(cache->second)) return std::move(*append);
+    }
+    return backend.make_kernel(request);
+  }
+
   const Backend& choose_kernel(Step& step) {
     const Node& node = *step.node;
-    std::vector<Layout> layouts;
-    layouts.reserve(node.inputs.size());
-    for (const Wire* input : node.inputs) {
-      layouts.push_back(input != nullptr ? plan_.slots[first_slot(input)].layout : Layout::plain);
-    }
-    const KernelRequest request(node, layouts, forced_algorithm(node, options_, hooks_), step.depends_on_shapes_only);
+    std::vector<Placement> placements;
+    placements.reserve(node.inputs.size());
+    for (const Wire* input : node.inputs)
+      placements.push_back(input != nullptr ? plan_.slots[first_slot(input)].placement : Placement{});
+    const KernelRequest request(node, placements, terms_for(node, options_, hooks_, step.depends_on_shapes_only));
     for (const auto& backend : backends_) {
       Offer offer;
       try {
         check_limits();
-        offer = backend->make_kernel(request);
+        offer = offer_of(*backend, request);
       } catch (const UsageError&) {
         throw;
       } catch (...) {
@@ -108,7 +138,7 @@ class Lowering {
       if (offer.kernel) {
         step.backend = name_of(*backend);
         step.kernel = std::move(*offer.kernel);
-        if (node.def->reads_only_shapes) step.kernel.input_layouts = layouts;
+        if (node.def->reads_only_shapes) take_as_they_are(step.kernel, placements);
         return *backend;
       }
       if (!step.fallback_reason.empty()) step.fallback_reason += "; ";
@@ -125,14 +155,14 @@ class Lowering {
       step.inputs.push_back(input == nullptr ? -1
                             : node.def->reads_only_shapes
                                 ? first_slot(input)
-                                : slot_in(step.kernel.input_layout(i), step.kernel.device, input, &node, &backend));
+                                : slot_in(step.kernel.input_placement(i), input, &node, &backend));
     }
     for (const Wire* output : node.outputs) {
       // A scalar beside an image has no channels.
       const bool is_plain =
           output != nullptr && output->type.rank() == 0 && step.kernel.output_layout == Layout::channels_last;
-      const Layout layout = is_plain ? Layout::plain : step.kernel.output_layout;
-      step.outputs.push_back(output != nullptr ? add_slot(output, layout, step.kernel.device) : -1);
+      step.outputs.push_back(
+          output != nullptr ? add_slot(output, is_plain ? Placement{} : step.kernel.output_placement()) : -1);
       if (output != nullptr) wires_[output].backend = &backend;
     }
     for (int packed : step.kernel.packed_inputs) {
@@ -163,13 +193,15 @@ class Lowering {
   std::unordered_set<const Node*> shape_only_;
   std::unordered_map<const Wire*, WireState> wires_;
   std::unordered_map<const Backend*, std::string> backend_names_;
+  std::unordered_map<const Node*, int> cache_axes_;
   bool has_interpreter_;
 };
 
 }  // namespace
 
-Plan lower(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks) {
-  return Lowering(std::move(graph), backends, options, hooks).run();
+Plan lower(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks,
+           std::span<const Feedback> feedback) {
+  return Lowering(std::move(graph), backends, options, hooks).run(feedback);
 }
 
 }  // namespace twinrun

@@ -13,6 +13,7 @@ using Backends = std::vector<std::shared_ptr<const Backend>>;
 
 /// Picks a kernel for each node, converts layouts and copies between devices where neighbours disagree, and releases
 /// weights that kernels packed.
-Plan lower(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks);
+Plan lower(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks,
+           std::span<const Feedback> feedback);
 
 }  // namespace twinrun

@@ -30,7 +30,7 @@ class StepValues {
   std::string_view backend_name() const { return ran_reference() ? kInterpreter : std::string_view(step_->backend); }
 
  private:
-  Value plain(Slot slot) const { return to_plain(values_[slot], plan_->slots[slot].layout); }
+  Value plain(Slot slot) const { return to_plain(values_[slot], plan_->slots[slot].placement); }
 
   const Plan* plan_;
   const Step* step_;
@@ -43,7 +43,7 @@ class StepValues {
 class StepObserver {
  public:
   virtual ~StepObserver() = default;
-  /// A plan starts: the model's, or that of a subgraph. `state` lasts until the run ends.
+  /// A plan starts: the model's, or that of a subgraph. `state` lasts until the run ends. The values here are plain.
   virtual void enter(const Plan& /*plan*/, std::span<const Value> /*inputs*/, RunState& /*state*/) {}
   virtual void leave(std::span<const Value> /*outputs*/) {}
   /// The run is given up between two steps, with no `leave`, since an int8 layer's data was beyond its calibrated

@@ -73,8 +73,8 @@ void partition(Graph& graph, const Backends& backends, const SessionOptions& opt
   const std::unordered_set<const Node*> shape_only = shape_only_nodes(graph);
   Grouper grouper;
   for (const Node& node : graph.nodes()) {
-    const std::vector<Layout> layouts(node.inputs.size());
-    const KernelRequest request(node, layouts, forced_algorithm(node, options, hooks), shape_only.contains(&node));
+    const std::vector<Placement> placements(node.inputs.size());
+    const KernelRequest request(node, placements, terms_for(node, options, hooks, shape_only.contains(&node)));
     Group wish = wish_for(request, backends);
     if (!hooks.groups_nodes) wish.grouping = Grouping::alone;
     grouper.add(node, wish);

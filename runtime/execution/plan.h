@@ -34,11 +34,10 @@ struct Step {
   std::map<const Graph*, std::shared_ptr<const Executor>> subplans;
 };
 
-/// A wire in one layout.
+/// A wire in one placement.
 struct SlotInfo {
   const Wire* wire = nullptr;
-  Layout layout = Layout::plain;
-  const Device* device = nullptr;
+  Placement placement;
   /// The last step that needs it: past the end for an output.
   int last_use = -1;
 };
@@ -48,8 +47,10 @@ struct Plan {
   std::list<Node> reorders;
   std::vector<Step> steps;
   std::vector<SlotInfo> slots;
+  /// In plain host memory, but for those that a Feedback joins.
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
+  bool is_reproducible = false;
 };
 
 }  // namespace twinrun

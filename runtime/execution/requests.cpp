@@ -6,6 +6,7 @@
 #include "runtime/graph/partition.h"
 
 namespace twinrun {
+namespace {
 
 std::string_view forced_algorithm(const Node& node, const SessionOptions& options, const CompileHooks& hooks) {
   if (is_partition(node)) return {};
@@ -17,6 +18,15 @@ std::string_view forced_algorithm(const Node& node, const SessionOptions& option
     if (node.op() == op || (is_fused && std::ranges::any_of(node.sources, is_named))) return algorithm;
   }
   return {};
+}
+
+}  // namespace
+
+RequestTerms terms_for(const Node& node, const SessionOptions& options, const CompileHooks& hooks,
+                       bool depends_on_shapes_only) {
+  return {.algorithm = forced_algorithm(node, options, hooks),
+          .depends_on_shapes_only = depends_on_shapes_only,
+          .is_reproducible = options.reproducible};
 }
 
 std::unordered_set<const Node*> shape_only_nodes(const Graph& graph) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/core/dtype.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/arena_planner.h"
@@ -13,6 +14,15 @@ namespace {
 
 /// Values up to this size that follow from the input shapes are computed once, with the schedule.
 constexpr int64_t kMostFoldedElements = 1024;
+
+/// Whether folding the node only while its values are small would give a row other bits in a large batch: the reference
+/// kernel and the planned one round differently.
+bool rounds_by_size(const Node& node) {
+  const auto is_open = [](const Wire* wire) { return wire != nullptr && !wire->type.shape(); };
+  const auto holds_floats = [](const Wire* wire) { return wire != nullptr && is_float(wire->type.dtype); };
+  return std::ranges::any_of(node.outputs, holds_floats) &&
+         (std::ranges::any_of(node.inputs, is_open) || std::ranges::any_of(node.outputs, is_open));
+}
 
 class Scheduler {
  public:
@@ -76,7 +86,7 @@ class Scheduler {
       types_[slot] = context.output_type(static_cast<int>(i)).without_value();
       states_[slot].is_computed = true;
       const int shared = i == 0 ? scheduled.prepared.shares_input : -1;
-      if (!scheduled.is_late && step.kernel.output_layout != Layout::on_device)
+      if (!scheduled.is_late && !step.kernel.allocates_outputs())
         join_block(slot, shared >= 0 ? step.inputs[shared] : -1);
     }
     for (Slot slot : step.inputs) {
@@ -87,7 +97,7 @@ class Scheduler {
   }
 
   bool fold(const Step& step, const PrepareContext& context) {
-    if (step.kernel.output_layout != Layout::plain || !is_pure(*step.node)) return false;
+    if (step.kernel.output_placement() != Placement{} || !is_pure(*step.node)) return false;
     bool outputs_known = true, outputs_small = true, inputs_known = true;
     for (int i = 0; i < context.output_count(); ++i) {
       if (!context.has_output(i)) continue;
@@ -101,7 +111,7 @@ class Scheduler {
       inputs_known = inputs_known && (slot < 0 || (known != nullptr && known->size() <= kMostFoldedElements));
       inputs.push_back(slot >= 0 ? &types_[slot].value : nullptr);
     }
-    const bool evaluates = inputs_known && outputs_small;
+    const bool evaluates = inputs_known && outputs_small && !(plan_.is_reproducible && rounds_by_size(*step.node));
     if (!evaluates && !outputs_known) return false;
     const std::vector<Value> results = evaluates ? evaluate(*step.node, inputs) : std::vector<Value>{};
     for (int i = 0; i < context.output_count(); ++i) {
@@ -151,7 +161,7 @@ class Scheduler {
                                                      : types_[slot].value);
       const int block = states_[slot].block;
       if (block >= 0 && !leaves_the_run(blocks_[block])) {
-        schedule_.placements.push_back({slot, arena.offsets[block]});
+        schedule_.arena_slots.push_back({slot, arena.offsets[block]});
       } else if (states_[slot].is_computed) {
         schedule_.transient.push_back(slot);
       }
@@ -199,7 +209,7 @@ std::optional<Prepared> prepare_step(const Step& step, const PrepareContext& con
   }
   if (!has_elements) return has_strings ? no_strings : Prepared{.run = [](const RunContext&) {}};
   try {
-    if (step.kernel.output_layout != Layout::on_device) require_room_for_kernel(context);
+    if (step.kernel.output_space == MemorySpace::host) require_room_for_kernel(context);
     Prepared prepared = step.kernel.prepare(context);
     if (has_strings && prepared.run) return no_strings;
     return prepared;

@@ -20,7 +20,7 @@ struct ScheduledStep {
 };
 
 struct Schedule {
-  struct Placement {
+  struct ArenaSlot {
     Slot slot;
     size_t offset;
   };
@@ -29,7 +29,7 @@ struct Schedule {
   std::vector<ScheduledStep> steps;
   /// For each slot: its value if that is known, or else a tensor without memory if its shape is.
   std::vector<Value> initial_values;
-  std::vector<Placement> placements;
+  std::vector<ArenaSlot> arena_slots;
   /// For each output, the slot whose fresh memory it ends up in, or -1.
   std::vector<Slot> output_roots;
   /// The slots that must let go of their memory when a run ends.

@@ -1,7 +1,7 @@
 #include "runtime/graph/ball.h"
 
 #include "runtime/core/dtype.h"
-#include "runtime/core/narrow_float.h"
+#include "runtime/core/minifloat.h"
 
 namespace twinrun {
 
@@ -13,7 +13,7 @@ Rounding::Rounding(DType dtype) : dtype_(dtype) {
   largest = largest_of(dtype);
   working_largest = largest_of(working);
   working_tiny = working == DType::f64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
-  tiny = dtype == DType::f16 ? decode_narrow_float(dtype, 1) : working_tiny;
+  tiny = dtype == DType::f16 ? decode_minifloat(dtype, 1) : working_tiny;
 }
 
 bool Rounding::holds(double x) const {
@@ -21,7 +21,7 @@ bool Rounding::holds(double x) const {
   if (std::abs(x) < tiny) return false;
   // In float64 `x` has been rounded already. One with so many spare bits has not.
   if (dtype_ == DType::f32 || dtype_ == DType::f64) return static_cast<float>(x) == x;
-  return decode_narrow_float(dtype_, encode_narrow_float(dtype_, x)) == x;
+  return decode_minifloat(dtype_, encode_minifloat(dtype_, x)) == x;
 }
 
 }  // namespace twinrun

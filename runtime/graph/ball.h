@@ -1,4 +1,4 @@
-// Midpoint-radius arithmetic, in which operators state their error rules. docs/verifying.md has the reasoning.
+// Midpoint-radius arithmetic, in which operators state their error rules. docs/error-bounds.md has the reasoning.
 #pragma once
 
 #include <algorithm>

@@ -62,7 +62,7 @@ bool BallWriter::set(int64_t first, std::span<const double> mids, std::span<cons
 #pragma omp simd reduction(+ : total)
     for (int64_t i = 0; i < count; ++i) {
       to[i] = static_cast<float>(mids[i]);
-      to_radii[i] = static_cast<float>(radii[i]);
+      to_radii[i] = static_cast<float>(radii[i] * kOutward);
       total += std::abs(mids[i]) + radii[i];
     }
   }

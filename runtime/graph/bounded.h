@@ -20,7 +20,7 @@ struct Spread {
   int sums = 0;
   /// A discrete result upstream may have tipped. Such errors reach their bounds, so they only ever add up linearly.
   bool has_jumps = false;
-  /// For the result of a product: what its rounding adds to an addend, per unit, if the sum starts from that addend.
+  /// For the result of a matmul: what its rounding adds to an addend, per unit, if the sum starts from that addend.
   double addend_roundings = 0;
 
   bool is_independent() const { return sums > 0 && !has_jumps; }
@@ -96,7 +96,7 @@ class BallWriter {
   BallWriter(DType dtype, const Shape& shape);
 
   void set(int64_t position, const Ball& ball) {
-    double radius = ball.radius < kOpen ? ball.radius : kOpen;
+    double radius = ball.radius < kOpen ? ball.radius * kOutward : kOpen;
     if (std::abs(ball.mid) > largest_ && std::isfinite(ball.mid))
       radius = std::abs(ball.mid) - radius > largest_ ? 1 : kOpen;
     if (values_.dtype() == DType::f32) {
@@ -114,6 +114,9 @@ class BallWriter {
   const Tensor& radii() const { return radii_; }
 
  private:
+  /// A radius must not shrink as it is stored, since a result can lie right at its end, such as the limit of a Clip.
+  static constexpr double kOutward = 1 + 0x1p-23;
+
   void set_slowly(int64_t position, double mid, double radius);
 
   Tensor values_, radii_;

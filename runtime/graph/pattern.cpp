@@ -5,7 +5,7 @@
 
 #include "runtime/core/dtype.h"
 #include "runtime/core/elements.h"
-#include "runtime/core/narrow_float.h"
+#include "runtime/core/minifloat.h"
 
 namespace twinrun {
 namespace {

@@ -33,7 +33,7 @@ using WireNames = std::unordered_map<const Wire*, std::string>;
 
 class GraphWriter {
  public:
-  onnx::ModelProto write_model(const Graph& graph, Opsets opsets) {
+  onnx::ModelProto write_model(const Graph& graph, OpsetChoice opsets) {
     onnx::ModelProto model;
     model.set_producer_name("twinrun");
     write_graph(graph, {}, "main", *model.mutable_graph());
@@ -138,13 +138,13 @@ class GraphWriter {
 
 }  // namespace
 
-void save_graph(const Graph& graph, const std::filesystem::path& file, size_t external_above, Opsets opsets,
+void save_graph(const Graph& graph, const std::filesystem::path& file, size_t external_above, OpsetChoice opsets,
                 const ModelFiles& sources) {
   write_model_file(GraphWriter().write_model(graph, opsets), file, external_above, sources);
 }
 
 std::string serialize_graph(const Graph& graph) {
-  const onnx::ModelProto model = GraphWriter().write_model(graph, Opsets::as_loaded);
+  const onnx::ModelProto model = GraphWriter().write_model(graph, OpsetChoice::as_loaded);
   if (model.ByteSizeLong() > kLargestMessage) throw ModelError("it is over protobuf's limit of 2 GiB");
   return model.SerializeAsString();
 }

@@ -61,14 +61,14 @@ std::string obstacle(const WrittenNode& written, const Domain& domain, int opset
 }
 
 /// The lowest of the domain's range that suits all nodes; or else the older opset that they were loaded with.
-int lowest_opset(const std::vector<WrittenNode>& nodes, const Domain& domain, Opsets wish) {
+int lowest_opset(const std::vector<WrittenNode>& nodes, const Domain& domain, OpsetChoice wish) {
   const auto misfit_at = [&](int opset) {
     return std::ranges::find_if(nodes, [&](const auto& n) { return !obstacle(n, domain, opset).empty(); });
   };
   int oldest = kNewestOpset;
   for (const WrittenNode& written : nodes) oldest = std::min(oldest, written.node->opset);
   const bool can_stay = oldest <= domain.last && misfit_at(oldest) == nodes.end();
-  if (can_stay && wish == Opsets::as_loaded) return oldest;
+  if (can_stay && wish == OpsetChoice::as_loaded) return oldest;
   for (int opset = domain.first; opset <= domain.last; ++opset) {
     if (misfit_at(opset) == nodes.end()) return opset;
   }
@@ -87,7 +87,7 @@ int plugin_opset(const std::vector<WrittenNode>& nodes) {
 
 }  // namespace
 
-void choose_opsets(std::span<const WrittenNode> nodes, Opsets wish, onnx::ModelProto& model) {
+void choose_opsets(std::span<const WrittenNode> nodes, OpsetChoice wish, onnx::ModelProto& model) {
   std::map<std::string_view, std::vector<WrittenNode>> by_domain{{"", {}}};
   for (const WrittenNode& written : nodes) by_domain[written.node->def->domain].push_back(written);
   for (const auto& [name, members] : by_domain) {

@@ -14,6 +14,6 @@ struct WrittenNode {
 };
 
 /// Gives `model` opsets under which `nodes` keep their meaning, and the IR version that those need.
-void choose_opsets(std::span<const WrittenNode> nodes, Opsets wish, onnx::ModelProto& model);
+void choose_opsets(std::span<const WrittenNode> nodes, OpsetChoice wish, onnx::ModelProto& model);
 
 }  // namespace twinrun

@@ -174,9 +174,36 @@ TEST_P(Running, RefusesBuffersThatCannotTakeTheResult) {
   EXPECT_THAT(refusal({floats({0}), {}}), HasSubstr("'y' is float32[2], but the buffer given for it is float32[1]"));
   EXPECT_THAT(refusal({ints({0, 0}), {}}), HasSubstr("int64[2]"));
   EXPECT_THAT(refusal({Tensor::borrow(DType::f32, {2}, nullptr), {}}), HasSubstr("'y' has no memory"));
-  EXPECT_THAT(refusal({from(1), {}}), HasSubstr("'y' overlaps the input 'x'"));
   EXPECT_THAT(refusal({from(2), from(3)}), HasSubstr("'z' overlaps the output 'y'"));
   EXPECT_EQ(memory, (Floats{1, 2, 3, 4, 5}));
+}
+
+TEST_P(Running, WritesOutputsOverTheirOwnInputs) {
+  const Session swapping(parse_model("(float[2] a, float[2] b) => (y, z) { y = Neg(b) z = Identity(a) }"),
+                         {.backend = GetParam()});
+  const Tensor a = floats({1, 2}), b = floats({3, 4});
+  const std::vector<Value> outputs = swapping.run({{"a", a}, {"b", b}}, {{"y", a}, {"z", b}});
+  EXPECT_EQ(floats_of(a), (Floats{-3, -4}));
+  EXPECT_EQ(floats_of(b), (Floats{1, 2}));
+  EXPECT_EQ(outputs[0].tensor().data(), a.data());
+  EXPECT_THAT(error_of<UsageError>([&] { swapping.run({{"a", a}, {"b", b}}, {{"w", a}}); }),
+              HasSubstr("no output 'w'"));
+}
+
+TEST_P(Running, LeavesAnInputThatIsAlsoABufferIfTheRunFails) {
+  const Session session = compile("(float[2] x) => (y, z) { y = Add(x, x)  z = Neg(x) }");
+  const Tensor x = floats({1, 2});
+  EXPECT_THROW(session.run({{"x", x}}, {{"y", x}, {"z", floats({0, 0, 0})}}), UsageError);
+  EXPECT_EQ(floats_of(x), (Floats{1, 2}));
+}
+
+TEST_P(Running, WritesOverAnItemOfASequenceLast) {
+  const Session session = compile(R"((seq(float[1]) s, float[1] x) => (y, z) <int64 first = {0}> {
+    y = Neg(x)  item = SequenceAt(s, first)  z = Add(item, y) })");
+  const Tensor item = floats({1});
+  const std::vector<Value> outputs = session.run({{"s", Value::sequence({item})}, {"x", floats({5})}}, {{"y", item}});
+  EXPECT_EQ(floats_of(outputs[1].tensor()), (Floats{-4}));
+  EXPECT_EQ(floats_of(item), (Floats{-5}));
 }
 
 TEST_P(Running, ReturnsOutputsThatShareMemoryWithNothing) {

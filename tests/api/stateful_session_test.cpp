@@ -67,6 +67,46 @@ TEST_P(Stateful, TheStateCanBeSetAndReset) {
   EXPECT_EQ(step(session, 5, 6), (Floats{5, 6}));
 }
 
+/// One head attends to a cache of keys and values, which grow along their third axis.
+Model attention_model() {
+  return parse_model(R"((float[2, 3, P, 8] past_k, float[2, 3, P, 8] past_v, float[2, 3, N, 8] x) => (k, v, y) {
+    k = Concat<axis = 2>(past_k, x)
+    minus = Neg(x)
+    v = Concat<axis = -2>(past_v, minus)
+    turned = Transpose<perm = [0, 1, 3, 2]>(k)
+    scores = MatMul(x, turned)
+    weights = Softmax(scores)
+    y = MatMul(weights, v) })");
+}
+
+TEST(StatefulSession, AttentionReadsTheCacheWhereItLiesAndEachRunCanBeVerified) {
+  const Model model = attention_model();
+  StatefulSession session(model, {{"k", "past_k"}, {"v", "past_v"}});
+  for (const int64_t tokens : {9, 1, 1, 12, 1}) {
+    const Inputs generated =
+        generate_inputs(model, {}, {.dims = {{"N", tokens}, {"P", 1}}, .seed = static_cast<uint64_t>(tokens)});
+    const VerifiedRun run = verify_run(model, session, {{"x", generated.at("x")}});
+    ASSERT_TRUE(run.verification.ok()) << text_report(run.verification, {});
+    EXPECT_EQ(run.outputs.at(0).tensor().shape(), (Shape{2, 3, tokens, 8}));
+    std::vector<std::string> kernels;
+    kernels.reserve(run.verification.steps.size());
+    for (const StepReport& step : run.verification.steps) kernels.push_back(step.kernel);
+    EXPECT_THAT(kernels,
+                testing::UnorderedElementsAre("copy.append", "copy.append", "elementwise.highway", "attention.tiled"));
+  }
+  EXPECT_EQ(session.state("past_v").shape(), (Shape{2, 3, 24, 8}));
+}
+
+TEST(StatefulSession, AnInputThatIsHandedOnAsItIsKeepsGrowing) {
+  const Model model = parse_model(
+      "(float[2, P] a, float[2, Q] b, float[2, 1] x) => (grown, same) { grown = Concat<axis = 1>(a, x) same = "
+      "Identity(a) }");
+  StatefulSession session(model, {{"grown", "a"}, {"same", "b"}});
+  for (const float x : {1.0F, 2.0F, 3.0F}) session.run({{"x", Tensor::of({2, 1}, Floats{x, -x})}});
+  EXPECT_EQ(floats_of(session.state("a")), (Floats{1, 2, 3, -1, -2, -3}));
+  EXPECT_EQ(floats_of(session.state("b")), (Floats{1, 2, -1, -2}));
+}
+
 TEST(StatefulSession, AStateOfFixedSizeStartsAsZerosAndIsNotTheCallersMemory) {
   const Model model =
       parse_model("(float[2] h, float[2] x) => (float[2] last, y) { last = Identity(x) y = Sub(x, h) }");

@@ -1,4 +1,4 @@
-"""What is folded into convolutions and matrix products, and what must stay outside them."""
+"""What is folded into convolutions and matmuls, and what must stay outside them."""
 
 import numpy as np
 import pytest

@@ -184,7 +184,7 @@ def test_dynamic_quantization_becomes_one_product():
         both = Mul(s, scales)  scaled = Mul(wide, both)  biased = Add(scaled, bias)  y = Relu(biased) }"""
     stored = {"w": quantized(40, 97, dtype=np.int8), "zeros": np.zeros(97, np.int8)}
     model = parse(text, scales=random(97, low=0.001, high=0.01), bias=random(97), **stored)
-    assert [step["op"] for step in plan_of(model)] == ["DynamicQuantizeLinear", "Mul", "NarrowMatMul"]
+    assert [step["op"] for step in plan_of(model)] == ["DynamicQuantizeLinear", "Mul", "LowPrecisionMatMul"]
     feeds = [{"x": random(2, 9, 40)}, {"x": random(1, 9, 40, low=0.5, high=3)}, {"x": np.zeros((1, 9, 40), np.float32)}]
     # To the bit, since another quantizer would follow.
     check(model, feeds, lambda x: by_numpy(model, {"x": x}), rtol=0, atol=0)
@@ -199,7 +199,7 @@ def test_a_bias_in_int32_is_added_to_the_sums(bias_shape, is_fused):
         wide = Cast<to = 1>(biased)  y = Mul(wide, s) }"""
     bias = np.arange(-10, 11, dtype=np.int32).reshape(bias_shape) * 2_000_003
     model = parse(text, w=quantized(21, 5, 3, 3, dtype=np.uint8), zero=np.uint8(131), bias=bias)
-    assert ("NarrowConv" in [step["op"] for step in plan_of(model)]) == is_fused
+    assert ("LowPrecisionConv" in [step["op"] for step in plan_of(model)]) == is_fused
     feeds = {"x": random(2, 5, 6, 21)}
     check(model, feeds, by_numpy(model, feeds), rtol=0, atol=0)
 

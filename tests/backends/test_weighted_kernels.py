@@ -1,4 +1,4 @@
-"""Convolutions, pooling and matrix products, on each of their algorithms."""
+"""Convolutions, pooling and matmuls, on each of their algorithms."""
 
 import itertools
 import math
@@ -194,7 +194,9 @@ def test_batch_norm():
     def normalized(x, channels, before="c = Identity(x)", plan=""):
         values = {name: random(channels, low=0.1, seed=seed) for seed, name in enumerate("sbmv")}
         text = f"(float[{x}] x) => (y) {{ {before} y = BatchNormalization(c, s, b, m, v) }}"
-        return Piece(plan + " batchnorm.onednn", text, w=random(channels, 3, 1, 1), **values)
+        return Piece(
+            f"{plan} batchnorm.{'onednn' if 'Conv' in plan else 'highway'}", text, w=random(channels, 3, 1, 1), **values
+        )
 
     check_pieces(
         normalized("5,7", 7),

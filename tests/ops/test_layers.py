@@ -1,4 +1,4 @@
-"""Matrix products, convolution, pooling, and batch and layer normalization."""
+"""Matmuls, convolution, pooling, and batch and layer normalization."""
 
 import numpy as np
 import pytest

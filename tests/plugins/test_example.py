@@ -2,12 +2,11 @@
 
 import os
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
 from support.checks import case_folder, plan_of
-from support.command import BIN, ROOT, refusal, twinrun, twinrun_json
+from support.command import BIN, ROOT, call, cmake_build, refusal, twinrun, twinrun_json
 from support.models import parse, random
 
 EXAMPLE = BIN.parent / "test_plugins/twinrun-example.so"
@@ -23,11 +22,6 @@ def roots(x):
     return np.sqrt(np.maximum(x, 0)) * np.cbrt(np.abs(x))
 
 
-def call(*command):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
@@ -36,9 +30,7 @@ def prefix(tmp_path_factory):
 
 
 def test_it_builds_against_an_installation_and_verifies(prefix, tmp_path, saved):
-    source, build = shutil.copytree(ROOT / "examples/plugin", tmp_path / "source"), tmp_path / "build"
-    call("cmake", "-S", source, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    call("cmake", "--build", build)
+    build = cmake_build(shutil.copytree(ROOT / "examples/plugin", tmp_path / "source"), prefix)
     shutil.copy(build / "twinrun-example.so", prefix / "lib/twinrun/plugins")
     model, installed = saved(model_with_roots()), prefix / "bin/twinrun"
     report = twinrun_json("verify", model, "--backend", "example,cpu", "--steps", program=installed)
@@ -48,9 +40,7 @@ def test_it_builds_against_an_installation_and_verifies(prefix, tmp_path, saved)
 
 
 def test_the_cpp_examples_build_against_the_same_installation(prefix, tmp_path):
-    source, build = shutil.copytree(ROOT / "examples", tmp_path / "source"), tmp_path / "build"
-    call("cmake", "-S", source, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    call("cmake", "--build", build, "--target", "classify")
+    build = cmake_build(shutil.copytree(ROOT / "examples", tmp_path / "source"), prefix, "--target", "classify")
     model = prefix / "share/twinrun/digits/model.onnx"
     assert twinrun(model, program=build / "classify").stdout.startswith("digit 7,")
 

@@ -1,17 +1,18 @@
 import os
-import subprocess
 import sys
 
-from support.command import BIN, DIGITS, ROOT
+from support.command import BIN, DIGITS, ROOT, call
+
+
+def check_classify(project):
+    environment = os.environ | {"PYTHONPATH": str(BIN.parent / "python")}
+    printed = call(sys.executable, project / "examples/classify.py", cwd=DIGITS, env=environment)
+    assert printed.splitlines()[0].split()[1:] == (DIGITS / "samples/labels.txt").read_text().split()
 
 
 def test_classify_reads_the_samples():
-    done = subprocess.run(
-        [sys.executable, ROOT / "examples/classify.py"],
-        cwd=DIGITS,
-        env=os.environ | {"PYTHONPATH": str(BIN.parent / "python")},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert done.stdout.splitlines()[0].split()[1:] == (DIGITS / "samples/labels.txt").read_text().split()
+    check_classify(ROOT)
+
+
+def test_so_does_the_released_one(released):
+    check_classify(released)

@@ -103,6 +103,23 @@ def test_a_quantizer_gets_the_graph_that_onnxruntime_optimizes(execute, tmp_path
     assert [node.op_type for node in onnx.load(tmp_path / "optimized.onnx").graph.node] == ["Add"]
 
 
+def test_a_quantizer_that_fails_loses_nothing(execute, tmp_path):
+    # ONNX Runtime has no kernel for this type.
+    onnx.save(parse("(bfloat16[2] x) => (y) { y = Erf(x) }"), tmp_path / "model.onnx")
+    (tmp_path / "optimized.onnx").write_text("kept")
+    program = f"""
+        from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = {str(tmp_path / "optimized.onnx")!r}
+        try:
+            ort.InferenceSession({str(tmp_path / "model.onnx")!r}, options)
+        except NotImplemented:
+            print("caught")"""
+    assert execute(program).stdout == "caught\n"
+    assert [file.read_text() for file in tmp_path.glob("optimized*")] == ["kept"]
+
+
 def test_a_launcher_of_pipx_is_reached(tmp_path, monkeypatch):
     launcher = tmp_path / "application"
     launcher.write_text(f"#!{sys.executable} -E\n{PRELUDE}print(ort.get_build_info()[:7], sys.argv[1:])")

@@ -253,14 +253,23 @@ def test_the_types_of_maps_and_stored_inputs(module):
 
 
 @on_both
-def test_a_saved_model_keeps_a_link_and_permissions(module, tmp_path):
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_saved_model_keeps_a_link_and_permissions(module, from_file, tmp_path):
+    (tmp_path / "source.onnx").write_bytes(affine())
     (tmp_path / "real").touch(0o600)
     (tmp_path / "link").symlink_to("real")
     options = module.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "link")
-    module.InferenceSession(affine(), options)
+    module.InferenceSession(str(tmp_path / "source.onnx") if from_file else affine(), options)
     assert (tmp_path / "link").is_symlink() and (tmp_path / "real").stat().st_mode & 0o777 == 0o600
     assert onnx.load(tmp_path / "real").graph.output[0].name == "y"
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["link", "real", "source.onnx"]
+
+
+@on_both
+def test_one_output_name_needs_a_list(module):
+    with pytest.raises(TypeError):
+        module.InferenceSession(affine()).run("y", {"x": random(1, 3)})
 
 
 @on_both
@@ -331,3 +340,16 @@ def test_a_run_may_replace_a_stored_input_or_use_a_symbol_loosely():
         np.testing.assert_array_equal(ours.run(None, feed), theirs.run(None, feed))
     with pytest.raises(ValueError, match="no input 'c'"):
         ours.run(None, plain | {"c": random(2)})
+
+
+def test_an_output_may_be_bound_to_an_inputs_memory():
+    weights, x = random(70, 70), random(9, 70)
+    model = parse("(float[9, 70] x) => (y) { m = MatMul(x, w)  y = Sub(m, x) }", w=weights)
+    session = ort.InferenceSession(model.SerializeToString())
+    binding, memory = session.io_binding(), x.copy()
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, memory.ctypes.data)
+    binding.bind_output("y", "cpu", 0, np.float32, x.shape, memory.ctypes.data)
+    for _ in range(2):
+        session.run_with_iobinding(binding)
+        x = x @ weights - x
+        np.testing.assert_allclose(memory, x, atol=1e-4)

@@ -116,3 +116,32 @@ def test_state_is_carried_and_branches():
     assert session.run(None, {"x": [1]})[0].item() == 6
     session.reset()
     assert session.run(None, {"x": [4]})[0].item() == 4
+
+
+def test_a_stateful_run_is_verified_and_moves_the_state_on():
+    model = parse("(float[N] past, float[1] x) => (now, sum) { now = Concat<axis = 0>(past, x)  sum = ReduceSum(now) }")
+    session = twinrun.StatefulSession(model, {"now": "past"})
+    for x, total in [(1, 1), (2, 3), (4, 7)]:
+        (got,), report = session.verify_run(model, {"x": [x]})
+        assert report.ok
+        assert got.item() == total
+    assert session.state("past").tolist() == [1, 2, 4]
+
+
+def test_a_verification_that_raises_leaves_the_state():
+    session = twinrun.StatefulSession(
+        parse("(float[N] a, float[1] x) => (b) { b = Concat<axis = 0>(a, x) }"), {"b": "a"}
+    )
+    session.run(None, {"x": [1]})
+    with pytest.raises(twinrun.UsageError):
+        session.verify_run(parse("(float[1] x) => (y) { y = Neg(x) }"), {"x": [2]})
+    assert session.state("a").tolist() == [1]
+
+
+def test_verified_runs_draw_what_plain_runs_draw():
+    model = parse("(float[2] sum) => (next, y) { r = RandomUniform<shape = [2]>()  y = Exp(r)  next = Add(sum, y) }")
+    plain, verified = (twinrun.StatefulSession(model, {"next": "sum"}) for _ in range(2))
+    for _ in range(3):
+        (y,), report = verified.verify_run(model, {})
+        assert report.ok
+        assert y.tolist() == plain.run(None, {})[0].tolist()

@@ -3,8 +3,9 @@
 
 #include <gtest/gtest.h>
 
-#include "api/internals.h"
 #include "api/layers.h"
+#include "api/model_access.h"
+#include "api/session_access.h"
 #include "support/values.h"
 
 namespace twinrun {
@@ -14,11 +15,11 @@ namespace {
 Floats ranges_for(const std::vector<Floats>& rows, const Floats& weights) {
   GraphBuilder g;
   const Model model = g.build({{"y", matmul(g.input("x", {1, 4}), Tensor::of({4, 1}, weights))}});
-  const int layer = layers_of(Internals::graph(model)).front()->sources.front().id;
+  const int layer = layers_of(graph_of(model)).front()->sources.front().id;
   std::vector<std::vector<Value>> samples;
   samples.reserve(rows.size());
   for (const Floats& row : rows) samples.push_back({Tensor::of({1, 4}, row)});
-  Floats ranges = calibrate(Internals::session(model, {}, {.keeps_weights = true}), {layer}, samples).at(layer).scales;
+  Floats ranges = calibrate(compile_session(model, {}, {.keeps_weights = true}), {layer}, samples).at(layer).scales;
   for (float& range : ranges) range *= 255;
   return ranges;
 }

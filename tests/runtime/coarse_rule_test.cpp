@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "api/internals.h"
+#include "api/registry.h"
 #include "runtime/core/elements.h"
 #include "runtime/graph/error_context.h"
 

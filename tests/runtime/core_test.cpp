@@ -7,7 +7,7 @@
 
 #include "runtime/core/dtype.h"
 #include "runtime/core/elements.h"
-#include "runtime/core/narrow_float.h"
+#include "runtime/core/minifloat.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/arena_planner.h"
 
@@ -22,15 +22,15 @@ struct FloatFacts {
   double overflow;
 };
 
-class NarrowFloat : public testing::TestWithParam<FloatFacts> {
+class Minifloat : public testing::TestWithParam<FloatFacts> {
  protected:
-  static double decode(uint32_t bits) { return decode_narrow_float(GetParam().dtype, bits); }
+  static double decode(uint32_t bits) { return decode_minifloat(GetParam().dtype, bits); }
   static uint32_t encode(double value, bool saturate = false) {
-    return encode_narrow_float(GetParam().dtype, value, saturate);
+    return encode_minifloat(GetParam().dtype, value, saturate);
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Of, NarrowFloat,
+INSTANTIATE_TEST_SUITE_P(Of, Minifloat,
                          testing::Values(FloatFacts{DType::f16, 0x1p-24, 65504, 2046, INFINITY},
                                          FloatFacts{DType::bf16, 0x1p-133, 0x1.fep127, 254, INFINITY},
                                          FloatFacts{DType::f8e5m2, 0x1p-16, 57344, 6, INFINITY},
@@ -40,7 +40,7 @@ INSTANTIATE_TEST_SUITE_P(Of, NarrowFloat,
                                          FloatFacts{DType::f4e2m1, 0.5, 6, 0, 6}),
                          [](const auto& test) { return std::string(name_of(test.param.dtype)); });
 
-TEST_P(NarrowFloat, RoundTripsEveryPattern) {
+TEST_P(Minifloat, RoundTripsEveryPattern) {
   int nans = 0;
   for (uint32_t bits = 0; bits < 1U << bit_width(GetParam().dtype); ++bits) {
     const double value = decode(bits);
@@ -52,7 +52,7 @@ TEST_P(NarrowFloat, RoundTripsEveryPattern) {
   EXPECT_EQ(largest_of(GetParam().dtype), GetParam().largest);
 }
 
-TEST_P(NarrowFloat, RoundsToNearestWithTiesToEven) {
+TEST_P(Minifloat, RoundsToNearestWithTiesToEven) {
   for (uint32_t below = 0; decode(below) < GetParam().largest; ++below) {
     const double tie = (decode(below) + decode(below + 1)) / 2;
     ASSERT_EQ(encode(tie), below + below % 2);
@@ -63,7 +63,7 @@ TEST_P(NarrowFloat, RoundsToNearestWithTiesToEven) {
   }
 }
 
-TEST_P(NarrowFloat, OverflowsOrSaturates) {
+TEST_P(Minifloat, OverflowsOrSaturates) {
   for (double huge : {2 * GetParam().largest, 1e300, HUGE_VAL}) {
     const double overflow = decode(encode(huge));
     EXPECT_TRUE(std::isnan(GetParam().overflow) ? std::isnan(overflow) : overflow == GetParam().overflow) << huge;
@@ -73,19 +73,19 @@ TEST_P(NarrowFloat, OverflowsOrSaturates) {
 
 TEST(BFloat16, IsTheUpperHalfOfFloat32) {
   for (uint32_t bits = 0; bits <= 0x7f80; ++bits) {
-    ASSERT_EQ(decode_narrow_float(DType::bf16, bits), std::bit_cast<float>(bits << 16));
+    ASSERT_EQ(decode_minifloat(DType::bf16, bits), std::bit_cast<float>(bits << 16));
   }
 }
 
 TEST(Float8E8M0, HoldsThePowersOfTwoAndRoundsTiesUp) {
   for (uint32_t bits = 0; bits < 255; ++bits) {
     const double power = std::ldexp(1.0, static_cast<int>(bits) - 127);
-    ASSERT_EQ(decode_narrow_float(DType::f8e8m0, bits), power);
-    ASSERT_EQ(encode_narrow_float(DType::f8e8m0, power), bits);
-    ASSERT_EQ(encode_narrow_float(DType::f8e8m0, 1.49 * power), bits);
-    ASSERT_EQ(encode_narrow_float(DType::f8e8m0, 1.5 * power), bits + 1);
+    ASSERT_EQ(decode_minifloat(DType::f8e8m0, bits), power);
+    ASSERT_EQ(encode_minifloat(DType::f8e8m0, power), bits);
+    ASSERT_EQ(encode_minifloat(DType::f8e8m0, 1.49 * power), bits);
+    ASSERT_EQ(encode_minifloat(DType::f8e8m0, 1.5 * power), bits + 1);
   }
-  EXPECT_TRUE(std::isnan(decode_narrow_float(DType::f8e8m0, 255)));
+  EXPECT_TRUE(std::isnan(decode_minifloat(DType::f8e8m0, 255)));
 }
 
 TEST(PackedIntegers, PutTheFirstElementInTheLowestBits) {

@@ -1,7 +1,7 @@
 // Symbolic sizes, and the rewriter.
 #include <gtest/gtest.h>
 
-#include "api/internals.h"
+#include "api/model_access.h"
 #include "runtime/graph/rewriter.h"
 #include "support/text_models.h"
 #include "twinrun/error.h"
@@ -60,7 +60,7 @@ TEST(Dim, BroadcastsKnowingThatASymbolMayBeOne) {
 TEST(Dim, SurvivesAnExportersShapeChain) {
   const Model model = parse_model(R"((float[B, T, 12] x) => (y) <int64[1] zero = {0}, int64[3] rest = {-1, 3, 4}> {
     shape = Shape(x)  batch = Gather(shape, zero)  target = Concat<axis = 0>(batch, rest)  y = Reshape(x, target) })");
-  EXPECT_EQ(to_text(Internals::graph(model).outputs()[0].wire->type), "float32[B, T, 3, 4]");
+  EXPECT_EQ(to_text(graph_of(model).outputs()[0].wire->type), "float32[B, T, 3, 4]");
 }
 
 Rewrite add_of_neg() {
@@ -75,7 +75,7 @@ Rewrite neg_of_sub() {
 struct Rewritten {
   Rewritten(const std::string& text, const std::vector<RewritePass>& passes) {
     const Model model = parse_model(text);
-    Graph graph = Internals::graph(model).clone();
+    Graph graph = graph_of(model).clone();
     std::vector<AppliedRewrite> records;
     for (const RewritePass& pass : passes) apply_rewrites(graph, pass, records);
     for (const AppliedRewrite& r : records) applied.push_back(message("{} {} {}", r.number, r.name, r.nodes));

@@ -59,9 +59,10 @@ def test_json_keeps_a_sample_of_the_conformance_cases(tmp_path):
 
 
 @pytest.mark.slow
-def test_json_keeps_every_conformance_case(tmp_path):
+@pytest.mark.parametrize("share", range(8))
+def test_json_keeps_every_conformance_case(share, tmp_path):
     assert len(CONFORMANCE) > 1500
-    check_json_round_trips(CONFORMANCE, tmp_path)
+    check_json_round_trips(CONFORMANCE[share::8], tmp_path)
 
 
 @pytest.mark.parametrize("extension", TEXT_FORMS)

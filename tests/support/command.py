@@ -15,15 +15,32 @@ DIGITS = ROOT / "models/digits"
 BACKENDS = ["interpreter", "cpu"]
 
 
-def twinrun(*args, status=0, program="twinrun", env=None):
+def twinrun(*args, status=0, program="twinrun", env=None, cwd=None):
     """Runs the command and checks its exit status; None accepts 0 and 1."""
     # Tests run side by side, so idle workers must not spin on a core that another test needs.
     environment = {**os.environ, "OMP_WAIT_POLICY": "passive", **(env or {})}
     command = [BIN / program, *map(str, args)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, timeout=1200)
+    done = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", env=environment, cwd=cwd, timeout=1200
+    )
     keep_seeds(args)
     assert done.returncode in ((0, 1) if status is None else (status,)), done.stdout + done.stderr
     return done
+
+
+def call(*command, **options):
+    """The output of another program, which must succeed."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def cmake_build(source, prefix, *options):
+    """Builds a project against an installation, and returns its build folder."""
+    build = source.with_name(f"{source.name}-build")
+    call("cmake", "-S", source, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("cmake", "--build", build, *options)
+    return build
 
 
 def twinrun_json(*args, **options):

@@ -13,7 +13,7 @@
 #include <cstring>
 #include <set>
 
-#include "api/internals.h"
+#include "api/registry.h"
 #include "faults.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/stopwatch.h"
@@ -97,13 +97,13 @@ Offer without_bias(const Backend& cpu, const KernelRequest& request) {
   Node node = request.node();
   const std::string name = node.sources.front().name;
   node.inputs[kBias] = zeros.get();
-  std::vector<Layout> layouts;
+  std::vector<Placement> placements;
   std::vector<Slot> slots;
   for (int i = 0; i < request.input_count(); ++i) {
-    layouts.push_back(request.layout(i));
+    placements.push_back({request.layout(i)});
     slots.push_back(request.has_input(i) ? i : -1);
   }
-  Offer offer = cpu.make_kernel(KernelRequest(node, layouts, request.algorithm()));
+  Offer offer = cpu.make_kernel(KernelRequest(node, placements, request.terms()));
   if (!offer.kernel || !offer.kernel->prepare) return offer;
   offer.kernel->prepare = [=, prepare = std::move(offer.kernel->prepare)](const PrepareContext& context) {
     Prepared prepared = prepare(context);

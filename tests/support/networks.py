@@ -1,6 +1,7 @@
 """Small networks with the structure of real ones."""
 
 import numpy as np
+from support.checks import onnxruntime_outputs
 from support.models import ints, parse, random
 
 
@@ -16,7 +17,7 @@ class Writer:
         return self.constant(random(*shape, seed=len(self.weights), **bounds) * np.float32(np.sqrt(3 / fan_in)))
 
     def add(self, op, *inputs):
-        name = f"{op.split('<')[0].lower()}{len(self.lines)}"
+        name = f"{op.split('<')[0].rpartition('.')[2].lower()}{len(self.lines)}"
         self.lines.append(f"{name} = {op}({', '.join(inputs)})")
         return name
 
@@ -84,3 +85,26 @@ def lstm(steps=3, batch=4, size=20):
         cell = w.add("Add", w.add("Mul", forget, cell), w.add("Mul", enter, w.add("Tanh", parts[3])))
         state = w.add("Mul", leave, w.add("Tanh", cell))
     return w.model(f"float[{steps}, {batch}, {size}] x", state)
+
+
+# One layer of attention. Only the last position's scores are used, so it needs no causal mask.
+DECODER = """(int64[1, S] input_ids, int64[1, T] attention_mask, float[1, 2, P, 8] "past_key_values.0.key")
+    => (logits, "present.0.key") {
+    e = Gather(table, input_ids)  split = Reshape(e, heads)  q = Transpose<perm = [0, 2, 1, 3]>(split)
+    "present.0.key" = Concat<axis = 2>("past_key_values.0.key", q)
+    k = Transpose<perm = [0, 1, 3, 2]>("present.0.key")
+    scores = MatMul(q, k)  shares = Softmax(scores)  mixed = MatMul(shares, "present.0.key")
+    back = Transpose<perm = [0, 2, 1, 3]>(mixed)  flat = Reshape(back, joined)  logits = MatMul(flat, words) }"""
+
+
+def decoder():
+    return parse(DECODER, heads=ints(1, -1, 2, 8), joined=ints(1, -1, 16), table=random(50, 16), words=random(16, 50))
+
+
+def greedy_tokens(model, prompt, count):
+    """What ONNX Runtime makes of `decoder()`, with no cache."""
+    tokens, empty = list(prompt), np.zeros((1, 2, 0, 8), np.float32)
+    for _ in range(count):
+        feeds = {"input_ids": ints(tokens), "attention_mask": ints([1]), "past_key_values.0.key": empty}
+        tokens.append(int(onnxruntime_outputs(model, feeds)[0][0, -1].argmax()))
+    return tokens[len(prompt) :]

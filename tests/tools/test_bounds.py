@@ -86,6 +86,14 @@ def test_signs_that_follow_the_lanes_of_a_vector_are_no_alarm(saved, tmp_path, t
     assert twinrun_json("verify", saved(text, axes=ints(1)), *inputs)["ok"]
 
 
+def test_a_result_at_the_limit_of_a_clip_is_no_alarm(saved, tmp_path):
+    # The sums nearly cancel, so their rounding spans the whole range of the Clip.
+    w = random(256, 500, dtype=np.float64)
+    text = "(float[8, 256] x) => (y) { s = MatMul(x, w)  y = Clip(s, low, high) }"
+    model = saved(text, w=np.float32(w - w.mean(0)), low=np.float32(-1e-4), high=np.float32(1e-4))
+    twinrun("verify", model, *with_inputs(tmp_path, np.tile(300 + random(8, 1), 256)))
+
+
 def test_a_draw_after_a_folded_constant_is_no_alarm(saved):
     text = """(float[1] x) => (y) { g = Gelu<approximate = "tanh">(c)  r = RandomUniformLike(g)  y = Add(x, r) }"""
     assert twinrun_json("verify", saved(text, c=np.float32([-23.456497])))["ok"]
@@ -104,7 +112,7 @@ def test_a_cosine_of_an_argument_whose_error_spans_many_periods_is_no_alarm(save
 
 
 def test_a_tip_excuses_nothing_after_it(saved, tmp_path):
-    # Every column sums to 1 within a last bit.
+    # Every column sums to 1 within an ULP.
     terms = random(64, 40, low=0, dtype=np.float64)
     text = "(float[1, 64] x) => (y) { s = MatMul(x, w) f = Floor(s) y = MatMul(f, v) }"
     model = saved(text, w=(terms / terms.sum(0)).astype(np.float32), v=random(40, 3))
@@ -190,7 +198,7 @@ def test_a_tuned_layer_is_held_to_the_rounding_that_its_settings_imply(saved, tm
     layers = [{"result": "y", "precision": "int8", "zero_point": 128, "scales": [1 / 127] * 256}]
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"layers": layers}))
     arguments = ("verify", model, "--config", settings, *with_inputs(tmp_path, random(16, 256, seed=1)))
-    assert "NarrowMatMul" in [step["op"] for step in faulty(None, *arguments)["steps"]]
+    assert "LowPrecisionMatMul" in [step["op"] for step in faulty(None, *arguments)["steps"]]
     wrong = faulty("y", *arguments, rewrite="lower-precision", factor=1.001, status=1)["first_wrong"]
     assert wrong["rewrite"]["name"] == "lower-precision"
     # Beyond its range, the run starts again in float32, and it is that run which is checked.

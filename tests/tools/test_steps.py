@@ -109,7 +109,7 @@ def test_outputs_that_share_an_ill_conditioned_sum_each_get_their_own_verdict(sa
 
 @pytest.mark.parametrize(("tail", "verdict"), [("ArgMax<axis = 1>(s)", "tie"), ("Floor(s)", "rounding edge")])
 def test_rounding_that_tips_a_choice_is_reported_as_such(saved, tmp_path, tail, verdict):
-    # Every column sums to 1 within a last bit.
+    # Every column sums to 1 within an ULP.
     terms = random(64, 40, low=0, dtype=np.float64)
     w = (terms / terms.sum(0)).astype(np.float32)
     model = saved(f"(float[1, 64] x) => (y) {{ s = MatMul(x, w) y = {tail} }}", w=w)

@@ -5,7 +5,6 @@
 #include <future>
 
 #include "api/independent_dims.h"
-#include "api/internals.h"
 #include "api/peak.h"
 #include "runtime/core/heap.h"
 #include "runtime/core/machine.h"

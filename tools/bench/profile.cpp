@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "api/internals.h"
+#include "api/session_access.h"
 #include "runtime/core/stopwatch.h"
 #include "runtime/execution/step_clock.h"
 #include "runtime/graph/op_registry.h"
@@ -66,7 +66,7 @@ Profile profile(const Session& session, std::span<const Value> inputs, size_t ru
   for (size_t run = 0; run < runs; ++run, profiler.counts_flops = false) {
     std::vector<Value> outputs(session.outputs().size());
     profiler.events.clear();
-    Internals::run(session, inputs, outputs, &profiler);
+    run_session(session, inputs, outputs, {.observer = &profiler});
   }
   for (StepProfile& step : profiler.steps) step.ms /= static_cast<double>(runs);
   return {std::move(profiler.steps), std::move(profiler.events)};

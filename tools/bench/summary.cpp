@@ -3,7 +3,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "api/internals.h"
+#include "api/model_access.h"
+#include "api/session_access.h"
 #include "runtime/core/log.h"
 #include "runtime/core/threads.h"
 #include "runtime/execution/schedule.h"
@@ -71,13 +72,13 @@ void add_steps(const Plan& plan, std::span<const Value> inputs, int depth, std::
 ModelSummary summarize(const Model& model) {
   ModelSummary summary;
   Counted counted;
-  add_graph(Internals::graph(model), summary, counted);
+  add_graph(graph_of(model), summary, counted);
   return summary;
 }
 
 double count_flops(const Model& model, std::span<const Value> inputs) {
   // Adding the nodes to a graph with concrete inputs infers every shape anew.
-  const Graph& loaded = Internals::graph(model);
+  const Graph& loaded = graph_of(model);
   Graph sized(loaded.ops(), /*is_subgraph=*/true);
   std::unordered_map<const Wire*, Wire*> twins{{nullptr, nullptr}};
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -105,9 +106,9 @@ double count_flops(const Model& model, std::span<const Value> inputs) {
 }
 
 std::vector<PlannedStep> planned_steps(const Session& session, std::span<const Value> inputs) {
-  const ThreadScope threads(Internals::threads(session));
+  const ThreadScope threads(threads_of(session));
   std::vector<PlannedStep> steps;
-  add_steps(Internals::compiled(session).executor->plan(), inputs, 0, steps);
+  add_steps(compiled_graph_of(session).executor->plan(), inputs, 0, steps);
   return steps;
 }
 

@@ -1,7 +1,7 @@
 #include "twinrun/timing.h"
 
-#include "api/internals.h"
 #include "api/ports.h"
+#include "api/session_access.h"
 #include "runtime/core/stopwatch.h"
 #include "runtime/execution/observer.h"
 
@@ -29,11 +29,12 @@ class Timer final : public StepObserver {
 
 }  // namespace
 
-std::vector<Value> run_timed(const Session& session, const Inputs& inputs, std::vector<StepTime>& steps) {
+std::vector<Value> run_timed(const Session& session, const Inputs& inputs, std::vector<StepTime>& steps,
+                             const OutputBuffers& buffers) {
   Timer timer(steps);
   const std::vector<Value> ordered = in_order(session.inputs(), inputs);
-  std::vector<Value> outputs(session.outputs().size());
-  Internals::run_any_plan(session, ordered, outputs, &timer);
+  std::vector<Value> outputs = in_order(session.outputs(), buffers);
+  run_session(session, ordered, outputs, {.observer = &timer, .takes_any_plan = true});
   return outputs;
 }
 

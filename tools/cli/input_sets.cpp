@@ -47,18 +47,18 @@ fs::path model_file(const Options& options) {
   return fs::is_directory(path) && fs::exists(path / "model.onnx") ? path / "model.onnx" : path;
 }
 
-std::vector<NamedInputs> input_sets(const Options& options, const Model& model) {
+std::vector<NamedInputs> input_sets(const Options& options, const Model& model, int seeds) {
   const std::vector<fs::path> folders = input_folders(options, model);
   const std::vector<InputSources> variants = input_variants(options);
   std::vector<NamedInputs> sets;
   for (const fs::path& folder : folders) {
     for (InputSources sources : variants) {
       sources.folder = folder;
-      for (int round = 0; round < options.seeds; ++round, ++sources.seed) {
+      for (int round = 0; round < seeds; ++round, ++sources.seed) {
         std::vector<std::string> parts;
         if (folders.size() > 1) parts.push_back(folder.filename().string());
         if (variants.size() > 1) parts.push_back(sizes_text(sources));
-        if (options.seeds > 1) parts.push_back(message("seed {}", sources.seed));
+        if (seeds > 1) parts.push_back(message("seed {}", sources.seed));
         sets.push_back({join(parts), sources});
       }
     }
@@ -73,13 +73,11 @@ Model model_for_sets(const Model& model, const std::vector<NamedInputs>& sets) {
   return fitting;
 }
 
-VerifyOptions verify_options(const Options& options) {
-  return {options.session,
-          options.reference,
-          options.tolerance,
-          options.output_tolerances,
-          options.steps || !options.html.empty() || !options.csv.empty(),
-          options.blame};
+VerifyOptions verify_options(const ComparisonOptions& options) {
+  return {.session = options.session,
+          .reference = options.reference,
+          .tolerance = options.tolerance,
+          .output_tolerances = options.output_tolerances};
 }
 
 }  // namespace twinrun::cli

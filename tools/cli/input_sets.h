@@ -14,9 +14,9 @@ struct NamedInputs {
 /// The path that was given, or the model in that folder.
 std::filesystem::path model_file(const Options& options);
 /// Every combination of input folder, listed shape and seed.
-std::vector<NamedInputs> input_sets(const Options& options, const Model& model);
+std::vector<NamedInputs> input_sets(const Options& options, const Model& model, int seeds);
 /// `model`, or the same with `independent_dims` if one of the sets gives axes of one name two sizes.
 Model model_for_sets(const Model& model, const std::vector<NamedInputs>& sets);
-VerifyOptions verify_options(const Options& options);
+VerifyOptions verify_options(const ComparisonOptions& options);
 
 }  // namespace twinrun::cli

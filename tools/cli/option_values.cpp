@@ -3,7 +3,8 @@
 #include <cmath>
 #include <set>
 
-#include "api/internals.h"
+#include "api/registry.h"
+#include "api/session_access.h"
 #include "serializer/settings_file.h"
 #include "serializer/value_file.h"
 #include "tools/cli/given.h"
@@ -13,7 +14,7 @@
 namespace twinrun::cli {
 namespace {
 
-void print_precision_notices(const Options& options) {
+void print_backend_notices(const Options& options) {
   Precisions precisions{.prefers_bf16 = options.session.precision == Precision::bf16};
   if (!options.session.config.empty()) {
     for (int number = 0; const auto& [name, precision] : read_settings(options.session.config).layers)
@@ -21,7 +22,8 @@ void print_precision_notices(const Options& options) {
   }
   for (const std::string& list : options.backends) {
     for (const std::string& notice :
-         notices_for(precisions, *first_backend({.backend = list, .backend_options = options.session.backend_options})))
+         notices_for(precisions, options.session,
+                     listed_backends({.backend = list, .backend_options = options.session.backend_options})))
       print_notice(notice);
   }
 }
@@ -107,7 +109,7 @@ void complete(Options& options, bool allows_several_backends) {
   options.inputs.notice = [said = std::make_shared<std::set<std::string>>()](const std::string& text) {
     if (said->insert(text).second) print_notice(text);
   };
-  print_precision_notices(options);
+  print_backend_notices(options);
 }
 
 }  // namespace twinrun::cli

@@ -20,7 +20,7 @@ double parse_tolerance(std::string_view option, const std::string& text);
 Precision parse_precision(const std::string& text);
 
 /// Fills in what follows from other options, and checks what can be checked without a model.
-/// Says on standard error where a backend will not have the precision that they ask for.
-void complete(Options& options, bool allows_several_backends);
+/// Says on standard error where a backend cannot honour them.
+void complete(Options& options, bool allows_several_backends = false);
 
 }  // namespace twinrun::cli

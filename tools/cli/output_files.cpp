@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "api/internals.h"
+#include "api/model_access.h"
 #include "serializer/model_io.h"
 #include "serializer/npy.h"
 #include "serializer/staged_file.h"
-#include "tools/bench/zoo.h"
 #include "tools/inputs/input_folder.h"
 #include "twinrun/error.h"
 
@@ -21,8 +20,7 @@ void append(std::vector<FileInUse>& files, const std::vector<FileInUse>& more) {
 
 /// Those that options name one by one.
 std::vector<FileInUse> named_files(const Options& options) {
-  std::vector<FileInUse> files{{options.session.config, "the settings file of --config"},
-                               {options.bench.baseline, "the baseline"}};
+  std::vector<FileInUse> files{{options.session.config, "the settings file of --config"}};
   for (const auto& [name, file] : options.inputs.files) files.push_back({file, message("the input '{}'", name)});
   for (const fs::path& file : options.plugins) files.push_back({file, "a plug-in"});
   for (const auto& [key, value] : options.session.backend_options) files.push_back({value, "the option " + key});
@@ -44,13 +42,7 @@ void add_tensor_files(const fs::path& folder, std::vector<FileInUse>& files) {
 std::vector<FileInUse> files_read(const Options& options) {
   std::vector<FileInUse> files = named_files(options);
   add_tensor_files(options.inputs.folder, files);
-  std::vector<fs::path> models = options.paths;
-  if (options.bench.zoo) {
-    for (const ZooModel& model : zoo_models(options.bench.filters, options.bench.zoo_dir)) {
-      if (!model.file.empty()) models.push_back(model.file);
-    }
-  }
-  for (const fs::path& model : models) {
+  for (const fs::path& model : options.paths) {
     const bool is_case = fs::exists(model / "model.onnx");
     append(files, files_of_model(is_case ? model / "model.onnx" : model).in_use());
     if (!is_case) continue;
@@ -72,12 +64,7 @@ std::vector<std::string> file_names(const Port& port, size_t number) {
 
 }  // namespace
 
-void check_output_files(const Options& options) {
-  std::vector<std::pair<std::string_view, fs::path>> outputs{{"--html", options.html},
-                                                             {"--csv", options.csv},
-                                                             {"--junit", options.junit},
-                                                             {"--trace", options.bench.trace},
-                                                             {"--output", options.output_file}};
+void check_output_files(const Options& options, OutputFiles outputs, const std::vector<FileInUse>& also_read) {
   std::erase_if(outputs, [](const auto& output) { return output.second.empty(); });
   std::map<fs::path, std::string_view> writers;
   for (const auto& [option, file] : outputs) {
@@ -88,12 +75,12 @@ void check_output_files(const Options& options) {
   // Finding a model's external data takes a pass over it, which a new file does not need.
   std::erase_if(outputs, [](const auto& output) { return !fs::is_regular_file(output.second); });
   if (outputs.empty()) return;
-  const std::vector<FileInUse> inputs = files_read(options);
+  std::vector<FileInUse> inputs = files_read(options);
+  append(inputs, also_read);
   for (const auto& [option, file] : outputs) require_not_in_use(option, file, inputs);
 }
 
-void check_run_outputs(const Options& options, const Model& model) {
-  const fs::path& folder = options.output_dir;
+void check_run_outputs(const Options& options, const Model& model, const fs::path& folder, bool writes_dumps) {
   if (!folder.empty() && !fs::exists(folder)) return;
   std::vector<fs::path> outputs;
   for (size_t i = 0; i < model.outputs().size() && !folder.empty(); ++i) {
@@ -101,13 +88,13 @@ void check_run_outputs(const Options& options, const Model& model) {
   }
   std::ranges::for_each(outputs, destination_of);
   // The dumps' names are known only after the run.
-  if (!options.dumps.empty()) {
+  if (writes_dumps) {
     for (const fs::path& file : tensor_files_in(folder.empty() ? "." : folder)) {
       if (file.filename().string().starts_with("dump_")) outputs.push_back(file);
     }
   }
   std::vector<FileInUse> inputs = named_files(options);
-  append(inputs, Internals::files(model).in_use());
+  append(inputs, files_of(model).in_use());
   for (const auto& [name, file] : input_files(model, options.inputs))
     inputs.push_back({file, message("the input '{}'", name)});
   for (const fs::path& file : outputs) require_not_in_use("run", file, inputs);

@@ -6,11 +6,14 @@
 
 namespace twinrun::cli {
 
-/// Refuses a file of --html, --csv, --junit, --trace or --output that cannot be written, that another of them names
-/// too, or that the command reads.
-void check_output_files(const Options& options);
+/// Options such as "--html", each with its file, which is empty if it was not given.
+using OutputFiles = std::vector<std::pair<std::string_view, std::filesystem::path>>;
+
+/// Refuses a file that cannot be written, that another option names too, or that the command reads.
+void check_output_files(const Options& options, OutputFiles outputs, const std::vector<FileInUse>& also_read = {});
 
 /// Refuses an --output-dir in which `run` cannot write, or would overwrite what it reads.
-void check_run_outputs(const Options& options, const Model& model);
+void check_run_outputs(const Options& options, const Model& model, const std::filesystem::path& folder,
+                       bool writes_dumps);
 
 }  // namespace twinrun::cli

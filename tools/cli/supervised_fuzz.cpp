@@ -52,13 +52,13 @@ int in_child(bool as_json, const std::function<void(const Send&)>& work, const S
   return status;
 }
 
-FuzzOptions settings_for_child(Options options) {
-  complete(options, /*allows_several_backends=*/false);
+FuzzOptions settings_for_child(Options options, const FuzzOptions& wanted) {
+  complete(options);
   return {.session = options.session,
           .seed = options.session.seed,
           .count = 1,
-          .folder = options.output_dir,
-          .reference = options.reference};
+          .folder = wanted.folder,
+          .reference = wanted.reference};
 }
 
 void add(FuzzReport& total, const FuzzReport& part) {
@@ -74,10 +74,10 @@ std::string ending(int status) {
 }
 
 /// Runs the graph once more, to have it saved.
-FuzzMismatch save_crash(const Options& options, int64_t graph, int status) {
-  const std::filesystem::path folder = options.output_dir / message("seed-{}-graph-{}", options.session.seed, graph);
+FuzzMismatch save_crash(const Options& options, const FuzzOptions& wanted, int64_t graph, int status) {
+  const std::filesystem::path folder = wanted.folder / message("seed-{}-graph-{}", options.session.seed, graph);
   const auto repeat = [&](const Send&) {
-    FuzzOptions settings = settings_for_child(options);
+    FuzzOptions settings = settings_for_child(options, wanted);
     settings.first = graph;
     settings.last_graph = folder;
     fuzz(settings);
@@ -88,8 +88,7 @@ FuzzMismatch save_crash(const Options& options, int64_t graph, int status) {
 
 }  // namespace
 
-std::optional<FuzzReport> fuzz_under_supervision(const Options& options) {
-  const FuzzOptions& wanted = options.fuzz;
+std::optional<FuzzReport> fuzz_under_supervision(const Options& options, const FuzzOptions& wanted) {
   const Stopwatch clock;
   ProgressBar bar;
   FuzzReport total;
@@ -97,7 +96,7 @@ std::optional<FuzzReport> fuzz_under_supervision(const Options& options) {
     return total.graphs < wanted.count && (wanted.seconds == 0 || clock.ms() < 1000 * wanted.seconds);
   };
   const auto work = [&](const Send& send) {
-    FuzzOptions settings = settings_for_child(options);
+    FuzzOptions settings = settings_for_child(options, wanted);
     send({});
     for (; goes_on(); ++total.graphs) {
       settings.first = wanted.first + total.graphs;
@@ -117,7 +116,7 @@ std::optional<FuzzReport> fuzz_under_supervision(const Options& options) {
     if (!has_started || total.graphs == wanted.count)
       throw Error(
           message("the process crashed as a backend was {}: {}", has_started ? "closed" : "opened", ending(status)));
-    total.mismatches.push_back(save_crash(options, wanted.first + total.graphs++, status));
+    total.mismatches.push_back(save_crash(options, wanted, wanted.first + total.graphs++, status));
   } while (goes_on());
   return total;
 }

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <set>
 
-#include "api/internals.h"
+#include "api/session_access.h"
 #include "runtime/core/log.h"
 #include "runtime/core/stopwatch.h"
 #include "tools/fuzz/guards.h"
@@ -18,7 +18,7 @@ namespace {
 Piece draw_piece(Sketch& sketch) {
   static const std::vector<Motif> motifs = [] {
     std::vector<Motif> all;
-    for (const auto family : {elementwise_motifs, image_motifs, product_motifs, row_motifs, movement_motifs,
+    for (const auto family : {elementwise_motifs, image_motifs, matmul_motifs, row_motifs, movement_motifs,
                               structure_motifs, quantized_motifs})
       std::ranges::copy(family(), std::back_inserter(all));
     return all;
@@ -57,7 +57,7 @@ std::vector<Value> make_dynamic(Piece& piece, Dice& dice) {
   return second;
 }
 
-bool has_product(const Diagnosis& diagnosis) {
+bool has_matmul(const Diagnosis& diagnosis) {
   return std::ranges::any_of(diagnosis.examination.verification.steps, [](const StepReport& step) {
     return step.op.ends_with("Conv") || step.op.ends_with("MatMul");
   });
@@ -76,7 +76,7 @@ class Fuzzer {
   explicit Fuzzer(const FuzzOptions& options) : options_(options) {
     // An empty model has the options checked, so that a misspelt one does not pass as a graph that cannot be run.
     const Session session(assemble({}), options.session);
-    const Backend& backend = Internals::first_backend(session);
+    const Backend& backend = first_backend_of(session);
     has_bf16_ = backend.computes_in(Arithmetic::bf16);
     for (const RewritePass& pass : backend.rewrites({})) {
       for (const Rewrite& rewrite : pass) report_.rewrites[rewrite.name] = 0;
@@ -140,7 +140,7 @@ class Fuzzer {
   /// Asks for bf16, forces another algorithm for one step, or leaves out a rewrite that applied. Returns that as a
   /// flag.
   std::string vary_options(SessionOptions& session, const Diagnosis& first, Dice& dice) const {
-    if (has_bf16_ && has_product(first) && dice.chance(0.5)) {
+    if (has_bf16_ && has_matmul(first) && dice.chance(0.5)) {
       session.precision = Precision::bf16;
       return "--precision bf16";
     }
@@ -171,7 +171,7 @@ class Fuzzer {
     }
     for (const StepReport& step : diagnosis.examination.verification.steps) kernels_.insert(step.kernel);
     if (examiner) {
-      for (const AppliedRewrite& rewrite : Internals::compiled(examiner->session()).rewrites)
+      for (const AppliedRewrite& rewrite : compiled_graph_of(examiner->session()).rewrites)
         rewrites_.insert(rewrite.name);
     }
     if (diagnosis.is_mismatch()) save(trial, report_.mismatches.emplace_back(number_, diagnosis.message, flag));

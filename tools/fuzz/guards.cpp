@@ -78,7 +78,7 @@ class GuardedRun {
 }  // namespace
 
 void add_guards(Kernel& kernel) {
-  if (!kernel.prepare || kernel.device != nullptr) return;
+  if (!kernel.prepare || kernel.device != nullptr || kernel.appends) return;
   kernel.prepare = [name = kernel.name, prepare = std::move(kernel.prepare)](const PrepareContext& context) {
     Prepared prepared = prepare(context);
     if (prepared.run) prepared.run = GuardedRun(name, prepared, context);

@@ -117,7 +117,7 @@ void stack_transpose(Sketch& s) {
   s.add("Reshape", {turned, s.ints(shape)});
 }
 
-void split(Sketch& s) {
+void split_in_parts(Sketch& s) {
   Dice& d = s.dice();
   Wire* x = data(s);
   const int64_t axis = d.between(0, x->type.rank() - 1), size = shape_of(x)[axis], first = d.between(0, size),
@@ -185,7 +185,7 @@ void by_coordinates(Sketch& s) {
 }  // namespace
 
 std::vector<Motif> movement_motifs() {
-  return {transpose, view,   computed_reshape, repetition,     slice,   concat,         split,
+  return {transpose, view,   computed_reshape, repetition,     slice,   concat,         split_in_parts,
           pad,       gather, by_elements,      by_coordinates, updates, stack_transpose};
 }
 

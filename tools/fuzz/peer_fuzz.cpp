@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "api/assembly.h"
-#include "api/internals.h"
+#include "api/registry.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/log.h"
 #include "runtime/core/stopwatch.h"

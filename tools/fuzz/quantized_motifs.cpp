@@ -4,12 +4,11 @@
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 #include "tools/fuzz/motifs.h"
+#include "tools/fuzz/specimens.h"
 #include "twinrun/error.h"
 
 namespace twinrun::fuzzing {
 namespace {
-
-DType byte_type(Dice& d) { return d.pick({DType::u8, DType::i8}); }
 
 /// From the whole range of the type.
 Tensor any_bytes(Dice& d, DType dtype, const Shape& shape) {
@@ -37,7 +36,7 @@ Wire* rounded(Sketch& s, Wire* x, const Parameters& p) {
   return dequantized(s, s.add("QuantizeLinear", {x, p.scale, p.zero}), p);
 }
 
-/// A convolution or a matrix product on some data, with weights in bytes.
+/// A convolution or a matmul on some data, with weights in bytes.
 struct Layer {
   Layer(Sketch& s, DType dtype) : convolves(s.dice().chance(0.5)) {
     Dice& d = s.dice();
@@ -147,17 +146,10 @@ void packed_weights(Sketch& s) {
   if (d.chance(0.3)) add_activation(s, y);
 }
 
-void cache_growth(Sketch& s) {
-  Wire* head = s.operand(s.dice().number_type(), 1, 3);
-  Shape tail = shape_of(head);
-  tail[0] = s.dice().between(0, 3);
-  s.add("twinrun::Append", {head, s.operand(type_of(head), tail)});
-}
-
 }  // namespace
 
 std::vector<Motif> quantized_motifs() {
-  return {integer_layer, static_layer, static_layer, dynamic_layer, byte_pool, packed_weights, cache_growth};
+  return {integer_layer, static_layer, static_layer, dynamic_layer, byte_pool, packed_weights};
 }
 
 }  // namespace twinrun::fuzzing

@@ -33,21 +33,21 @@ void conversion(Dice& d, Specimen& s) {
   if (quantizes) s.outputs = {dtype};
 }
 
-void binary(Dice& d, Specimen& s) {
+void qlinear_binary(Dice& d, Specimen& s) {
   s.outputs = {byte_type(d)};
   const Shape shape = d.numbers(d.between(1, 3), 1, 5);
   for (int i = 0; i < 2; ++i) add_operand(d, s, broadcastable(d, shape), /*needs_zero_point=*/false);
   add_parameters(d, s, 0.05, /*needs_zero_point=*/false);
 }
 
-void activation(Dice& d, Specimen& s) {
+void qlinear_activation(Dice& d, Specimen& s) {
   s.outputs = {byte_type(d)};
   add_operand(d, s, d.numbers(d.between(1, 3), 1, 5), /*needs_zero_point=*/false);
   add_parameters(d, s, 0.02, /*needs_zero_point=*/false);
   if (s.op.ends_with("LeakyRelu")) s.set_at_times(d, "alpha", 0.3);
 }
 
-void softmax(Dice& d, Specimen& s) {
+void qlinear_softmax(Dice& d, Specimen& s) {
   s.outputs = {byte_type(d)};
   const int64_t rank = d.between(2, 4);
   add_operand(d, s, d.numbers(rank, 2, 4));
@@ -89,7 +89,7 @@ void where(Dice& d, Specimen& s) {
   add_parameters(d, s, 0.03);
 }
 
-void concat(Dice& d, Specimen& s) {
+void qlinear_concat(Dice& d, Specimen& s) {
   s.outputs = {byte_type(d)};
   Shape shape = d.numbers(d.between(1, 3), 1, 4);
   const int64_t rank = std::ssize(shape), axis = d.axis(rank);
@@ -104,7 +104,7 @@ void concat(Dice& d, Specimen& s) {
 /// ONNX Runtime has no products of signed data and unsigned weights.
 DType weight_type(Dice& d, DType data) { return data == DType::i8 ? data : byte_type(d); }
 
-void conv(Dice& d, Specimen& s) {
+void qlinear_conv(Dice& d, Specimen& s) {
   s.outputs = {byte_type(d)};
   const int64_t axes = d.between(1, 2), groups = d.between(1, 2), channels = d.between(1, 3);
   const int64_t filters = groups * d.between(1, 3);
@@ -121,7 +121,7 @@ void conv(Dice& d, Specimen& s) {
   s.set_at_times(d, "pads", d.numbers(2 * axes, 0, 1));
 }
 
-void gemm(Dice& d, Specimen& s) {
+void qlinear_gemm(Dice& d, Specimen& s) {
   s.outputs = {byte_type(d)};
   const int64_t m = d.between(1, 5), k = d.between(1, 9), n = d.between(1, 5);
   const DType stored = weight_type(d, s.outputs[0]);
@@ -145,7 +145,7 @@ Tensor reals_on_a_grid(Dice& d, const Shape& shape) {
   return x;
 }
 
-void matmul(Dice& d, Specimen& s) {
+void qlinear_matmul(Dice& d, Specimen& s) {
   Shape shape = d.numbers(d.between(1, 2), 1, 4);
   shape.push_back(d.between(2, 9));
   const int64_t n = d.between(1, 5);
@@ -192,21 +192,21 @@ void lstm(Dice& d, Specimen& s) {
 std::vector<SpecimenKind> quantized_specimens() {
   return {{"com.microsoft::QuantizeLinear", conversion},
           {"com.microsoft::DequantizeLinear", conversion},
-          {"com.microsoft::QLinearAdd", binary},
-          {"com.microsoft::QLinearAdd", binary},
-          {"com.microsoft::QLinearMul", binary},
-          {"com.microsoft::QLinearMul", binary},
-          {"com.microsoft::QLinearSigmoid", activation},
-          {"com.microsoft::QLinearLeakyRelu", activation},
-          {"com.microsoft::QLinearSoftmax", softmax},
+          {"com.microsoft::QLinearAdd", qlinear_binary},
+          {"com.microsoft::QLinearAdd", qlinear_binary},
+          {"com.microsoft::QLinearMul", qlinear_binary},
+          {"com.microsoft::QLinearMul", qlinear_binary},
+          {"com.microsoft::QLinearSigmoid", qlinear_activation},
+          {"com.microsoft::QLinearLeakyRelu", qlinear_activation},
+          {"com.microsoft::QLinearSoftmax", qlinear_softmax},
           {"com.microsoft::QLinearAveragePool", average_pool},
           {"com.microsoft::QLinearGlobalAveragePool", average_pool},
           {"com.microsoft::QLinearWhere", where},
-          {"com.microsoft::QLinearConcat", concat},
-          {"com.microsoft::QLinearConv", conv},
-          {"com.microsoft::QGemm", gemm},
-          {"com.microsoft::MatMulIntegerToFloat", matmul},
-          {"com.microsoft::DynamicQuantizeMatMul", matmul},
+          {"com.microsoft::QLinearConcat", qlinear_concat},
+          {"com.microsoft::QLinearConv", qlinear_conv},
+          {"com.microsoft::QGemm", qlinear_gemm},
+          {"com.microsoft::MatMulIntegerToFloat", qlinear_matmul},
+          {"com.microsoft::DynamicQuantizeMatMul", qlinear_matmul},
           {"com.microsoft::DynamicQuantizeLSTM", lstm}};
 }
 

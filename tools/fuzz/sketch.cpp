@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "api/assembly.h"
-#include "api/internals.h"
+#include "api/registry.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 #include "runtime/graph/op_registry.h"

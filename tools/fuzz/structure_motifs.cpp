@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "api/internals.h"
+#include "api/registry.h"
 #include "tools/fuzz/motifs.h"
 
 namespace twinrun::fuzzing {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "api/internals.h"
+#include "api/model_access.h"
 #include "runtime/core/shape.h"
 #include "tools/inputs/axis_roles.h"
 #include "tools/inputs/shape_trial.h"
@@ -35,7 +35,7 @@ struct FreeSize {
 class SizeSearch {
  public:
   SizeSearch(const Model& model, std::vector<FreeSize> free, InputShapes shapes)
-      : ports_(model.inputs()), graph_(Internals::graph(model)), free_(std::move(free)), shapes_(std::move(shapes)) {
+      : ports_(model.inputs()), graph_(graph_of(model)), free_(std::move(free)), shapes_(std::move(shapes)) {
     for (const FreeSize& size : free_) set(shapes_, size, sizes_for(size.role)[0]);
     add_up_totals(shapes_);
   }

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <optional>
 
-#include "api/internals.h"
+#include "api/model_access.h"
 #include "runtime/core/text.h"
 #include "serializer/value_file.h"
 #include "twinrun/error.h"
@@ -78,7 +78,7 @@ InputFolder::InputFolder(const fs::path& folder, const Model& model) : folder_(f
   std::map<std::string, std::string> inputs_by_stem;
   for (const Port& port : model.inputs()) {
     inputs_by_stem[port.name] = inputs_.emplace_back(port.name);
-    if (std::ranges::count(Internals::overridden_inputs(model), port.name) == 0) numbered.push_back(port.name);
+    if (std::ranges::count(overridden_inputs_of(model), port.name) == 0) numbered.push_back(port.name);
   }
   const std::vector<fs::path> files = tensor_files_in(folder);
   if (counts_by_position(files, numbered, inputs_)) {

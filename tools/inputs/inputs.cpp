@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "api/internals.h"
+#include "api/model_access.h"
 #include "api/ports.h"
 #include "runtime/core/elements.h"
 #include "runtime/graph/op_registry.h"
@@ -230,9 +230,9 @@ InputSet gather_inputs(const Model& model, const InputSources& sources) {
     set.generated[i] = "empty";
     if (port.optional) continue;
     const auto given = sources.ranges.find(port.name);
-    const ValueRange range = given != sources.ranges.end() ? given->second
-                                                           : default_range(port, Internals::graph(model).inputs()[i],
-                                                                           sources.default_range, length);
+    const ValueRange range = given != sources.ranges.end()
+                                 ? given->second
+                                 : default_range(port, graph_of(model).inputs()[i], sources.default_range, length);
     check_range(port, range);
     std::seed_seq seeds{sources.seed, sources.seed >> 32, uint64_t{i}};
     std::mt19937_64 engine(seeds);

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "api/internals.h"
+#include "api/registry.h"
+#include "api/session_access.h"
 #include "runtime/core/stopwatch.h"
 #include "runtime/execution/step_clock.h"
 #include "tools/bench/statistics.h"
@@ -75,7 +76,7 @@ Candidate compile_with(const std::string& algorithm, const OpProblem& problem, S
   const Session session(problem.model, options);
   KernelLister kernels(problem.subject);
   std::vector<Value> outputs(session.outputs().size());
-  Internals::run(session, problem.inputs, outputs, &kernels);
+  run_session(session, problem.inputs, outputs, {.observer = &kernels});
   if (kernels.names.empty())
     throw UsageError(message("there is nothing to time: with these inputs, {} does no work in a run", op));
   const std::string name = join(kernels.names, "+");
@@ -116,7 +117,7 @@ void time_runs(const Candidate& candidate, const OpProblem& problem, const OpSet
                            : own.size() < kLeastRuns || sampling.ms() < kDefaultBudgetMs) {
     if (settings.before_run) settings.before_run(candidate.name);
     StepTimer timer(problem.subject);
-    Internals::run(candidate.session, problem.inputs, outputs, &timer);
+    run_session(candidate.session, problem.inputs, outputs, {.observer = &timer});
     own.push_back(timer.own_ms);
     conversions.push_back(timer.conversion_ms);
   }

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "api/assembly.h"
-#include "api/internals.h"
+#include "api/registry.h"
 #include "runtime/core/elements.h"
 #include "runtime/graph/op_registry.h"
 #include "serializer/onnx/signature.h"

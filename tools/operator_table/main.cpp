@@ -3,7 +3,7 @@
 #include <iostream>
 #include <map>
 
-#include "api/internals.h"
+#include "api/registry.h"
 #include "backends/cpu/cpu_backend.h"
 #include "runtime/graph/op_registry.h"
 

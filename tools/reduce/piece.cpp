@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "api/assembly.h"
-#include "api/internals.h"
+#include "api/registry.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 

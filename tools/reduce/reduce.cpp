@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "api/internals.h"
+#include "api/model_access.h"
 #include "api/ports.h"
 #include "tools/reduce/shrink.h"
 #include "tools/verify/fewest.h"
@@ -22,7 +22,7 @@ class Reducer {
       : trial_(trial), site_(diagnosis.examination.site), symptom_(diagnosis.symptom) {
     trial_.options.output_tolerances.clear();
     if (site_) trial_.options.tolerance = site_->found_with.tolerance;
-    graph_ = site_ && site_->replay ? site_->graph : &Internals::graph(trial.model);
+    graph_ = site_ && site_->replay ? site_->graph : &graph_of(trial.model);
     replay_ = site_ && site_->replay ? site_->replay : std::make_shared<Replay>(*graph_, trial.inputs);
     for (const Wire* input : graph_->inputs()) varying_.insert(input);
     for (const Node& node : graph_->nodes()) {
@@ -170,7 +170,7 @@ size_t reduce_trial(const Trial& trial, const std::filesystem::path& folder) {
   const Trial reduced = Reducer(trial, diagnosis).run();
   const Examination last = diagnose(reduced).examination;
   write_test_case(folder, reduced.model, reduced.inputs, last.expected, failing_tolerance(last.verification));
-  return Internals::graph(reduced.model).nodes().size();
+  return graph_of(reduced.model).nodes().size();
 }
 
 size_t reduce(const Model& model, const Inputs& inputs, const std::filesystem::path& folder,

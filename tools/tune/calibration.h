@@ -1,4 +1,4 @@
-// Finds the scales with which each layer's data becomes bytes.
+// Finds the scales with which each layer's data is quantized to int8.
 #pragma once
 
 #include <map>

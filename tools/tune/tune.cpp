@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/internals.h"
 #include "api/layers.h"
+#include "api/model_access.h"
 #include "api/ports.h"
+#include "api/session_access.h"
 #include "serializer/staged_file.h"
 #include "tools/tune/calibration.h"
 #include "tools/tune/layer_times.h"
@@ -36,7 +37,7 @@ class Tuner {
       : model_(model), options_(options), fitted_(samples.size() - (samples.size() + 2) / 3) {
     for (const Inputs& sample : samples)
       check_inputs(model.inputs(), samples_.emplace_back(in_order(model.inputs(), sample)));
-    for (const Node* layer : layers_of(Internals::graph(model))) ids_.insert(layer->sources.front().id);
+    for (const Node* layer : layers_of(graph_of(model))) ids_.insert(layer->sources.front().id);
     for (const size_t number : spread(fitted_, kTimedSamples)) timed_.push_back(samples_[number]);
   }
 
@@ -60,14 +61,14 @@ class Tuner {
   Session compile(std::map<int, LayerPrecision> layers, bool apart = false) const {
     SessionOptions options = options_.session;
     if (apart) options.disabled_rewrites.insert(options.disabled_rewrites.end(), {"fuse-conv-pair", "fuse-narrowing"});
-    return Internals::session(
+    return compile_session(
         model_, options,
         {.keeps_weights = apart, .precisions = Precisions{.layers = std::move(layers)}, .ignores_clipping = true});
   }
 
   /// As the settings file will run it.
   Session compile_with_fallback(std::map<int, LayerPrecision> layers) const {
-    return Internals::session(model_, options_.session, {.precisions = Precisions{.layers = std::move(layers)}});
+    return compile_session(model_, options_.session, {.precisions = Precisions{.layers = std::move(layers)}});
   }
 
   LayerPrecision precision(int layer, Arithmetic arithmetic) const {
@@ -177,16 +178,16 @@ class Tuner {
   }
 
   Settings settings() const {
-    Settings settings{options_.model_name, fingerprint_of(Internals::graph(model_)), {}, options_.max_error};
+    Settings settings{options_.model_name, fingerprint_of(graph_of(model_)), {}, options_.max_error};
     std::map<int, LayerPrecision> chosen = mix(count_);
-    for (const Node* layer : layers_of(Internals::graph(model_)))
+    for (const Node* layer : layers_of(graph_of(model_)))
       settings.layers.emplace_back(layer->output()->name, chosen[layer->sources.front().id]);
     return settings;
   }
 
   void list_layers() {
     std::map<int, LayerPrecision> chosen = mix(count_);
-    for (const Node* node : layers_of(Internals::graph(model_))) {
+    for (const Node* node : layers_of(graph_of(model_))) {
       const SourceNode& source = node->sources.front();
       TunedLayer& layer = tuning_.layers.emplace_back(source.name, source.op, to_text(chosen[source.id].arithmetic));
       const auto& options = costs_[source.id];
@@ -223,7 +224,7 @@ Tuning tune(const Model& model, const std::vector<Inputs>& samples, const std::f
   if (samples.size() < 2)
     throw UsageError(message(
         "tuning needs two samples or more, to confirm on some that it has not fitted on; it has {}", samples.size()));
-  std::vector<FileInUse> sources = Internals::files(model).in_use();
+  std::vector<FileInUse> sources = files_of(model).in_use();
   sources.push_back({options.session.config, "the settings file in use"});
   require_not_in_use("the settings", settings_file, sources);
   destination_of(settings_file);

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "api/internals.h"
+#include "api/session_access.h"
 #include "tools/verify/cutting.h"
 #include "tools/verify/examiner.h"
 #include "twinrun/error.h"
@@ -15,8 +15,8 @@ class Inquiry {
   Inquiry(const Model& model, const Session& session, const SessionOptions& options, std::span<const Value> inputs,
           const FaultSite& site)
       : model_(model),
-        backend_(Internals::first_backend(session)),
-        applied_(Internals::compiled(session).rewrites),
+        backend_(first_backend_of(session)),
+        applied_(compiled_graph_of(session).rewrites),
         options_(options),
         inputs_(inputs),
         site_(site) {}

@@ -13,7 +13,7 @@ struct BoundCheck {
   Comparison comparison;
   /// See StepReport. Nothing, if no element has a bound.
   std::optional<double> sensitivity;
-  /// Elements that are not the reference's to the last bit, and those beyond the tolerance.
+  /// Elements that are not the reference's bit for bit, and those beyond the tolerance.
   int64_t different = 0, beyond_tolerance = 0;
 };
 

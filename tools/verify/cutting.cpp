@@ -1,6 +1,7 @@
 #include "tools/verify/cutting.h"
 
-#include "api/internals.h"
+#include "api/model_access.h"
+#include "api/registry.h"
 #include "tools/verify/examiner.h"
 #include "tools/verify/fewest.h"
 #include "twinrun/error.h"
@@ -17,7 +18,7 @@ class Cutter {
          std::optional<StepCheckOptions> check)
       : model_(model), options_(options), inputs_(inputs), check_(std::move(check)) {
     options_.fallback = true;
-    list_nodes(Internals::graph(model));
+    list_nodes(graph_of(model));
   }
 
   Ids all_ids() const {

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <map>
 
-#include "api/internals.h"
+#include "api/model_access.h"
 #include "api/ports.h"
+#include "api/session_access.h"
 #include "tools/verify/tracker.h"
 #include "twinrun/error.h"
 
@@ -74,8 +75,8 @@ class Dumper final : public Tracker {
 
 std::vector<DumpedValue> run_and_dump(const Model& model, const Session& session, std::span<const Value> inputs,
                                       std::span<Value> outputs, const std::vector<std::string>& patterns) {
-  Dumper dumper(Internals::graph(model), patterns);
-  Internals::run(session, inputs, outputs, &dumper, /*draws_as_new=*/true);
+  Dumper dumper(graph_of(model), patterns);
+  run_session(session, inputs, outputs, {.observer = &dumper, .draws_as_new = true});
   return dumper.take_values();
 }
 

@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 #include <algorithm>
 
-#include "api/internals.h"
+#include "api/model_access.h"
+#include "api/session_access.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/threads.h"
 #include "runtime/graph/typical_sizes.h"
@@ -83,12 +84,12 @@ void mark_fault(CheckedRun& run, size_t position, const StepCheckOptions& option
 
 Session checkable_session(const Model& model, const SessionOptions& options, CompileHooks hooks) {
   hooks.keeps_weights = true;
-  return Internals::session(model, options, hooks);
+  return compile_session(model, options, hooks);
 }
 
 std::vector<Value> run_afresh(const Session& session, std::span<const Value> inputs, StepObserver* observer) {
   std::vector<Value> outputs(session.outputs().size());
-  Internals::run(session, inputs, outputs, observer, /*draws_as_new=*/true);
+  run_session(session, inputs, outputs, {.observer = observer, .draws_as_new = true});
   return outputs;
 }
 
@@ -97,39 +98,40 @@ Examiner::Examiner(const Model& model, const VerifyOptions& options, const Compi
       options_(options),
       hooks_(hooks),
       step_options_{hooks.precisions ? *hooks.precisions : precisions_for(model, options.session), options.tolerance},
-      session_(Internals::session(model, options.session, hooks_for(hooks, step_options_.precisions))),
-      reference_(model, {.backend = options.reference,
-                         .threads = options.session.threads,
-                         .seed = options.session.seed,
-                         .backend_options = options.session.backend_options}) {
+      session_(compile_session(model, options.session, hooks_for(hooks, step_options_.precisions))),
+      reference_(compile_session(model,
+                                 {.backend = options.reference,
+                                  .threads = options.session.threads,
+                                  .seed = options.session.seed,
+                                  .backend_options = options.session.backend_options},
+                                 {.first_run = hooks.first_run})) {
   check_names(model, options);
 }
 
-Examination Examiner::run(std::span<const Value> inputs, bool may_blame) const {
-  return examine(inputs, std::nullopt, may_blame);
+Examination Examiner::run(std::span<const Value> inputs, bool may_blame, const Progress& progress) const {
+  return examine(inputs, std::nullopt, may_blame, progress);
 }
 
 Examination Examiner::judge(std::span<const Value> inputs, std::span<const Value> got) const {
-  return examine(inputs, got, /*may_blame=*/true);
+  return examine(inputs, got, /*may_blame=*/true, nullptr);
 }
 
 Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::span<const Value>> unwatched,
-                              bool may_blame) const {
-  const ThreadScope threads(Internals::threads(session_));
-  const Plan& plan = Internals::compiled(session_).executor->plan();
-  Recording recording(plan, Internals::graph(model_));
-  progress_("the reference runs", 0);
+                              bool may_blame, const Progress& progress) const {
+  const ThreadScope threads(threads_of(session_));
+  const Plan& plan = compiled_graph_of(session_).executor->plan();
+  Recording recording(plan, graph_of(model_));
+  if (progress) progress("the reference runs", 0);
   Examination result{.expected = run_afresh(reference_, inputs, options_.steps ? &recording : nullptr)};
-  StepCheckOptions reporting = step_options_;
-  reporting.progress = [progress = progress_](double share) { progress("checking each step", share); };
-  CheckedRun run = check_steps(model_, session_, inputs, reporting);
-  if (run.fault) run.fault->found_with.progress = nullptr;
+  CheckedRun run = check_steps(model_, session_, inputs, step_options_, [&](double share) {
+    if (progress) progress("checking each step", share);
+  });
   if (!run.fault && std::ranges::any_of(run.notes, &StepNotes::is_inconclusive))
     look_inside_partitions(inputs, result.expected, run);
 
   Verification& verification = result.verification;
-  const double promised = promised_error(plan, Internals::max_error(session_));
-  verification.outputs = judge_outputs({Internals::graph(model_), options_, promised, result.expected, run});
+  const double promised = promised_error(plan, max_error_of(session_));
+  verification.outputs = judge_outputs({graph_of(model_), options_, promised, result.expected, run});
   // The second run can have their memory.
   run.outputs.clear();
   const bool is_repeated =
@@ -210,7 +212,7 @@ void Examiner::look_inside_partitions(std::span<const Value> inputs, std::span<c
     const double together = distance(expected[i], run.outputs[i]),
                  separately = distance(expected[i], inside.outputs[i]);
     const bool has_lost_numbers = together == kOpen && compare(expected[i], run.outputs[i], {}).mismatch.empty();
-    if (together <= std::max(kMostRatio * separately, harmless_distance(Internals::graph(model_), expected[i])) ||
+    if (together <= std::max(kMostRatio * separately, harmless_distance(graph_of(model_), expected[i])) ||
         (may_tip && !has_lost_numbers))
       continue;
     step.verdict = Verdict::wrong;

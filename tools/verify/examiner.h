@@ -24,16 +24,15 @@ class Examiner {
 
   /// It is told what a run is doing, and what share of that is done.
   using Progress = std::function<void(std::string_view stage, double share)>;
-  void report_to(Progress progress) { progress_ = std::move(progress); }
 
   /// `may_blame` can turn `VerifyOptions::blame` off for this run.
-  Examination run(std::span<const Value> inputs, bool may_blame = true) const;
+  Examination run(std::span<const Value> inputs, bool may_blame = true, const Progress& progress = nullptr) const;
   /// For outputs that another session with the same options has given in its first run, unwatched.
   Examination judge(std::span<const Value> inputs, std::span<const Value> got) const;
 
  private:
-  Examination examine(std::span<const Value> inputs, std::optional<std::span<const Value>> unwatched,
-                      bool may_blame) const;
+  Examination examine(std::span<const Value> inputs, std::optional<std::span<const Value>> unwatched, bool may_blame,
+                      const Progress& progress) const;
   void locate_change(std::span<const Value> inputs, CheckedRun& run) const;
   void look_inside_partitions(std::span<const Value> inputs, std::span<const Value> expected, CheckedRun& run) const;
   void trace_given_tolerance(std::span<const Value> inputs, const std::vector<OutputReport>& outputs,
@@ -44,7 +43,6 @@ class Examiner {
   CompileHooks hooks_;
   StepCheckOptions step_options_;
   Session session_, reference_;
-  Progress progress_ = [](std::string_view, double) {};
 };
 
 /// A session each of whose steps can be checked against its own node too, since it keeps the weights.

@@ -61,7 +61,7 @@ std::optional<Encoding> Encoding::of(const Wire& wire, const Precisions& precisi
   return std::nullopt;
 }
 
-bool Encoding::is_narrow() const { return !parameters_.empty() || is_half(wire_->type.dtype); }
+bool Encoding::is_lowered() const { return !parameters_.empty() || is_half(wire_->type.dtype); }
 
 Bounded Encoding::encode(const OpRegistry& ops, Bounded value) const {
   if (!parameters_.empty())

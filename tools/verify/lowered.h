@@ -16,8 +16,8 @@ Bounded retyped(const OpRegistry& ops, Bounded value, DType dtype);
 /// Whether the node reads or writes in float32 what the model has in 16 bits.
 bool is_widened(const Node& node);
 
-/// How a product is computed, by what the user has asked for. An int8 one has the scales of the settings file, not
-/// those that the backend has put in its plan.
+/// How a matmul or convolution is computed, by what the user has asked for. An int8 one has the scales of the settings
+/// file, not those that the backend has put in its plan.
 LayerPrecision precision_of(const Node& product, const Precisions& precisions);
 
 /// Translates between a wire of a plan and its origin in the model.
@@ -26,7 +26,7 @@ class Encoding {
   /// Nothing, if the wire has no origin, or holds it in a way that the user has not asked for.
   static std::optional<Encoding> of(const Wire& wire, const Precisions& precisions);
 
-  bool is_narrow() const;
+  bool is_lowered() const;
   Bounded encode(const OpRegistry& ops, Bounded value) const;
   Value decode(const OpRegistry& ops, const Value& held) const;
 

@@ -9,7 +9,7 @@
 
 namespace twinrun {
 
-/// How the steps so far have computed the model's products. A later step's check replays a product too, if the plan
+/// How the steps so far have computed the model's matmuls. A later step's check replays a matmul too, if the plan
 /// holds no value between the two, or has merged it with its duplicate.
 class Methods {
  public:

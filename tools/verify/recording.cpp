@@ -1,6 +1,6 @@
 #include "tools/verify/recording.h"
 
-#include "api/internals.h"
+#include "api/session_access.h"
 #include "runtime/execution/executor.h"
 #include "tools/verify/compare.h"
 #include "tools/verify/replay.h"
@@ -80,7 +80,7 @@ std::map<const Step*, double> accumulated_errors(const Session& session, std::sp
                                                  Recording& reference) {
   Accumulator accumulator(reference);
   std::vector<Value> outputs(session.outputs().size());
-  Internals::run(session, inputs, outputs, &accumulator, /*draws_as_new=*/true);
+  run_session(session, inputs, outputs, {.observer = &accumulator, .draws_as_new = true});
   return std::move(accumulator.errors);
 }
 

@@ -4,7 +4,8 @@
 #include <array>
 #include <map>
 
-#include "api/internals.h"
+#include "api/model_access.h"
+#include "api/session_access.h"
 #include "runtime/graph/op_registry.h"
 #include "runtime/graph/partition.h"
 #include "tools/verify/finding.h"
@@ -37,8 +38,8 @@ std::vector<std::string> forceable_ops(const Node& node) {
 
 class StepChecker final : public Tracker {
  public:
-  StepChecker(const Graph& model, const StepCheckOptions& options)
-      : Tracker(model, options.precisions), ops_(model.ops()), options_(options) {}
+  StepChecker(const Graph& model, const StepCheckOptions& options, const StepProgress& progress)
+      : Tracker(model, options.precisions), ops_(model.ops()), options_(options), progress_(progress) {}
 
   bool has_fault() const { return result_.fault.has_value(); }
   CheckedRun take_result() { return std::move(result_); }
@@ -168,8 +169,8 @@ class StepChecker final : public Tracker {
   void finished(const StepValues& values, std::span<const Value> outputs, double ms) override {
     const Step& step = values.step();
     methods_.note(step, *frames().back().source, precisions());
-    if (const std::vector<Step>& steps = frames().back().plan->steps; depth() == 0 && options_.progress)
-      options_.progress(static_cast<double>(&step - steps.data()) / static_cast<double>(steps.size()));
+    if (const std::vector<Step>& steps = frames().back().plan->steps; depth() == 0 && progress_)
+      progress_(static_cast<double>(&step - steps.data()) / static_cast<double>(steps.size()));
     if (!is_wanted(step) || only_steers(step)) return;
     const bool is_reference = values.ran_reference();
     Finding finding = is_reference && is_untouched(step) ? Finding{} : check_meaning(step, outputs);
@@ -290,6 +291,7 @@ class StepChecker final : public Tracker {
 
   const OpRegistry& ops_;
   const StepCheckOptions& options_;
+  const StepProgress& progress_;
   /// One for each frame.
   std::vector<BoundedReplay> bounds_;
   Methods methods_;
@@ -302,12 +304,12 @@ class StepChecker final : public Tracker {
 }  // namespace
 
 CheckedRun check_steps(const Model& model, const Session& session, std::span<const Value> inputs,
-                       const StepCheckOptions& options) {
-  StepChecker checker(Internals::graph(model), options);
+                       const StepCheckOptions& options, const StepProgress& progress) {
+  StepChecker checker(graph_of(model), options, progress);
   std::vector<Value> outputs(model.outputs().size());
   bool is_cut_short = false;
   try {
-    Internals::run(session, inputs, outputs, &checker, /*draws_as_new=*/true);
+    run_session(session, inputs, outputs, {.observer = &checker, .draws_as_new = true});
   } catch (const ModelError&) {
     // A wrong index or size can make a later step refuse its inputs.
     if (!checker.has_fault()) throw;

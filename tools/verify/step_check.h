@@ -23,8 +23,6 @@ struct StepCheckOptions {
   bool is_strict = false;
   /// If not empty, only the steps that stand for one of these nodes are checked.
   std::set<int> only;
-  /// Sees the share of the plan's steps that is done.
-  std::function<void(double)> progress;
 };
 
 /// Where a step first went wrong.
@@ -73,8 +71,11 @@ struct CheckedRun {
   std::set<const Wire*> wrong_wires;
 };
 
+/// It is told what share of the steps is done.
+using StepProgress = std::function<void(double)>;
+
 /// Runs the session once. Random operators draw as in its first run.
 CheckedRun check_steps(const Model& model, const Session& session, std::span<const Value> inputs,
-                       const StepCheckOptions& options);
+                       const StepCheckOptions& options, const StepProgress& progress = nullptr);
 
 }  // namespace twinrun

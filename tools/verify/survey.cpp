@@ -10,16 +10,16 @@ namespace twinrun {
 namespace {
 
 constexpr int64_t kBlock = 4096;
-constexpr float kInfinite = std::numeric_limits<float>::infinity();
+constexpr float kUnbounded = std::numeric_limits<float>::infinity();
 
 /// Returns a sum that is finite only if all radii are.
 float survey_radii(const float* expected, const float* got, const float* radii, int64_t count, Survey& block) {
-  float share = 0, reach = kInfinite, total = 0;
+  float share = 0, reach = kUnbounded, total = 0;
 #pragma omp simd reduction(max : share) reduction(min : reach) reduction(+ : total)
   for (int64_t i = 0; i < count; ++i) {
     const float error = std::abs(expected[i] - got[i]), size = std::abs(expected[i]);
     const float own_share = error > 0 ? error / radii[i] : 0,
-                own_reach = size > 0 ? (radii[i] + error) / size : kInfinite;
+                own_reach = size > 0 ? (radii[i] + error) / size : kUnbounded;
     share = own_share > share ? own_share : share;
     reach = own_reach < reach ? own_reach : reach;
     total += radii[i];

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "api/internals.h"
+#include "api/model_access.h"
 #include "runtime/core/text.h"
 #include "serializer/files.h"
 #include "serializer/onnx/save.h"
@@ -94,7 +94,7 @@ void write_test_case(const fs::path& folder, const Model& model, std::span<const
                      std::span<const Value> outputs, const ToleranceOverride& tolerance) {
   const fs::path set = folder / "test_data_set_0";
   fs::create_directories(folder);
-  save_graph(Internals::graph(model), folder / "model.onnx", kLargestMessage, Opsets::as_loaded);
+  save_graph(graph_of(model), folder / "model.onnx", kLargestMessage, OpsetChoice::as_loaded);
   fs::create_directory(set);
   for (size_t i = 0; i < inputs.size(); ++i) write_value(set / message("input_{}.pb", i), inputs[i], model.inputs()[i]);
   for (size_t i = 0; i < outputs.size(); ++i)

@@ -53,7 +53,7 @@ void Tracker::after(const StepValues& values) {
     const bool is_handed_over = frames_.size() == 1 &&
                                 frame.plan->slots[step.outputs[i]].last_use >= std::ssize(frame.plan->steps) &&
                                 raw.is_tensor() && !TensorStorage::is_borrowed(raw.tensor());
-    const bool is_plain = frame.plan->slots[step.outputs[i]].layout == Layout::plain;
+    const bool is_plain = frame.plan->slots[step.outputs[i]].placement == Placement{};
     outputs[i] = !is_plain ? values.output(i) : is_handed_over ? raw : snapshot(raw);
   }
   finished(values, outputs, ms);
@@ -72,8 +72,8 @@ void Tracker::after(const StepValues& values) {
 void Tracker::keep(const Wire& wire, const Value& value) {
   const std::optional<Encoding> encoding = Encoding::of(wire, precisions_);
   Replay& replay = *frames_.back().replay;
-  // Other steps may still read the value as it was before it was narrowed.
-  if (!encoding || (encoding->is_narrow() && replay.has(wire.origin))) return;
+  // Other steps may still read the value as it was before it was rounded or quantized.
+  if (!encoding || (encoding->is_lowered() && replay.has(wire.origin))) return;
   replay.set(wire.origin, encoding->decode(model_.ops(), value));
   kept(wire.origin);
 }

@@ -5,6 +5,7 @@
 
 #include "api/independent_dims.h"
 #include "api/ports.h"
+#include "api/session_access.h"
 #include "tools/verify/cutting.h"
 #include "tools/verify/examiner.h"
 #include "twinrun/error.h"
@@ -51,6 +52,22 @@ Verification verify_run(const Model& model, const Inputs& inputs, std::span<cons
     throw UsageError(message("the model has {} outputs, but {} are given", model.outputs().size(), outputs.size()));
   const std::vector<Value> ordered = in_order(model.inputs(), inputs);
   return Examiner(model_for_inputs(model, ordered), options).judge(ordered, outputs).verification;
+}
+
+VerifiedRun verify_run(const Model& model, StatefulSession& session, const Inputs& inputs,
+                       const VerifyOptions& options) {
+  WholeRun whole;
+  StatefulSession next = session;
+  VerifiedRun run{.outputs = run_and_keep(next, inputs, whole)};
+  check_inputs(model.inputs(), whole.inputs);
+  if (whole.outputs.size() != model.outputs().size()) throw UsageError("the session is not of this model");
+  VerifyOptions own = options;
+  own.session = whole.options;
+  const Examiner examiner(model_for_inputs(model, whole.inputs), own,
+                          {.feedback = whole.feedback, .first_run = whole.number});
+  run.verification = examiner.judge(whole.inputs, whole.outputs).verification;
+  session = std::move(next);
+  return run;
 }
 
 std::string_view name_of(Verdict verdict) {

@@ -1,8 +1,9 @@
-// Our own convolutions. Each takes a Conv or FusedConv whose filters are finite constants, and gives channels-last.
+// Our own convolutions. Each takes a Conv or FusedConv and gives channels-last. All but the general one need filters
+// that are finite constants.
 #pragma once
 
-#include "backends/cpu/finishing.h"
-#include "ops/fused/fused.h"
+#include "backends/common/fused/fused.h"
+#include "backends/cpu/gemm/epilogue_plan.h"
 #include "runtime/execution/backend.h"
 
 namespace twinrun::cpu {
@@ -11,6 +12,8 @@ inline constexpr Layout kConvLayout = Layout::channels_last;
 
 /// For one group.
 Kernel make_direct_conv(const KernelRequest& request);
+/// For any groups and any filters.
+Kernel make_general_conv(const KernelRequest& request);
 /// Whether it has one group, 3×3 filters, and no stride or dilation.
 bool suits_winograd(const Node& conv);
 /// For such a node. `side` is that of a tile of the result: 4 or 2.
@@ -33,7 +36,7 @@ inline Kernel conv_layouts(Layout data = kConvLayout) {
   return {.input_layouts = {data, Layout::plain, Layout::plain, kConvLayout}, .output_layout = kConvLayout};
 }
 
-inline Finishing conv_finishing(const PrepareContext& c) {
+inline EpiloguePlan conv_epilogue(const PrepareContext& c) {
   return {c, kConvLayout, c.output_shape()[1], c.has_input(kFusedBias) ? kFusedBias : -1,
           c.has_input(kFusedAddend) ? std::vector<int>{kFusedAddend} : std::vector<int>{}};
 }

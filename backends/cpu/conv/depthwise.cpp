@@ -1,5 +1,5 @@
-#include "backends/cpu/channelwise_window.h"
 #include "backends/cpu/conv/algorithms.h"
+#include "backends/cpu/conv/channelwise_window.h"
 #include "backends/cpu/simd/rows.h"
 #include "runtime/core/storage.h"
 
@@ -19,13 +19,12 @@ Kernel make_depthwise_conv(const KernelRequest& request) {
     const Shape image = c.shape(0);
     const auto window = std::make_shared<const ChannelwiseWindow>(
         window_of(c, spatial_part(image), spatial_part(c.shape(1))), image[1]);
-    const Finishing finishing = conv_finishing(c);
+    const EpiloguePlan plan = conv_epilogue(c);
     const auto run = [=](const RunContext& r) {
-      window->slide_over(image[0], r.in(0), weights.values<float>().data(), r.out(), finishing.in_kernel(r),
-                         finishing.activation());
-      finishing.after_kernel(r);
+      window->slide_over(image[0], r.in(0), weights.values<float>().data(), plan.for_run(r));
+      plan.after_kernel(r);
     };
-    return {.run = run, .shares_input = finishing.overwritable_input()};
+    return {.run = run, .shares_input = plan.overwritable_input()};
   };
   return kernel;
 }

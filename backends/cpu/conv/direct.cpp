@@ -29,16 +29,19 @@ bool is_finite_constant(const Type& filters) {
          !simd::has_non_finite(weights->values<float>().data(), weights->size());
 }
 
-PackedMatrix pack_filters(const Tensor& filters) {
-  const int64_t count = filters.shape()[0], depth = filters.size() / count, channels = filters.shape()[1],
-                taps = depth / channels;
-  const simd::MatrixView stored{filters.values<float>().data(), 1, depth};
-  if (taps == 1) return {depth, count, stored};
-  return {depth, count, [&](const Panel& panel, float* packed) {
-            std::vector<float> by_channel(depth * panel.stride);
-            simd::pack_panel(stored.from(0, panel.first_column), depth, panel.columns, by_channel.data(), panel.stride);
-            for (int64_t row = 0; row < depth; ++row)
-              std::copy_n(&by_channel[row * panel.stride], panel.stride,
+PackedMatrix pack_filters(const Tensor& filters) { return pack_filters(filters, 0, filters.shape()[0]); }
+
+PackedMatrix pack_filters(const Tensor& filters, int64_t first, int64_t count) {
+  const int64_t k = filters.size() / filters.shape()[0], channels = filters.shape()[1], taps = k / channels;
+  const simd::MatrixView stored{filters.values<float>().data() + first * k, 1, k};
+  const PanelLayout layout(float32_micro_kernel(), k, count);
+  if (taps == 1) return {layout, stored};
+  return {layout, [&](int64_t index, Word* packed) {
+            const Panel panel = layout[index];
+            std::vector<float> by_channel(k * panel.stride);
+            simd::pack_panel(stored.from(0, panel.first_column), k, panel.columns, by_channel.data(), panel.stride);
+            for (int64_t row = 0; row < k; ++row)
+              std::copy_n(as_words(&by_channel[row * panel.stride]), panel.stride,
                           packed + (row % taps * channels + row / taps) * panel.stride);
           }};
 }
@@ -86,18 +89,11 @@ Shape WindowRows::plan_padding(const Shape& image, Layout layout, const Window& 
   return strides;
 }
 
-simd::Rows WindowRows::of(const float* image, float* scratch, uint32_t padding) const {
+GemmRows WindowRows::of(const void* image, std::byte* scratch, uint32_t padding) const {
   if (interior_) interior_->copy(scratch, image, interior_->offset);
   for (const Part& border : borders_) border.copy(scratch, &padding, border.offset);
-  return {interior_ ? scratch : image, stride_, starts_.empty() ? nullptr : starts_.data(),
-          taps_.empty() ? nullptr : taps_.data()};
-}
-
-void convolve_directly(const WindowRows& windows, const PackedMatrix& filters, const Finishing& finishing,
-                       const RunContext& r, float* scratch) {
-  multiply({windows.count(), windows.of(r.in(0), scratch), &filters, filters.data(), r.out(), finishing.in_kernel(r),
-            finishing.activation()});
-  finishing.after_kernel(r);
+  return {as_words(interior_ ? scratch : image), stride_, starts_.empty() ? nullptr : starts_.data(),
+          taps_.empty() ? nullptr : taps_.data(), run_length_};
 }
 
 Layout image_layout(const KernelRequest& request) {
@@ -113,10 +109,17 @@ Kernel make_direct_conv(const KernelRequest& request) {
                        const PrepareContext& c) -> Prepared {
     const auto windows = std::make_shared<const WindowRows>(
         c.shape(0), layout, window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1))));
-    const Finishing finishing = conv_finishing(c);
-    return {.run = [=](const RunContext& r) { convolve_directly(*windows, *packed, finishing, r, r.scratch<float>()); },
-            .scratch_bytes = windows->scratch_bytes(),
-            .shares_input = finishing.overwritable_input()};
+    const EpiloguePlan plan = conv_epilogue(c);
+    const auto run = [=, kernel = &float32_micro_kernel()](const RunContext& r) {
+      multiply({.kernel = *kernel,
+                .m = windows->count(),
+                .a = windows->of(r.in(0), r.scratch()),
+                .panels = *packed,
+                .b = packed->data(),
+                .epilogue = plan.for_run(r)});
+      plan.after_kernel(r);
+    };
+    return {.run = run, .scratch_bytes = windows->scratch_bytes(), .shares_input = plan.overwritable_input()};
   };
   return kernel;
 }

@@ -1,14 +1,18 @@
 // A convolution and the depthwise one after it, band by band, so that the image between them stays in the cache.
-#include "backends/cpu/channelwise_window.h"
 #include "backends/cpu/conv/algorithms.h"
+#include "backends/cpu/conv/channelwise_window.h"
 #include "backends/cpu/conv/direct.h"
-#include "backends/cpu/narrow/word_product.h"
-#include "backends/cpu/unary_function.h"
+#include "backends/cpu/elementwise/unary_function.h"
+#include "backends/cpu/low_precision/convert_simd.h"
+#include "backends/cpu/low_precision/low_precision_gemm.h"
+#include "backends/cpu/machine.h"
+#include "backends/cpu/operators/conv_pair.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace twinrun::cpu {
 namespace {
@@ -22,63 +26,60 @@ int64_t band_rows_for(int64_t height, int64_t row_floats, int64_t rows_per_windo
 }
 
 /// The first convolution, for float32 data.
-class FloatConv {
+class Float32Conv {
  public:
   using Filters = PackedMatrix;
   static Filters pack(const Tensor& filters) { return pack_filters(filters); }
 
-  FloatConv(const std::shared_ptr<const Filters>& filters, const Shape& image, Layout layout, const Window& window)
+  Float32Conv(const std::shared_ptr<const Filters>& filters, const Shape& image, Layout layout, const Window& window)
       : filters_(filters), windows_(image, layout, window) {}
 
   size_t scratch_bytes() const { return windows_.scratch_bytes(); }
-  simd::Rows read(const RunContext& r) const { return windows_.of(r.in(0), r.scratch<float>()); }
-  void operator()(const simd::Rows& windows, int64_t pixels, float* y, const simd::Finish& finish) const {
-    multiply_on_this_thread({pixels, windows, filters_.get(), filters_->data(), y, finish});
+  GemmRows read(const RunContext& r) const { return windows_.of(r.in(0), r.scratch()); }
+  Gemm gemm(const GemmRows& windows, int64_t pixels, const Epilogue& epilogue) const {
+    return {.kernel = *kernel_,
+            .m = pixels,
+            .a = windows,
+            .panels = *filters_,
+            .b = filters_->data(),
+            .epilogue = epilogue};
   }
 
  private:
+  const MicroKernel* kernel_ = &float32_micro_kernel();
   std::shared_ptr<const Filters> filters_;
   WindowRows windows_;
 };
 
 /// The same for bfloat16.
-class WordConv {
+class Bf16Conv {
  public:
   struct Filters {
-    WordLayout layout;
-    PackedWords words;
+    WeightLayout layout;
+    LowPrecisionWeights weights;
   };
   static Filters pack(const Tensor& filters) {
-    const WordLayout layout(DType::bf16, filters.shape(), 1);
-    return {layout, PackedWords(layout, filters, nullptr)};
+    const WeightLayout layout(DType::bf16, filters.shape(), 1);
+    return {layout, LowPrecisionWeights(layout, filters, nullptr)};
   }
 
-  WordConv(const std::shared_ptr<const Filters>& filters, const Shape& image, Layout layout, const Window& window)
-      : filters_(filters), product_({filters, &filters->layout}, DType::bf16, image, layout, window) {}
+  Bf16Conv(const std::shared_ptr<const Filters>& filters, const Shape& image, Layout layout, const Window& window)
+      : filters_(filters), reader_({filters, &filters->layout}, DType::bf16, image, layout, window) {}
 
-  size_t scratch_bytes() const { return product_.scratch_bytes(); }
-  simd::Rows read(const RunContext& r) const { return product_.read(r.in<void>(0), 0, r.scratch()).rows; }
-  void operator()(const simd::Rows& windows, int64_t pixels, float* y, const simd::Finish& finish) const {
-    product_.multiply_part({windows, 0}, filters_->words, {0, pixels, 0, std::ssize(filters_->layout.panels)},
-                           Writer(float_rows(y, filters_->layout.columns), finish));
+  size_t scratch_bytes() const { return reader_.scratch_bytes(); }
+  GemmRows read(const RunContext& r) const { return reader_.read(r.in<void>(0), 0, r.scratch()); }
+  Gemm gemm(const GemmRows& windows, int64_t pixels, const Epilogue& epilogue) const {
+    return {.kernel = filters_->weights.kernel(),
+            .m = pixels,
+            .a = windows,
+            .panels = filters_->layout.panels,
+            .b = filters_->weights.data(),
+            .epilogue = epilogue};
   }
 
  private:
-  struct Writer final : SumsTaker {
-    Writer(const simd::TypedRows<std::byte>& band, const simd::Finish& finish) : band(band), finish(finish) {}
-    std::optional<simd::NarrowFinish> finish_for(const simd::Sums& /*sums*/, int64_t top, int64_t left) const override {
-      return simd::NarrowFinish{.bias = finish.from(top, left).bias,
-                                .low = finish.low,
-                                .high = finish.high,
-                                .result = rows_from(band, top, left)};
-    }
-
-    simd::TypedRows<std::byte> band;
-    simd::Finish finish;
-  };
-
   std::shared_ptr<const Filters> filters_;
-  WordProduct product_;
+  LowPrecisionGemm reader_;
 };
 
 template <class First>
@@ -89,22 +90,22 @@ class ConvPair {
         depthwise_filters_(std::move(depthwise_filters)),
         second_(window_of(NodeView(second_of_pair(c.node())), first.output, spatial_part(c.shape(kSecondFilters))),
                 c.output_shape()[1]),
-        first_finishing_(c.has_input(kFusedBias) ? kFusedBias : -1, fused_activation_of(c.node())),
-        second_finishing_(c.has_input(kSecondBias) ? kSecondBias : -1, fused_activation_of(second_of_pair(c.node()))),
+        first_epilogue_(c.has_input(kFusedBias) ? kFusedBias : -1, fused_activation_of(c.node())),
+        second_epilogue_(c.has_input(kSecondBias) ? kSecondBias : -1, fused_activation_of(second_of_pair(c.node()))),
         height_(first.output[0]),
         width_(first.output[1]),
         row_floats_(width_ * c.output_shape()[1]),
         result_row_floats_(second_.width() * c.output_shape()[1]),
         band_rows_(band_rows_for(height_, row_floats_, second_.rows_per_window())),
         shares_(c.shape(0)[0] * second_.height(),
-                second_.work_per_row() + width_ * element_count(c.shape(1)) / kProductsPerOperation) {}
+                second_.work_per_row() + width_ * element_count(c.shape(1)) / kMultiplyAddsPerOperation) {}
 
   size_t scratch_bytes() const { return band_offset(shares_.size()); }
 
   void run(const RunContext& r) const {
-    const simd::Rows rows = first_.read(r);
+    const GemmRows rows = first_.read(r);
     shares_.for_each([&](int64_t share, int64_t begin, int64_t end) {
-      const simd::DenormalsFlushed flushed;
+      const DenormalsFlushed flushed;
       for (int64_t height = second_.height(); begin < end; begin = (begin / height + 1) * height) {
         const int64_t image = begin / height;
         run_rows(r, rows.from(image * height_ * width_, 0), begin % height, std::min(height, end - image * height),
@@ -114,17 +115,21 @@ class ConvPair {
   }
 
  private:
-  /// After each band comes a row of the result, for one that is to be narrowed.
+  /// After each band comes a row of the result, for one that is to be rounded to bfloat16.
   size_t band_offset(int64_t share) const {
     return aligned_size(first_.scratch_bytes()) +
            share * aligned_size((band_rows_ * row_floats_ + result_row_floats_) * sizeof(float));
   }
 
   /// Computes rows of the image of the result that starts at the element `start`.
-  void run_rows(const RunContext& r, const simd::Rows& windows, int64_t begin, int64_t end, float* band,
+  void run_rows(const RunContext& r, const GemmRows& windows, int64_t begin, int64_t end, float* band,
                 int64_t start) const {
     const int64_t row_size = result_row_floats_;
-    const bool narrows = r.output().dtype() == DType::bf16;
+    const bool gives_bf16 = r.output().dtype() == DType::bf16;
+    Epilogue first_epilogue = first_epilogue_.for_run(r);
+    // On whole rows of the band, the activation runs faster than panel by panel.
+    const std::optional<simd::UnaryFunction> first_activation = std::exchange(first_epilogue.activation, std::nullopt);
+    const Epilogue second_epilogue = second_epilogue_.for_run(r);
     // The band holds these rows of the image in between.
     int64_t top = 0, bottom = 0;
     for (int64_t row = begin; row < end; ++row) {
@@ -135,21 +140,21 @@ class ConvPair {
         bottom = std::min(top + band_rows_, second_.end_of_read(end - 1));
         const int64_t count = bottom - top - kept;
         float* fresh = band + kept * row_floats_;
-        first_(windows.from((top + kept) * width_, 0), count * width_, fresh, first_finishing_.in_kernel(r));
-        if (first_finishing_.activation())
-          simd::apply(*first_finishing_.activation(), fresh, fresh, count * row_floats_);
+        first_epilogue.result = {fresh, row_floats_ / width_};
+        multiply_on_this_thread(first_.gemm(windows.from((top + kept) * width_, 0), count * width_, first_epilogue));
+        if (first_activation) simd::apply(*first_activation, fresh, fresh, count * row_floats_);
       }
-      float* written = narrows ? band + band_rows_ * row_floats_ : r.out() + start + row * row_size;
-      second_.slide(row, band, top, depthwise_filters_.values<float>().data(), written, second_finishing_.in_kernel(r));
-      if (second_finishing_.activation()) simd::apply(*second_finishing_.activation(), written, written, row_size);
-      if (narrows) simd::narrow(DType::bf16, written, r.out<uint16_t>() + start + row * row_size, row_size);
+      float* written = gives_bf16 ? band + band_rows_ * row_floats_ : r.out() + start + row * row_size;
+      second_.slide(row, band, top, depthwise_filters_.values<float>().data(), written, second_epilogue.stages());
+      if (second_epilogue.activation) simd::apply(*second_epilogue.activation, written, written, row_size);
+      if (gives_bf16) simd::to_16_bits(DType::bf16, written, r.out<uint16_t>() + start + row * row_size, row_size);
     }
   }
 
   First first_;
   Tensor depthwise_filters_;
   ChannelwiseWindow second_;
-  Finishing first_finishing_, second_finishing_;
+  EpiloguePlan first_epilogue_, second_epilogue_;
   int64_t height_, width_, row_floats_, result_row_floats_, band_rows_;
   Shares shares_;
 };
@@ -172,7 +177,7 @@ Kernel make_pair_with(const KernelRequest& request) {
 }  // namespace
 
 Kernel make_conv_pair(const KernelRequest& request) {
-  return (request.type(0).dtype == DType::bf16 ? make_pair_with<WordConv> : make_pair_with<FloatConv>)(request);
+  return (request.type(0).dtype == DType::bf16 ? make_pair_with<Bf16Conv> : make_pair_with<Float32Conv>)(request);
 }
 
 }  // namespace twinrun::cpu

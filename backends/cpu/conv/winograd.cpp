@@ -1,9 +1,10 @@
 // 3×3 convolution by Winograd's method: tiles are transformed, multiplied point by point, and transformed back.
 // Rounding errors spread over a tile, so the few outputs that they could drown are computed directly.
-#include "backends/cpu/simd/winograd.h"
 #include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/conv/direct.h"
-#include "backends/cpu/unary_function.h"
+#include "backends/cpu/conv/winograd_simd.h"
+#include "backends/cpu/elementwise/unary_function.h"
+#include "backends/cpu/machine.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 
@@ -12,6 +13,7 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <functional>
 
 namespace twinrun::cpu {
 namespace {
@@ -29,9 +31,12 @@ constexpr float kMostPixelRatio = 16;
 PackedMatrix transformed_filters(const Tensor& filters, int side) {
   const int64_t channels = filters.shape()[1], points = (side + 2) * (side + 2);
   const simd::MatrixView stored{filters.values<float>().data(), 1, channels * 9};
-  return {points * channels, filters.shape()[0], [&](const Panel& panel, float* packed) {
+  const PanelLayout layout(float32_micro_kernel(), points * channels, filters.shape()[0]);
+  return {layout, [&](int64_t index, Word* words) {
+            const Panel panel = layout[index];
+            auto* packed = reinterpret_cast<float*>(words);
             constexpr int64_t kAtOnce = 16;
-            alignas(kAlignment) std::array<float, kAtOnce * 9 * simd::kMostPanelWidth> taps;
+            alignas(kAlignment) std::array<float, kAtOnce * 9 * kMostPanelWidth> taps;
             for (int64_t channel = 0; channel < channels; ++channel) {
               if (channel % kAtOnce == 0)
                 simd::pack_panel(stored.from(channel * 9, panel.first_column),
@@ -58,14 +63,14 @@ float largest_safe_sum(const Node& node) {
 /// The growth is fitted to errors measured against float64, with a margin of about 1.5. The transforms round as often
 /// for a filter with few weights as for a full one, so the emptiest filter decides.
 ErrorPattern error_pattern_of(const Tensor& filters, int side) {
-  const int64_t depth = filters.shape()[1] * 9;
-  int64_t fewest = depth;
-  for (int64_t start = 0; start < filters.size(); start += depth) {
-    const int64_t weights = depth - std::ranges::count(filters.values<float>().subspan(start, depth), 0.0F);
+  const int64_t k = filters.shape()[1] * 9;
+  int64_t fewest = k;
+  for (int64_t start = 0; start < filters.size(); start += k) {
+    const int64_t weights = k - std::ranges::count(filters.values<float>().subspan(start, k), 0.0F);
     if (weights > 0) fewest = std::min(fewest, weights);
   }
   const auto terms = static_cast<double>(fewest);
-  const double growth = (1.5 + 15 / std::sqrt(terms)) * std::sqrt(std::min(static_cast<double>(depth) / terms, 9.0));
+  const double growth = (1.5 + 15 / std::sqrt(terms)) * std::sqrt(std::min(static_cast<double>(k) / terms, 9.0));
   if (side == 4) return {.reach = 2, .most_ratio = kMostPixelRatio, .growth = growth};
   // No pixel outside the window counts, but a reach of 0 would promise a plain sum.
   return {.reach = 1, .growth = std::max(1.0, growth / 6)};
@@ -78,40 +83,41 @@ class Winograd {
         filters_(std::move(filters)),
         image_(c.shape(0)),
         window_(window_of(c, spatial_part(image_), {3, 3})),
-        finishing_(conv_finishing(c)),
+        plan_(conv_epilogue(c)),
         limit_(largest_safe_sum(c.node())),
         down_(ceil_div(window_.output[0], side)),
         across_(ceil_div(window_.output[1], side)),
         tiles_(image_[0] * down_ * across_),
         blocks_(ceil_div(tiles_, kBlockTiles)),
-        shares_(blocks_ * std::ssize(filters_->panels), ceil_div(tiles_, blocks_) * filters_->depth * 8),
+        shares_(blocks_ * filters_->count(), ceil_div(tiles_, blocks_) * filters_->rows * 8),
         row_length_(ceil_div(image_[1], simd::lanes()) * simd::lanes()),
         input_stride_(ceil_div(tiles_, blocks_) * row_length_ + kStagger),
-        product_stride_(ceil_div(tiles_, blocks_) * simd::panel_width() + kStagger),
+        product_stride_(ceil_div(tiles_, blocks_) * kernel_.panel_width + kStagger),
         zeros_(image_[1]) {}
 
-  size_t scratch_bytes() const { return shares_.size() * share_floats() * sizeof(float); }
+  size_t scratch_bytes() const { return work_bytes() + image_[0]; }
 
   void run(const RunContext& r) const {
-    std::atomic<bool> is_safe = true;
+    const Epilogue epilogue = plan_.for_run(r);
+    // For each image, whether a sum was beyond the limit.
+    auto* const unsafe = r.scratch<uint8_t>() + work_bytes();
+    std::fill_n(unsafe, image_[0], 0);
     shares_.for_each([&](int64_t share, int64_t begin, int64_t end) {
-      const simd::DenormalsFlushed flushed;
+      const DenormalsFlushed flushed;
       float *inputs = r.scratch<float>() + share * share_floats(), *products = inputs + points() * input_stride_;
       SmallWindows small_windows{};
-      for (int64_t task = begin, panels = std::ssize(filters_->panels); task < end && is_safe; ++task) {
+      for (int64_t task = begin, panels = filters_->count(); task < end; ++task) {
         const int64_t block = task / panels, first = tiles_ * block / blocks_,
                       count = tiles_ * (block + 1) / blocks_ - first;
         if (task == begin || task % panels == 0) read_tiles(r.in(0), first, count, inputs, small_windows);
-        const Panel& panel = filters_->panels[task % panels];
+        const Panel panel = (*filters_)[task % panels];
         multiply_points(inputs, count, panel, products);
-        if (!write_tiles(products, first, count, panel, small_windows, r)) is_safe = false;
+        write_tiles(products, first, count, panel, small_windows, epilogue, r);
       }
     });
-    if (is_safe) return finishing_.after_kernel(r);
-    r.report_kernel("conv.direct");
-    const WindowRows windows(image_, kConvLayout, window_);
-    convolve_directly(windows, pack_filters(r.input(1)), finishing_, r,
-                      reinterpret_cast<float*>(allocate_bytes(windows.scratch_bytes()).get()));
+    if (std::any_of(unsafe, unsafe + image_[0], std::identity()))
+      redo_directly({unsafe, static_cast<size_t>(image_[0])}, epilogue, r);
+    plan_.after_kernel(r);
   }
 
  private:
@@ -124,8 +130,27 @@ class Winograd {
   int64_t points() const { return (side_ + 2) * (side_ + 2); }
   /// The transformed inputs, their products, and one window.
   int64_t share_floats() const { return points() * (input_stride_ + product_stride_) + 9 * row_length_; }
+  size_t work_bytes() const { return shares_.size() * share_floats() * sizeof(float); }
   Corner corner_of(int64_t tile) const {
     return {tile / across_ / down_, tile / across_ % down_ * side_, tile % across_ * side_};
+  }
+
+  /// Only the marked images, so that the others keep the bits that they have alone.
+  void redo_directly(std::span<const uint8_t> marked, const Epilogue& epilogue, const RunContext& r) const {
+    if (std::ranges::all_of(marked, std::identity())) r.report_kernel("conv.direct");
+    const WindowRows windows(image_, kConvLayout, window_);
+    const std::shared_ptr<std::byte> padded = allocate_bytes(windows.scratch_bytes());
+    const GemmRows rows = windows.of(r.in(0), padded.get());
+    const PackedMatrix filters = pack_filters(r.input(1));
+    for (int64_t image = 0, pixels = element_count(window_.output); image < image_[0]; ++image) {
+      if (marked[image] == 0) continue;
+      multiply({.kernel = kernel_,
+                .m = pixels,
+                .a = rows.from(image * pixels, 0),
+                .panels = filters,
+                .b = filters.data(),
+                .epilogue = epilogue.from(image * pixels, 0)});
+    }
   }
 
   /// The square of input pixels that starts with the window of the output at `corner`, row by row.
@@ -156,42 +181,41 @@ class Winograd {
   /// Computes the marked channels of a tile's outputs again, each as one sum over its window.
   void sum_directly(const Corner& corner, const simd::TileChannels& marked, const simd::OutputTile& output,
                     const Panel& panel, float* window, const RunContext& r) const {
-    const int64_t depth = 9 * image_[1];
+    const int64_t k = 9 * image_[1];
     for (int64_t at = 0; at < std::ssize(marked); ++at) {
       if (marked[at] == 0) continue;
       std::array<const float*, 9> pixels;
       find_pixels(r.in(0), {corner.image, corner.y + at / 4, corner.x + at % 4}, 3, pixels.data());
       const bool has_data = simd::gather_window(pixels.data(), image_[1], window);
       const int64_t pixel = at / 4 * output.image_width + at % 4;
-      const simd::Finish finish = output.finish.from(pixel, 0);
+      const Epilogue::Stages stages = output.epilogue.from(pixel, 0);
       for (uint64_t left = marked[at]; left != 0; left &= left - 1) {
         const int channel = std::countr_zero(left);
-        float sum = has_data ? simd::dot(window, r.in(1) + (panel.first_column + channel) * depth, depth) : 0;
-        if (finish.bias != nullptr) sum += finish.bias[channel];
-        if (finish.addend != nullptr) sum += finish.addend[channel];
-        output.first_pixel[pixel * output.pixel_stride + channel] = std::min(std::max(sum, finish.low), finish.high);
+        float sum = has_data ? simd::dot(window, r.in(1) + (panel.first_column + channel) * k, k) : 0;
+        if (stages.bias != nullptr) sum += stages.bias[channel];
+        if (stages.addend != nullptr) sum += stages.addend[channel];
+        output.first_pixel[pixel * output.pixel_stride + channel] = std::min(std::max(sum, stages.low), stages.high);
       }
     }
   }
 
   void multiply_points(const float* inputs, int64_t count, const Panel& panel, float* products) const {
     for (int64_t point = 0, channels = image_[1]; point < points(); ++point) {
-      multiply_deep_panel({count,
-                           panel.stride,
-                           channels,
-                           {inputs + point * input_stride_, row_length_},
-                           filters_->data() + panel.offset + point * channels * panel.stride,
-                           panel.stride,
-                           products + point * product_stride_,
-                           panel.stride},
-                          /*fetches_ahead=*/true);
+      GemmBlock block{.m = count,
+                      .n = panel.stride,
+                      .k = channels,
+                      .a = {as_words(inputs + point * input_stride_), row_length_},
+                      .b = filters_->data() + panel.offset + point * channels * panel.stride,
+                      .b_stride = panel.stride,
+                      .accumulators = as_words(products + point * product_stride_)};
+      multiply_panel(kernel_, block, {.shares = 1});
     }
   }
 
-  bool write_tiles(float* products, int64_t first, int64_t count, const Panel& panel, const SmallWindows& small_windows,
-                   const RunContext& r) const {
+  void write_tiles(float* products, int64_t first, int64_t count, const Panel& panel, const SmallWindows& small_windows,
+                   const Epilogue& epilogue, const RunContext& r) const {
     const int64_t height = window_.output[0], width = window_.output[1], filters = filters_->columns;
-    const simd::Finish finish = finishing_.in_kernel(r);
+    const Epilogue::Stages stages = epilogue.stages();
     simd::TileChannels marked{};
     for (int64_t tile = 0; tile < count; ++tile) {
       const auto [image, y, x] = corner_of(first + tile);
@@ -202,29 +226,33 @@ class Winograd {
                                     panel.columns,
                                     width,
                                     filters,
-                                    finish.from(pixel, panel.first_column)};
+                                    stages.from(pixel, panel.first_column)};
       const simd::TileSums sums =
           simd::transform_output(side_, products + tile * panel.stride, product_stride_, output, limit_, marked);
-      if (sums == simd::TileSums::beyond_limit) return false;
+      if (sums == simd::TileSums::beyond_limit) {
+        std::atomic_ref(r.scratch<uint8_t>()[work_bytes() + image]).store(1, std::memory_order_relaxed);
+        marked = {};
+        continue;
+      }
       if (sums == simd::TileSums::some_drowned || small_windows[tile] != 0) {
         for (unsigned small = small_windows[tile]; small != 0; small &= small - 1)
           marked[std::countr_zero(small)] = ~uint64_t{0} >> (64 - panel.columns);
         sum_directly({image, y, x}, marked, output, panel, products + points() * product_stride_, r);
         marked = {};
       }
-      for (int64_t row = 0; finishing_.activation() && row < output.height; ++row) {
+      for (int64_t row = 0; epilogue.activation && row < output.height; ++row) {
         float* written = output.first_pixel + row * width * filters;
-        simd::apply(*finishing_.activation(), written, written, panel.columns, output.width, filters);
+        simd::apply(*epilogue.activation, written, written, panel.columns, output.width, filters);
       }
     }
-    return true;
   }
 
+  const MicroKernel& kernel_ = float32_micro_kernel();
   int side_;
   std::shared_ptr<const PackedMatrix> filters_;
   Shape image_;
   Window window_;
-  Finishing finishing_;
+  EpiloguePlan plan_;
   float limit_;
   int64_t down_, across_, tiles_, blocks_;
   Shares shares_;

@@ -1,7 +1,7 @@
 #include "backends/cpu/onednn/weighted.h"
 
-#include "backends/cpu/unary_function.h"
-#include "ops/fused/fused.h"
+#include "backends/common/fused/fused.h"
+#include "backends/cpu/elementwise/unary_function.h"
 #include "runtime/core/log.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
@@ -55,11 +55,11 @@ PackedWeights::Choice PackedWeights::choose(const DescriptorFor& descriptor_for)
 Prepared prepare_weighted(const PrepareContext& c, const WeightedNode& node) {
   Prepared prepared;
   dnnl::post_ops post_ops;
-  Epilogue epilogue;
+  TrailingPasses passes;
   int fused_addend = -1;
   for (int addend : node.addends) {
     if (fused_addend >= 0 || c.shape(addend) != c.output_shape()) {
-      epilogue.add_input(c, addend, node.layout);
+      passes.add_input(c, addend, node.layout);
     } else if (c.may_overwrite(addend)) {
       post_ops.append_sum();
       prepared.shares_input = fused_addend = addend;
@@ -69,7 +69,7 @@ Prepared prepare_weighted(const PrepareContext& c, const WeightedNode& node) {
     }
   }
   // oneDNN's own activations would turn a NaN into a number.
-  epilogue.set_activation(fused_activation_of(c.node()));
+  passes.set_activation(fused_activation_of(c.node()));
   dnnl::primitive_attr attributes = base_attributes();
   attributes.set_post_ops(post_ops);
 
@@ -99,7 +99,7 @@ Prepared prepare_weighted(const PrepareContext& c, const WeightedNode& node) {
     if (pack) pack->run({r.in(1), r.scratch()}, r.scratch() + packed_bytes);
     primitive->run({r.in(0), pack ? r.scratch() : weights, r.out(), r.in(extra_inputs[0]), r.in(extra_inputs[1])},
                    r.scratch() + packed_bytes);
-    epilogue(r);
+    passes(r);
   };
   return prepared;
 }

@@ -1,11 +1,11 @@
-// What oneDNN's convolutions and matrix products have in common: packed weights, and a fused bias and addend, and
+// What oneDNN's convolutions and matmuls have in common: packed weights, and a fused bias and addend, and
 // an activation after them.
 #pragma once
 
 #include <functional>
 #include <optional>
 
-#include "backends/cpu/epilogue.h"
+#include "backends/cpu/gemm/trailing_passes.h"
 #include "backends/cpu/onednn/primitive.h"
 
 namespace twinrun::cpu {

@@ -1,11 +1,11 @@
-// Layers in the precision that the user has asked for. Only their operands are narrowed: sums, additions and
+// Layers in the precision that the user has asked for. Only their operands are rounded: sums, additions and
 // activations, and all that lies between layers, stay in float32.
 #include "backends/cpu/conv/algorithms.h"
+#include "backends/cpu/low_precision/convert_simd.h"
 #include "backends/cpu/machine.h"
+#include "backends/cpu/operators/low_precision.h"
 #include "backends/cpu/rewrites/rewrites.h"
-#include "backends/cpu/simd/narrowing.h"
 #include "ops/common/wiring.h"
-#include "ops/fused/narrow.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
@@ -18,10 +18,10 @@ namespace twinrun::cpu {
 namespace {
 
 void lower_to_bf16(Patch& p, const Tensor& weights, FusedNode& fused) {
-  Tensor narrow = TensorStorage::uninitialized(DType::bf16, weights.shape());
-  simd::narrow(DType::bf16, weights.values<float>().data(), static_cast<uint16_t*>(narrow.data()), weights.size());
+  Tensor lowered = TensorStorage::uninitialized(DType::bf16, weights.shape());
+  simd::to_16_bits(DType::bf16, weights.values<float>().data(), static_cast<uint16_t*>(lowered.data()), weights.size());
   fused.inputs[0] = cast(p, p.input(0), DType::bf16);
-  fused.inputs[1] = p.constant(narrow);
+  fused.inputs[1] = p.constant(lowered);
 }
 
 /// The data's scales go into the weights, which then get a scale for each column.
@@ -101,7 +101,7 @@ Outcome lower(Patch& p, const Precisions& precisions) {
 
   p.record_arithmetic(wanted);
   FusedNode fused(node);
-  fused.op = convolves ? "twinrun::NarrowConv" : "twinrun::NarrowMatMul";
+  fused.op = convolves ? "twinrun::LowPrecisionConv" : "twinrun::LowPrecisionMatMul";
   std::erase_if(fused.attributes, [](const auto& entry) { return entry.first == "perm_b"; });
   if (wanted == Arithmetic::bf16) lower_to_bf16(p, weights, fused);
   if (wanted == Arithmetic::int8) lower_to_bytes(p, weights, *listed, fused);

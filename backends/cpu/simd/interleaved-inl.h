@@ -7,12 +7,10 @@
 #define TWINRUN_SIMD_INTERLEAVED_INL_H
 #endif
 
-#include <hwy/highway.h>
+#include "backends/cpu/x86/instructions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 /// Of vectors or of masks.
 template <class T>
@@ -60,8 +58,9 @@ TWINRUN_FOR_EACH(Div, hn::Div)
 TWINRUN_FOR_EACH(IfThenElse, hn::IfThenElse)
 TWINRUN_FOR_EACH(IfThenZeroElse, hn::IfThenZeroElse)
 TWINRUN_FOR_EACH(Lt, hn::Lt)
-TWINRUN_FOR_EACH(Max, hn::Max)
+TWINRUN_FOR_EACH(MaxOrSecond, max_or_second)
 TWINRUN_FOR_EACH(Min, hn::Min)
+TWINRUN_FOR_EACH(MinOrSecond, min_or_second)
 TWINRUN_FOR_EACH(Mul, hn::Mul)
 TWINRUN_FOR_EACH(MulAdd, hn::MulAdd)
 TWINRUN_FOR_EACH(MulSub, hn::MulSub)

@@ -1,4 +1,4 @@
-// Vector loops and functions, compiled once for each of Highway's targets.
+// Functions of vectors, compiled once for each of Highway's targets.
 // Every function gives the right result for infinities, and NaN for NaN.
 #if defined(TWINRUN_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TWINRUN_SIMD_MATH_INL_H
@@ -7,71 +7,11 @@
 #define TWINRUN_SIMD_MATH_INL_H
 #endif
 
-#include <hwy/highway.h>
-
 #include <cmath>
-#include "backends/cpu/simd/finish.h"
 #include "backends/cpu/simd/interleaved-inl.h"
-
-/// For a lambda whose vectors must stay in registers.
-#define TWINRUN_INLINED HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
-
-using Floats = hn::ScalableTag<float>;
-using Vector = hn::Vec<Floats>;
-constexpr Floats kFloats;
-constexpr hn::RebindToSigned<Floats> kInts;
-constexpr hn::RebindToUnsigned<Floats> kUnsigned;
-constexpr int64_t kLanes = hn::MaxLanes(kFloats);
-
-/// A tile of the result fills three quarters of the vector registers: AVX-512 has 32 of them, and the others 16.
-constexpr int kTileVectors = kLanes == 16 ? 4 : 2;
-
-HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
-
-/// For a pointer that walks through an unrolled loop. Otherwise the compiler works out every address ahead, and spills
-/// them.
-template <class T>
-HWY_INLINE void keep_in_register(T*& pointer) {
-  asm volatile("" : "+r"(pointer));
-}
-
-/// For a long walk through memory. The hardware's own fetching stops at the end of each page.
-HWY_INLINE Vector read_ahead(const float* at) {
-  constexpr int64_t kPage = 4096 / sizeof(float);
-  __builtin_prefetch(at + kPage);
-  return hn::LoadU(kFloats, at);
-}
-
-/// A whole vector of an array.
-struct Whole {
-  int64_t at;
-  HWY_INLINE Vector load(const float* array, float /*filler*/ = 1) const { return hn::LoadU(kFloats, array + at); }
-  HWY_INLINE void store(Vector v, float* array) const { hn::StoreU(v, kFloats, array + at); }
-  HWY_INLINE Vector zero_spare(Vector v) const { return v; }
-};
-
-/// The end of an array.
-struct Tail {
-  int64_t at;
-  size_t count;
-  HWY_INLINE Vector load(const float* array, float filler = 1) const {
-    return hn::LoadNOr(splat(filler), kFloats, array + at, count);
-  }
-  HWY_INLINE void store(Vector v, float* array) const { hn::StoreN(v, kFloats, array + at, count); }
-  HWY_INLINE Vector zero_spare(Vector v) const { return hn::IfThenElseZero(hn::FirstN(kFloats, count), v); }
-};
-
-/// Calls `body` with each Whole of `count` elements, and then with the Tail if there is one.
-template <class Body>
-HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
-  const auto lanes = static_cast<int64_t>(hn::Lanes(kFloats));
-  int64_t at = 0;
-  for (; at + lanes <= count; at += lanes) body(Whole{at});
-  if (at < count) body(Tail{at, static_cast<size_t>(count - at)});
-}
 
 /// Here and below, V is a Vector or a Four of them.
 template <class V, class... Rest>
@@ -84,24 +24,16 @@ HWY_INLINE V polynomial(V x, float highest, float next, Rest... rest) {
 HWY_INLINE Vector max_or_nan(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
 HWY_INLINE Vector min_or_nan(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
 
-/// Where either operand is NaN, x86's maximum and minimum give the second.
+/// A NaN stays one.
 template <class V>
 HWY_INLINE V at_least(V x, Vector low) {
-  return each::Max(low, x);
+  return each::MaxOrSecond(low, x);
 }
 template <class V>
 HWY_INLINE V at_most(V x, Vector high) {
-  return each::Min(high, x);
+  return each::MinOrSecond(high, x);
 }
 HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) { return at_most(at_least(x, low), high); }
-
-/// For one vector of the first row that `finish` applies to.
-template <class Part>
-HWY_INLINE Vector finished(Vector sum, const Finish& finish, Part part) {
-  if (finish.bias != nullptr) sum = hn::Add(sum, part.load(finish.bias));
-  if (finish.addend != nullptr) sum = hn::Add(sum, part.load(finish.addend));
-  return at_most(at_least(sum, splat(finish.low)), splat(finish.high));
-}
 
 /// Below this, the exponential is not a normal number.
 constexpr float kLeastExponent = -87.3F;

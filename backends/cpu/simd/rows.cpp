@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/simd/targets.h"
+#include "backends/cpu/x86/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/rows.cpp"  // NOLINT(bugprone-suspicious-include)
@@ -24,14 +24,9 @@ template <class Term>
 HWY_INLINE double sum_of(int64_t count, const Term& term) {
   double total = 0;
   for (int64_t offset = 0; offset < count; offset += kSumBlock) {
-    // Two sums take turns, to hide the latency of the addition.
-    Vector sum = splat(0), other = splat(0);
-    for_each_vector(std::min(kSumBlock, count - offset), [&](auto part) HWY_ATTR {
-      const Vector next = hn::Add(sum, part.zero_spare(term(part, offset)));
-      sum = other;
-      other = next;
+    total += sum_in_fixed_order(std::min(kSumBlock, count - offset), [&](Vector sum, auto part) TWINRUN_INLINED {
+      return hn::Add(sum, part.zero_spare(term(part, offset)));
     });
-    total += hn::ReduceSum(kFloats, hn::Add(sum, other));
   }
   return total;
 }
@@ -80,7 +75,9 @@ double reduce_row(Reduction kind, const float* x, int64_t count) {
   if (kind == Reduction::sum_of_squares) return sum_of_squares(x, count);
   if (any_of(x, count, [](Vector v) HWY_ATTR { return hn::IsNaN(v); })) return NAN;
   const float sign = kind == Reduction::max ? 1 : -1;
-  return sign * peak_of(x, count, sign);
+  const float extreme = sign * peak_of(x, count, sign);
+  // Which of two zeros a vector's maximum gives depends on the lanes that they were in.
+  return extreme != 0 ? extreme : *std::find(x, x + count, 0.0F);
 }
 
 // A NaN that the peak misses still reaches the sum, and through it the whole row.
@@ -186,6 +183,21 @@ void transpose_tiles(const float* from, int64_t from_stride, float* to, int64_t 
   }
 }
 
+void copy_to_panel(const MatrixView& b, int64_t rows, int64_t columns, float* panel, int64_t stride) {
+  if (b.column_stride == 1) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for_each_vector(columns, [&](auto part) HWY_ATTR {
+        Whole{part.at}.store(part.load(b.data + row * b.row_stride), panel + row * stride);
+      });
+    }
+    return;
+  }
+  for (int64_t row = 0; row < rows && columns % kLanes != 0; ++row)
+    Whole{columns / kLanes * kLanes}.store(splat(1), panel + row * stride);
+  transpose_tiles(b.data, b.column_stride, panel, stride, columns, rows);
+}
+
+int64_t count_lanes() { return kLanes; }
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace
@@ -201,6 +213,8 @@ HWY_EXPORT(find_non_finite);
 HWY_EXPORT(softmax_rows);
 HWY_EXPORT(log_softmax_rows);
 HWY_EXPORT(transpose_tiles);
+HWY_EXPORT(copy_to_panel);
+HWY_EXPORT(count_lanes);
 HWY_EXPORT(target_name);
 
 double reduce(Reduction kind, const float* x, int64_t count) {
@@ -222,6 +236,12 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
 }
 
 void add_up_rows(const RowSums& sums) { HWY_DYNAMIC_DISPATCH(add_listed_rows)(sums); }
+
+void pack_panel(const MatrixView& matrix, int64_t rows, int64_t columns, float* panel, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(copy_to_panel)(matrix, rows, columns, panel, stride);
+}
+
+int64_t lanes() { return HWY_DYNAMIC_DISPATCH(count_lanes)(); }
 
 const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 

@@ -1,4 +1,5 @@
 // Vector code that works on a whole row of float32, on the calling thread. The output may be the input.
+// Sums are in the same order on every instruction set.
 #pragma once
 
 #include <cstdint>
@@ -32,6 +33,22 @@ void add_up_rows(const RowSums& sums);
 /// to[column × to_stride + row] = from[row × from_stride + column], for any elements of four bytes.
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns);
 
+/// Element (i, j) is at `data[i × row_stride + j × column_stride]`. One of the two strides is 1.
+struct MatrixView {
+  const float* data;
+  int64_t row_stride, column_stride;
+
+  MatrixView transposed() const { return {data, column_stride, row_stride}; }
+  MatrixView from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+/// Copies a matrix to rows that lie `stride` apart, and fills their last vector up with ones.
+void pack_panel(const MatrixView& matrix, int64_t rows, int64_t columns, float* panel, int64_t stride);
+
+/// The floats in a vector.
+int64_t lanes();
 /// The instruction set that all vector code uses.
 const char* instruction_set();
 

@@ -79,3 +79,9 @@ def translated(error: errors.Error, *, is_loading: bool = False) -> errors.Error
         errors.Error: Fail,
     }
     return kinds[type(error)](*error.args) if type(error) in kinds else error
+
+
+def in_place_of(error: Exception) -> Exception:
+    """Programs catch the classes above, so an error of the real package becomes the one of the same name."""
+    own = globals().get(type(error).__name__)
+    return own(*error.args) if isinstance(own, type) and issubclass(own, errors.Error) else error

@@ -19,8 +19,9 @@ from ..errors import Error
 from ..installation import load_plugin
 from ..loading import ModelProto, Source
 from ..options import Options, for_core
-from .files import save_model, write_by_rename
+from .files import as_bytes, save_model, write_by_rename
 from .stand_in import real_package
+from .values import Buffers
 
 MOST_RECORDED_RUNS = 32
 
@@ -51,8 +52,8 @@ def identify(source: Source, edits: bytes) -> tuple[str, str]:
         status = Path(source).stat()
         content = os.fsencode(f"{Path(source).resolve()} {status.st_size} {status.st_mtime_ns}")
         return os.fspath(source), hashlib.sha256(content + edits).hexdigest()
-    data = source.SerializeToString() if isinstance(source, ModelProto) else source
-    key = hashlib.sha256((data if isinstance(data, bytes) else os.urandom(16)) + edits).hexdigest()
+    content = as_bytes(source) if isinstance(source, bytes | ModelProto) else os.urandom(16)
+    key = hashlib.sha256(content + edits).hexdigest()
     return f"memory-{key[:8]}", key
 
 
@@ -97,19 +98,25 @@ class Watcher:
     def needs_model(self) -> bool:
         return self._may_verify
 
+    @property
+    def reads_inputs(self) -> bool:
+        """Whether it may read a run's inputs after that run."""
+        return self._may_verify or self._next_set < MOST_RECORDED_RUNS
+
     def run(
         self,
-        run: Callable[[Sequence[str] | None, Feed, _core.RunOptions | None], list[Any]],
+        run: Callable[[Sequence[str] | None, Feed, _core.RunOptions | None, Buffers], list[Any]],
         session: _core.Session,
         model: _core.Model | None,
         names: Sequence[str] | None,
         feed: Feed,
         run_options: _core.RunOptions | None,
+        buffers: Buffers,
     ) -> list[Any]:
         if self._may_verify and model is not None and claim(self._folder / "checked"):
-            outputs = self._run_verified(session, model, names, feed, run_options)
+            outputs = self._run_verified(session, model, names, feed, run_options, buffers)
         else:
-            outputs = run(names, feed, run_options)
+            outputs = run(names, feed, run_options, buffers)
         self._may_verify = False
         tally_of(self._folder, os.getpid())[0] += 1
         return outputs
@@ -121,9 +128,10 @@ class Watcher:
         names: Sequence[str] | None,
         feed: Feed,
         run_options: _core.RunOptions | None,
+        buffers: Buffers,
     ) -> list[Any]:
         try:
-            run = _core.KeptRun(session, names, feed, run_options)
+            run = _core.KeptRun(session, names, feed, run_options, buffers)
         except BaseException:
             (self._folder / "checked").rmdir()
             raise

@@ -1,9 +1,11 @@
 """The files that sessions write."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 from .. import _core
@@ -11,6 +13,7 @@ from ..errors import FileError
 from ..installation import COMMAND
 from ..loading import ModelProto, Source
 from .environment import CPU
+from .errors import in_place_of
 from .options import GraphOptimizationLevel, SessionOptions
 from .stand_in import real_extension
 
@@ -32,6 +35,17 @@ def write_by_rename(file: Path, data: bytes) -> None:
         staged.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def staged_model(file: Path) -> Iterator[Path]:
+    """A name for a writer that picks a format by the extension. It is beside `file`, where external data belongs."""
+    staged = file.with_name(f"{file.name}.{uuid.uuid4().hex}.onnx")
+    try:
+        yield staged
+        write_by_rename(file, staged.read_bytes())
+    finally:
+        staged.unlink(missing_ok=True)
+
+
 def as_bytes(source: bytes | ModelProto) -> bytes:
     return source if isinstance(source, bytes) else source.SerializeToString()
 
@@ -46,11 +60,16 @@ def save_optimized(source: Source, settings: SessionOptions, disabled: set[str])
         return
     options = real.SessionOptions()
     options.graph_optimization_level = real.GraphOptimizationLevel(int(level))
-    options.optimized_model_filepath = os.fspath(file)
     for key, value in settings._entries.items():
         options.add_session_config_entry(key, value)
     model = as_bytes(source) if isinstance(source, bytes | ModelProto) else os.fspath(source)
-    real.InferenceSession(options, model, isinstance(model, str), False).initialize_session([CPU], [{}], disabled)
+    with staged_model(file) as staged:
+        options.optimized_model_filepath = os.fspath(staged)
+        try:
+            session = real.InferenceSession(options, model, isinstance(model, str), False)
+            session.initialize_session([CPU], [{}], disabled)
+        except Exception as error:
+            raise in_place_of(error) from None
 
 
 def save_model(source: Source, file: Path) -> None:
@@ -58,10 +77,8 @@ def save_model(source: Source, file: Path) -> None:
     if isinstance(source, bytes | ModelProto):
         write_by_rename(file, as_bytes(source))
     elif file.suffix != ".onnx":
-        # Twinrun picks a form by the extension, but ONNX Runtime's callers expect the usual one under any name.
-        staged = file.with_name(f"{file.name}.{uuid.uuid4().hex}.onnx")
-        save_model(source, staged)
-        staged.replace(file)
+        with staged_model(file) as staged:
+            save_model(source, staged)
     elif isinstance(source, _core.Model):
         source.save(file)
     else:

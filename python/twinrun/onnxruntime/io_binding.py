@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._values import Array
+from ..errors import Error, UsageError
 from .environment import require_host
-from .errors import InvalidInput
+from .errors import InvalidInput, translated
 from .options import RunOptions
 from .values import OrtValue, dtype_of, unwrapped
 
@@ -107,22 +108,17 @@ class IOBinding:
     def _run(self, run_options: RunOptions | None) -> None:
         if not self._buffers:
             raise BindingFailed("no output is bound")
+        buffers = {name: buffer.numpy() for name, buffer in self._buffers.items() if buffer is not None}
+        if read_only := [name for name, array in buffers.items() if not array.flags.writeable]:
+            raise BindingFailed(f"the buffer for '{read_only[0]}' is read-only")
         try:
-            results = self._session.run(list(self._buffers), self._inputs, run_options)
-        except InvalidInput as error:
+            results = self._session._run_on_plan(list(self._buffers), self._inputs, run_options, buffers)
+        except UsageError as error:
             raise BindingFailed(*error.args) from None
-        # The buffers are written last, and all or none, so one may also be an input.
-        copies = []
-        for (name, buffer), result in zip(self._buffers.items(), results, strict=True):
-            if buffer is None:
+        except Error as error:
+            raise translated(error) from None
+        for name, result in zip(self._buffers, results, strict=True):
+            if name not in buffers:
                 self._results[name] = OrtValue(result)
-                continue
-            target = buffer.numpy()
-            if (target.dtype, target.shape) != (result.dtype, result.shape):
-                raise BindingFailed(
-                    f"the output '{name}' is {result.dtype}{list(result.shape)}, "
-                    f"but its buffer is {target.dtype}{list(target.shape)}"
-                )
-            copies.append((target, result))
-        for target, result in copies:
-            target[...] = result
+            elif not np.may_share_memory(buffers[name], result):  # It holds strings, or is not dense.
+                buffers[name][...] = result

@@ -11,6 +11,7 @@ from typing import Any
 from .. import _core
 from .._values import Feed
 from .files import write_by_rename
+from .values import Buffers
 
 MOST_EVENTS = 1_000_000
 
@@ -32,10 +33,15 @@ class Profiler:
             self._events.append({"cat": category, **where, **when, "ph": "X", "name": name, "args": details})
 
     def run(
-        self, session: _core.Session, names: Sequence[str] | None, feed: Feed, options: _core.RunOptions | None
+        self,
+        session: _core.Session,
+        names: Sequence[str] | None,
+        feed: Feed,
+        options: _core.RunOptions | None,
+        buffers: Buffers,
     ) -> list[Any]:
         start = self.now_us()
-        outputs, steps = session.run_timed(names, feed, options)
+        outputs, steps = session.run_timed(names, feed, options, buffers)
         for node, op, kernel, start_ms, ms in steps:
             self.add("Node", f"{node}_kernel_time", start + 1000 * start_ms, 1000 * ms, op_name=op, provider=kernel)
         self.add("Session", "model_run", start, self.now_us() - start)

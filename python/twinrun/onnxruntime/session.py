@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 import os
@@ -25,7 +26,7 @@ from .io_binding import IOBinding
 from .options import GraphOptimizationLevel, RunOptions, SessionOptions
 from .ports import NodeArg, node_arg
 from .profiling import Profiler
-from .values import OrtValue, unwrapped
+from .values import Buffers, OrtValue, unwrapped
 
 Provider = str | tuple[str, Mapping[str, Any]]
 # ONNX Runtime's own package for processors has this one too, and runs no node on it.
@@ -130,18 +131,24 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
     ) -> list[Any]:
+        if isinstance(output_names, str):
+            raise TypeError(f"output_names takes a list of names, such as [{output_names!r}]")
         try:
             names = output_names and list(output_names)
             return (self._run_directly or self._run_on_plan)(names or None, input_feed, run_options)
         except Error as error:
             raise translated(error) from None
 
-    def _run_on_plan(self, names: Sequence[str] | None, feed: Feed, options: _core.RunOptions | None) -> list[Any]:
+    def _run_on_plan(
+        self, names: Sequence[str] | None, feed: Feed, options: _core.RunOptions | None, buffers: Buffers = None
+    ) -> list[Any]:
         plan = self._plan_for(feed)
         run = functools.partial(self._profiler.run, plan.session) if self._profiler else plan.session.run
         if self._watcher is None:
-            return run(names, feed, options)
-        outputs = self._watcher.run(run, plan.session, plan.model, names, feed, options)
+            return run(names, feed, options, buffers)
+        if buffers and self._watcher.reads_inputs:
+            feed = copy.deepcopy(feed)  # A buffer may be an input too.
+        outputs = self._watcher.run(run, plan.session, plan.model, names, feed, options, buffers)
         if not plan.overridden:
             self._watcher.record(plan.session, feed)
         elif execution().record:

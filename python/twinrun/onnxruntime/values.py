@@ -13,6 +13,9 @@ from .environment import require_host
 from .errors import InvalidInput
 from .ports import element_name
 
+Buffers = dict[str, Array] | None
+"""The arrays that some outputs are written into."""
+
 
 def dtype_of(element_type: DTypeLike | int) -> np.dtype[Any]:
     """Takes NumPy's types, and ONNX's numbers for them."""

@@ -1,0 +1,52 @@
+// How the tools compile a session, read its plan, and watch it run.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/execution/compiler.h"
+#include "twinrun/stateful_session.h"
+
+namespace twinrun {
+
+Session compile_session(Model model, const SessionOptions& options, const CompileHooks& hooks);
+
+const CompiledGraph& compiled_graph_of(const Session& session);
+const Backend& first_backend_of(const Session& session);
+int threads_of(const Session& session);
+/// Of its settings file, or 0.
+double max_error_of(const Session& session);
+
+struct RunTerms {
+  StepObserver* observer = nullptr;
+  /// Random operators draw as in a first run.
+  bool draws_as_new = false;
+  /// The observer takes whichever plan runs. Otherwise it relies on `compiled_graph_of`, so the session must be of the
+  /// `model_for_inputs`.
+  bool takes_any_plan = false;
+};
+
+/// `Session::run`, on these terms.
+void run_session(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
+                 const RunTerms& terms);
+
+/// A run of a StatefulSession as one of its whole model, and what it takes to compile the same plan again.
+struct WholeRun {
+  std::vector<Value> inputs, outputs;
+  SessionOptions options;
+  std::vector<Feedback> feedback;
+  uint64_t number = 0;
+};
+
+/// `session.run(inputs)`, which also fills `whole`.
+std::vector<Value> run_and_keep(StatefulSession& session, const Inputs& inputs, WholeRun& whole);
+
+/// What the options ask for. Throws if their settings file is not for this model.
+Precisions precisions_for(const Model& model, const SessionOptions& options);
+
+/// A sentence for each of those precisions and options that the backends cannot honour.
+std::vector<std::string> notices_for(const Precisions& precisions, const SessionOptions& options,
+                                     std::span<const std::shared_ptr<const Backend>> backends);
+
+}  // namespace twinrun

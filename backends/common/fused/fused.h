@@ -1,0 +1,43 @@
+// The operators that rewrites make, in Twinrun's own domain.
+//
+// FusedConv(x, w, bias?, addend?) is activation(Conv(x, w, bias) + addend), with Conv's attributes.
+// FusedMatMul(a, b, bias?, addend?) is activation(T(alpha × MatMul(T(a), T(b))) + bias + addend), where each T is a
+// Transpose by perm_result, perm_a or perm_b if that is given.
+//
+// A fifth input of FusedMatMul, if given, is b as its backend packs it, which a kernel may read in place of b.
+//
+// FusedAttention(q, k, v, mask?) is FusedMatMul(Softmax(FusedMatMul(q, k) + mask), v). The first matmul has `alpha`,
+// `perm_q` and `perm_k`, and the second `perm_v` and `perm_result`. Weights below the normal range become 0, and with
+// `zeroes_nan` so do NaNs.
+//
+// No bias or addend may widen the result. `activation` names an operator of one input, whose own attributes are given
+// with "activation_" in front.
+#pragma once
+
+#include <optional>
+
+#include "runtime/graph/expansion.h"
+#include "runtime/graph/op_registry.h"
+
+namespace twinrun {
+
+inline constexpr std::string_view kActivationPrefix = "activation_";
+inline constexpr std::string_view kActivationAttributes =
+    " activation activation_alpha activation_beta activation_min activation_max activation_approximate";
+
+enum FusedInput : uint8_t { kFusedBias = 2, kFusedAddend = 3, kFusedPanels = 4 };
+inline constexpr int kAttentionMask = 3;
+
+struct Activation {
+  std::string op;
+  Attributes attributes;
+};
+std::optional<Activation> activation_of(const NodeView& fused);
+
+/// For the decomposition of a fused node: `y` after its activation.
+Wire* add_fused_activation(Expansion& e, Wire* y);
+
+/// Adds these and FusedElementwise. CMake writes its body.
+void add_all_fused_ops(OpRegistry& ops);
+
+}  // namespace twinrun

@@ -1,0 +1,37 @@
+// What fusions share.
+#pragma once
+
+#include <optional>
+
+#include "backends/common/fused/chain.h"
+#include "backends/common/fusions/fusions.h"
+
+namespace twinrun {
+
+/// What a Slice keeps, if that is a constant interval of one axis whose size is known.
+std::optional<Interval> interval_of(const Node& slice);
+
+/// The value of a constant of one element, unless its rank could widen what it is combined with.
+std::optional<double> scalar_beside(const Wire* constant, const Wire* other);
+
+bool has_any(const Node& node, std::initializer_list<const char*> attributes);
+
+/// Whether a MatMul or FusedMatMul of two matrices reads this operand transposed.
+bool is_transposed(const Node& matmul, int operand);
+/// For a convolution with constant filters: whether `wire` is null, or a constant with a number for each filter.
+bool is_per_channel_or_absent(const Wire* wire, const Node& conv);
+
+/// Replaces any attribute of that name.
+void set_attribute(Attributes& attributes, const std::string& name, Attribute value);
+
+/// A Conv, MatMul or fused node, as the parts of a fused node that is yet to be added.
+struct FusedNode {
+  explicit FusedNode(const Node& node);
+  Wire* add_to(Patch& patch) const;
+
+  std::string op;
+  std::vector<Wire*> inputs;  ///< At least four.
+  Attributes attributes;
+};
+
+}  // namespace twinrun

@@ -1,0 +1,25 @@
+// A softmax that takes its scores a block of keys at a time. A row is a key and a column a query, so that nothing is
+// summed across a vector. Rows are `width` floats, in whole vectors.
+#pragma once
+
+#include <cstdint>
+
+namespace twinrun::cpu::simd {
+
+struct OnlineSoftmax {
+  int64_t width;
+  /// One row each: the largest score so far, which starts as the lowest finite number; and the sum of the weights.
+  float *peaks, *totals;
+  /// The weighted sums of values so far, a row for each feature.
+  float* sums;
+  int64_t features;
+};
+
+/// Turns scores into weights that are not yet divided by their total, and brings the state to their scale.
+/// `key_mask`, unless it is null, holds a number to add to each row.
+void weigh_scores(const OnlineSoftmax& state, float* scores, int64_t keys, const float* key_mask);
+
+/// Divides the sums by the totals.
+void normalize_sums(const OnlineSoftmax& state);
+
+}  // namespace twinrun::cpu::simd

@@ -1,0 +1,165 @@
+// Matmuls, and the rules that choose among their algorithms.
+#include "backends/common/fused/fused.h"
+#include "backends/cpu/gemm/batched_matmul.h"
+#include "backends/cpu/gemm/driver.h"
+#include "backends/cpu/gemm/epilogue_plan.h"
+#include "backends/cpu/kernel_table.h"
+#include "backends/cpu/onednn/weighted.h"
+
+namespace twinrun::cpu {
+namespace {
+
+/// Stands in for a number of rows that is not yet known, when the weights' layout is chosen.
+constexpr int64_t kTypicalRows = 128;
+
+WeightedNode matmul_with_weights(int64_t rows, Shape weights, bool transposed) {
+  Shape strides = strides_of(weights);
+  if (transposed) {
+    std::ranges::reverse(weights);
+    std::ranges::reverse(strides);
+  }
+  const dnnl::memory::desc source = describe({rows, weights[0]}), result = describe({rows, weights[1]});
+  const auto descriptor_for = [=](const dnnl::memory::desc& packed, const dnnl::memory::desc& bias,
+                                  const dnnl::primitive_attr& attributes) {
+    return dnnl::matmul::primitive_desc(engine(), source, packed, bias, result, attributes, /*allow_empty=*/true);
+  };
+  return {.descriptor_for = descriptor_for, .stored_weights = describe(weights, strides), .result = result};
+}
+
+/// Why the second operand cannot be packed, or nothing.
+std::string_view obstacle_to_packing(const KernelRequest& request, const MatMulSettings& settings) {
+  const std::optional<Shape> weights = request.type(1).shape();
+  if (!weights || weights->size() != 2 || element_count(*weights) == 0)
+    return "needs a second operand that is one matrix, of known size";
+  if (!settings.perm_a.empty() || !settings.perm_result.empty() || settings.alpha != 1 ||
+      (settings.beta != 1 && settings.beta != 0)) {
+    return "takes no scale, and no transpose but that of the second operand";
+  }
+  return {};
+}
+
+/// The panels of a stored matrix, and its strides.
+std::pair<PanelLayout, simd::MatrixView> second_operand(const MicroKernel& kernel, const Shape& stored,
+                                                        bool transposed) {
+  if (transposed) return {{kernel, stored[1], stored[0]}, {nullptr, 1, stored[1]}};
+  return {{kernel, stored[0], stored[1]}, {nullptr, stored[1], 1}};
+}
+
+Offer make_packed_matmul(const KernelRequest& request) {
+  const MatMulSettings settings(request);
+  if (const std::string_view obstacle = obstacle_to_packing(request, settings); !obstacle.empty())
+    return refuse("{}", obstacle);
+  const DType dtype = request.type(0).dtype;
+  const MicroKernel* kernel = find_micro_kernel(dtype, dtype);
+  if (kernel == nullptr) return refuse("has no micro-kernel for {}", dtype);
+  if (dtype != DType::f32 && !settings.addends.empty()) return refuse("adds only to float32");
+  const Tensor* weights = request.constant(1);
+  if (weights == nullptr && !request.has_input(kFusedPanels))
+    return refuse("needs weights that are constant, or packed for several matmuls");
+  auto [panels, view] = second_operand(*kernel, *request.type(1).shape(), settings.perm_b == Shape{1, 0});
+  std::optional<PackedMatrix> packed;
+  if (weights != nullptr) {
+    view.data = static_cast<const float*>(weights->data());
+    packed.emplace(panels, view);
+  }
+  const auto prepare = [=](const PrepareContext& c) -> Prepared {
+    const EpiloguePlan plan(c, Layout::plain, panels.columns, -1, settings.addends);
+    const auto run = [=, rows = element_count(c.shape(0)) / panels.rows](const RunContext& r) {
+      multiply({.kernel = *kernel,
+                .m = rows,
+                .a = {r.in<Word>(0), panels.rows},
+                .panels = panels,
+                .b = packed ? packed->data() : r.in<Word>(kFusedPanels),
+                .epilogue = plan.for_run(r),
+                .prefetches_panels = packed || panels.words() >= kCachedWords});
+      plan.after_kernel(r);
+    };
+    return {.run = run, .shares_input = plan.overwritable_input()};
+  };
+  return Kernel{.prepare = prepare, .packed_inputs = packed ? std::vector{1} : std::vector<int>{}};
+}
+
+Prepared prepare_panels(const PrepareContext& c) {
+  return {.run = [operand = second_operand(float32_micro_kernel(), c.shape(0), c.flag_attr("transposed"))](
+                     const RunContext& r) {
+    operand.first.pack({r.in(0), operand.second.row_stride, operand.second.column_stride}, r.out<Word>());
+  }};
+}
+
+Offer make_onednn_matmul(const KernelRequest& request) {
+  if (request.is_reproducible()) return not_reproducible();
+  const MatMulSettings settings(request);
+  if (const std::string_view obstacle = obstacle_to_packing(request, settings); !obstacle.empty())
+    return refuse("{}", obstacle);
+  if (request.algorithm().empty()) return refuse("runs only when it is forced");
+  const std::optional<Shape> weights = request.type(1).shape();
+  const Tensor* constant = request.constant(1);
+  const bool transposed = settings.perm_b == Shape{1, 0};
+  const int64_t k = (*weights)[transposed ? 1 : 0], columns = (*weights)[transposed ? 0 : 1];
+  Kernel kernel;
+  std::shared_ptr<const PackedWeights> packed;
+  if (constant != nullptr) {
+    const std::optional<Shape> data = request.type(0).shape();
+    const WeightedNode typical =
+        matmul_with_weights(data ? std::max<int64_t>(1, element_count(*data) / k) : kTypicalRows, *weights, transposed);
+    packed = std::make_shared<const PackedWeights>(
+        constant->values<float>().data(), typical.stored_weights,
+        [&](const dnnl::memory::desc& layout) { return typical.descriptor_for(layout, {}, base_attributes()); });
+    kernel.packed_inputs = {1};
+  }
+  kernel.prepare = [=](const PrepareContext& c) {
+    WeightedNode node = matmul_with_weights(element_count(c.shape(0)) / k, *weights, transposed);
+    node.packed = packed;
+    for (int addend : settings.addends) {
+      const Shape shape = c.shape(addend);
+      if (addend == kFusedBias && element_count(shape) == columns && (columns == 1 || shape.back() == columns)) {
+        node.bias = describe({1, columns});
+      } else {
+        node.addends.push_back(addend);
+      }
+    }
+    return prepare_weighted(c, node);
+  };
+  return kernel;
+}
+
+/// The size of the last or the last but one axis of a transposed operand.
+int64_t likely_size(const Type& type, const Shape& perm, int from_back) {
+  if (!type.dims) return kTypicalRows;
+  if (type.rank() < from_back) return 1;
+  const Dim& dim = (*type.dims)[perm.empty() ? type.rank() - from_back : perm[perm.size() - from_back]];
+  return dim.is_number() ? dim.number() : kTypicalRows;
+}
+
+/// OpenBLAS is ahead within its path for small matrices, which leaves out a transposed b, and on large square ones.
+Offer make_highway_matmul(const KernelRequest& request) {
+  constexpr double kSmallWork = 1e6;
+  constexpr int64_t kLargeSide = 512;
+  const MatMulSettings settings(request);
+  const int64_t m = likely_size(request.type(0), settings.perm_a, 2),
+                k = likely_size(request.type(0), settings.perm_a, 1);
+  const int64_t n = likely_size(request.type(1), settings.perm_b, 1);
+  const bool b_by_rows = settings.perm_b.empty() || settings.perm_b.back() == std::ssize(settings.perm_b) - 1;
+  const bool is_small = b_by_rows && request.output_type().shape() &&
+                        static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k) <= kSmallWork;
+  if (request.algorithm().empty() && !request.is_reproducible() && (is_small || std::min({m, n, k}) >= kLargeSide))
+    return refuse("OpenBLAS is faster");
+  return make_unpacked_matmul(request, GemmLibrary::own);
+}
+
+Offer make_openblas_matmul(const KernelRequest& request) {
+  return request.is_reproducible() ? not_reproducible() : make_unpacked_matmul(request, GemmLibrary::openblas);
+}
+
+}  // namespace
+
+void add_matmul_kernels(KernelTable& table) {
+  table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.packed", {DType::f32, DType::i32}, make_packed_matmul});
+  table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.onednn", kFloat32, make_onednn_matmul});
+  table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.highway", kFloat32, make_highway_matmul});
+  table.add({"Panels"}, "copy.panels", kFloat32, prepare_panels);
+  table.add({"MatMul", "Gemm"}, {"matmul.openblas", {DType::f32, DType::f64}, make_openblas_matmul});
+  table.add({"FusedMatMul"}, {"matmul.openblas", kFloat32, make_openblas_matmul});
+}
+
+}  // namespace twinrun::cpu

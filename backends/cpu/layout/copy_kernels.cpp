@@ -1,0 +1,168 @@
+// Operators that only rearrange elements. Where the elements would stay in order, the output is a view.
+#include "backends/cpu/elementwise/broadcast.h"
+#include "backends/cpu/kernel_table.h"
+#include "backends/cpu/layout/strided_copy.h"
+#include "ops/tensor/concat.h"
+#include "ops/tensor/strided.h"
+#include "runtime/core/buffer.h"
+#include "runtime/core/storage.h"
+
+namespace twinrun::cpu {
+namespace {
+
+size_t width_of(const PrepareContext& c) { return byte_width(c.output_type(0).dtype); }
+
+/// Output 0, in `layout`, is input 0 read with these strides.
+Prepared read_with_strides(const PrepareContext& c, Layout layout, const Shape& strides, int64_t offset = 0) {
+  const Shape shape = c.output_shape();
+  const StridedCopy copy(shape, strides_of(shape, layout), strides, width_of(c));
+  if (copy.is_contiguous() && element_count(shape) == element_count(c.shape(0))) return {.shares_input = 0};
+  return {.run = [=](const RunContext& r) { copy(r.out<void>(), r.in<void>(0), 0, offset); }};
+}
+
+Offer make_transpose(const KernelRequest& request) {
+  // A move of the last axis to the channels' place needs no copy: the result is channels-last already.
+  const Shape& perm = request.ints_attr("perm");
+  const Layout from = request.stored_layout(0);
+  const bool to_channels =
+      from == Layout::plain && perm.size() > 3 && std::ranges::is_sorted(memory_order(perm, Layout::channels_last));
+  const Layout to = to_channels ? Layout::channels_last : Layout::plain;
+  const auto prepare = [=](const PrepareContext& c) {
+    const Shape stored = strides_of(c.shape(0), from);
+    Shape strides;
+    for (int64_t axis : permutation_of(c, c.rank(0))) strides.push_back(stored[axis]);
+    return read_with_strides(c, to, strides);
+  };
+  return Kernel{.prepare = prepare, .input_layouts = {from}, .output_layout = to};
+}
+
+Prepared prepare_slice(const PrepareContext& c, Layout layout) {
+  const std::vector<SliceRange> ranges = slice_ranges(c);
+  Shape strides = strides_of(c.shape(0), layout);
+  int64_t offset = 0;
+  for (size_t axis = 0; axis < ranges.size(); ++axis) {
+    offset += ranges[axis].start * strides[axis];
+    strides[axis] *= ranges[axis].step;
+  }
+  return read_with_strides(c, layout, strides, offset);
+}
+
+Prepared prepare_expand(const PrepareContext& c) {
+  return read_with_strides(c, Layout::plain, broadcast_strides(c.shape(0), Layout::plain, c.output_shape()));
+}
+
+/// Each axis becomes two: the repetition, and the position within it.
+Prepared prepare_tile(const PrepareContext& c) {
+  const Shape input = c.shape(0), output = c.output_shape(), stored = strides_of(input);
+  Shape shape, strides;
+  for (size_t axis = 0; axis < input.size(); ++axis) {
+    shape.insert(shape.end(), {output[axis] / input[axis], input[axis]});
+    strides.insert(strides.end(), {0, stored[axis]});
+  }
+  return {.run = [copy = StridedCopy(shape, strides_of(shape), strides, width_of(c))](const RunContext& r) {
+    copy(r.out<void>(), r.in<void>(0));
+  }};
+}
+
+Prepared prepare_fill(const PrepareContext& c) {
+  const Tensor value = c.has_attr("value") ? c.tensor_attr("value") : Tensor(DType::f32, {});
+  const StridedCopy fill({element_count(c.output_shape())}, {1}, {0}, width_of(c));
+  return {.run = [=](const RunContext& r) { fill(r.out<void>(), value.data()); }};
+}
+
+/// The shape rule has worked out the answer.
+Prepared prepare_shape(const PrepareContext& c) {
+  const Tensor* sizes = c.output_type(0).constant();
+  if (sizes == nullptr) return {};
+  return {.run = [known = *sizes](const RunContext& r) { copy_contents(r.output(), known); }};
+}
+
+/// One input of a Concat or output of a Split, and where it lies in the whole.
+struct Part {
+  int index;
+  int64_t offset;
+  StridedCopy copy;
+};
+
+Prepared prepare_concat(const PrepareContext& c, Layout layout) {
+  const Shape whole = strides_of(c.output_shape(), layout);
+  const int axis = concat_axis(c, c.rank(0));
+  std::vector<Part> parts;
+  int64_t start = 0;
+  for (int i = 0; i < c.input_count(); start += c.shape(i++)[axis]) {
+    parts.push_back({i, start * whole[axis], {c.shape(i), whole, strides_of(c.shape(i), layout), width_of(c)}});
+  }
+  return {.run = [parts](const RunContext& r) {
+    for (const Part& part : parts) part.copy(r.out<void>(), r.in<void>(part.index), part.offset);
+  }};
+}
+
+Prepared prepare_split(const PrepareContext& c, Layout layout) {
+  const Shape whole = strides_of(c.shape(0), layout);
+  const int axis = c.axis(c.int_attr("axis", 0), c.rank(0));
+  std::vector<Part> parts;
+  int64_t start = 0;
+  for (int i = 0; i < c.output_count(); start += c.output_shape(i++)[axis]) {
+    const Shape shape = c.output_shape(i);
+    if (c.has_output(i))
+      parts.push_back({i, start * whole[axis], {shape, strides_of(shape, layout), whole, width_of(c)}});
+  }
+  return {.run = [parts](const RunContext& r) {
+    for (const Part& part : parts) part.copy(r.out<void>(part.index), r.in<void>(0), 0, part.offset);
+  }};
+}
+
+/// For a kernel whose data inputs and outputs take the layout of input 0.
+Algorithm in_arriving_layout(Prepared (*prepare)(const PrepareContext&, Layout)) {
+  return {"copy.strided", kWholeBytes, [prepare](const KernelRequest& request) -> Offer {
+            const Layout layout = request.layout(0);
+            const auto has_rank = [&](const Wire* input) { return input->type.rank() == request.type(0).rank(); };
+            const bool joins = request.node().is("Concat");
+            const Layout used = !joins || std::ranges::all_of(request.node().inputs, has_rank) ? layout : Layout::plain;
+            return Kernel{.prepare = [=](const PrepareContext& c) { return prepare(c, used); },
+                          .input_layouts = std::vector(joins ? request.input_count() : 1, used),
+                          .output_layout = used};
+          }};
+}
+
+}  // namespace
+
+Kernel make_reorder_kernel(Layout from, Layout to) {
+  return {.name = to == Layout::plain           ? "reorder.to_plain"
+                  : to == Layout::channels_last ? "reorder.to_channels_last"
+                                                : "reorder.to_growable",
+          .prepare =
+              [=](const PrepareContext& c) {
+                return width_of(c) > 0 ? read_with_strides(c, to, strides_of(c.shape(0), from)) : Prepared{};
+              },
+          .input_layouts = {from},
+          .output_layout = to};
+}
+
+Kernel make_append_kernel(int axis) {
+  const Layout layout = with_outermost(axis);
+  const auto prepare = [layout](const PrepareContext& c) -> Prepared {
+    const StridedCopy copy(c.shape(1), strides_of(c.output_shape(), layout), strides_of(c.shape(1)), width_of(c));
+    return {.run = [copy](const RunContext& r) {
+      extend(r.output(), r.input(0));
+      copy(r.out<void>(), r.in<void>(1), r.input(0).size());
+    }};
+  };
+  return {
+      .name = "copy.append", .prepare = prepare, .input_layouts = {layout}, .output_layout = layout, .appends = true};
+}
+
+void add_copy_kernels(KernelTable& table) {
+  table.add({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}, "view", kAllTypes,
+            [](const PrepareContext&) { return Prepared{.shares_input = 0}; });
+  table.add({"Transpose"}, {"copy.strided", kWholeBytes, make_transpose});
+  table.add({"Slice"}, in_arriving_layout(prepare_slice));
+  table.add({"Concat"}, in_arriving_layout(prepare_concat));
+  table.add({"Split"}, in_arriving_layout(prepare_split));
+  table.add({"Shape", "Size"}, "copy.shape", {DType::i64}, prepare_shape);
+  table.add({"Expand"}, "copy.strided", kWholeBytes, prepare_expand);
+  table.add({"Tile"}, "copy.strided", kWholeBytes, prepare_tile);
+  table.add({"ConstantOfShape"}, "copy.strided", kWholeBytes, prepare_fill);
+}
+
+}  // namespace twinrun::cpu

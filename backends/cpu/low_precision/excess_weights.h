@@ -1,0 +1,27 @@
+// Without VNNI, the fast int8 multiplication adds neighbouring products in 16 bits, and saturates. That needs two
+// large weights of one sign. So such pairs are made smaller as they are packed, and what they lose is a second, sparse
+// matrix, whose product is added. The sums stay exact.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/gemm/packed_matrix.h"
+
+namespace twinrun::cpu {
+
+/// For the columns of one vector: the rows of words in which any has an excess.
+struct ExcessWeights {
+  std::vector<int32_t> rows;
+  /// A vector for each. They cannot saturate either.
+  std::vector<Word> words;
+};
+
+/// The share of a packed matrix's vectors of words that could saturate.
+double saturating_share(std::span<const int8_t> packed);
+
+/// Makes a panel of `k` rows safe, and gives an entry for each of its vectors of columns.
+void take_excess(int8_t* packed, const Panel& panel, int64_t k, std::span<ExcessWeights> excess);
+
+}  // namespace twinrun::cpu

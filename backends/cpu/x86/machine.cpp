@@ -1,0 +1,77 @@
+#include "backends/cpu/machine.h"
+
+#include <hwy/targets.h>
+#include <hwy/timer.h>
+#include <oneapi/dnnl/dnnl.h>
+#include <oneapi/dnnl/dnnl_debug.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "backends/cpu/gemm/blas.h"
+#include "backends/cpu/simd/rows.h"
+#include "runtime/core/machine.h"
+#include "runtime/core/text.h"
+#include "runtime/core/threads.h"
+#include "twinrun/error.h"
+
+namespace twinrun::cpu {
+namespace {
+
+void limit_highway() {
+  const char* setting = std::getenv("TWINRUN_MAX_CPU_ISA");
+  const std::string limit = lowercase(setting != nullptr ? setting : "");
+  if (limit.empty()) return;
+  if (limit != "avx2" && limit != "sse2")
+    throw UsageError(message("TWINRUN_MAX_CPU_ISA is '{}'; use AVX2 or SSE2", setting));
+  // Better targets have lower bits.
+  hwy::DisableTargets((limit == "avx2" ? HWY_AVX2 : HWY_SSE2) - 1);
+  hwy::GetChosenTarget().Update(hwy::SupportedTargets());
+}
+
+/// Each of oneDNN's instruction sets has the bits of those that it includes.
+bool has_avx512_with(dnnl_cpu_isa_t wanted) {
+  constexpr int64_t kAvx512Lanes = 16;
+  return simd::lanes() == kAvx512Lanes && (dnnl_get_effective_cpu_isa() & wanted) == wanted;
+}
+
+}  // namespace
+
+bool has_vnni() { return has_avx512_with(dnnl_cpu_isa_avx512_core_vnni); }
+bool has_bf16() { return has_avx512_with(dnnl_cpu_isa_avx512_core_bf16); }
+bool has_one_integer_multiplier() { return __builtin_cpu_is("amdfam17h") != 0; }
+
+/// The two bits of MXCSR that flush results and operands. Its exception flags are left as the work has set them.
+constexpr unsigned kFlushBits = 0x8040;
+
+DenormalsFlushed::DenormalsFlushed() : previous_(__builtin_ia32_stmxcsr()) {
+  __builtin_ia32_ldmxcsr(previous_ | kFlushBits);
+}
+
+DenormalsFlushed::~DenormalsFlushed() {
+  __builtin_ia32_ldmxcsr((__builtin_ia32_stmxcsr() & ~kFlushBits) | (previous_ & kFlushBits));
+}
+
+bool runs_bf16() {
+  const char* emulate = std::getenv("TWINRUN_EMULATE_BF16");
+  return has_bf16() || (emulate != nullptr && std::string_view(emulate) == "1");
+}
+
+std::map<std::string, std::string> set_up_machine() {
+  limit_highway();
+  std::array<char, 100> processor{};
+  hwy::platform::GetCpuString(processor.data());
+  const dnnl_version_t* onednn = dnnl_version();
+  std::string_view onednn_isa = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
+  if (constexpr std::string_view kPrefix = "cpu_isa_"; onednn_isa.starts_with(kPrefix))
+    onednn_isa.remove_prefix(kPrefix.size());
+  return {{"processor", processor.data()},
+          {"cores", to_text(available_cores())},
+          {"highway", message("{}.{}.{}, {}", HWY_MAJOR, HWY_MINOR, HWY_PATCH, simd::instruction_set())},
+          {"onednn", message("{}.{}.{}, {}", onednn->major, onednn->minor, onednn->patch, onednn_isa)},
+          {"openblas", blas_description()},
+          {"bf16", has_bf16() ? "yes" : "no"},
+          {"vnni", has_vnni() ? "yes" : "no"}};
+}
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,47 @@
+# twinrun_compile_in_units(TARGET) joins the target's sources into a few translation units, folder by folder. Most of a
+# small file's compile time goes into the same headers and templates as its neighbours', so this more than halves a cold
+# build. The price: names in anonymous namespaces must differ within a folder.
+set(TWINRUN_UNIT_SIZE 16 CACHE STRING "The most source files in one translation unit")
+
+function(twinrun_compile_in_units target)
+  if(TWINRUN_UNIT_SIZE EQUAL 1)
+    return()
+  endif()
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    get_source_file_property(own_options ${source} COMPILE_OPTIONS)
+    cmake_path(ABSOLUTE_PATH source OUTPUT_VARIABLE file)
+    cmake_path(IS_PREFIX PROJECT_BINARY_DIR ${file} is_generated)
+    cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    # Highway includes a file of vector code once more for each instruction set.
+    if(own_options OR is_generated OR file MATCHES "(_simd|/simd/[^/]*|/micro_kernels/[^/]*)\\.cpp$")
+      list(APPEND compiled ${source})
+    else()
+      cmake_path(GET file PARENT_PATH folder)
+      string(REPLACE / - folder ${folder})
+      list(APPEND folders ${folder})
+      list(APPEND files_in_${folder} ${file})
+    endif()
+  endforeach()
+
+  list(REMOVE_DUPLICATES folders)
+  foreach(folder IN LISTS folders)
+    list(LENGTH files_in_${folder} count)
+    math(EXPR units "(${count} + ${TWINRUN_UNIT_SIZE} - 1) / ${TWINRUN_UNIT_SIZE}")
+    foreach(number RANGE 1 ${units})
+      math(EXPR first "(${number} - 1) * ${count} / ${units}")
+      math(EXPR length "${number} * ${count} / ${units} - ${first}")
+      list(SUBLIST files_in_${folder} ${first} ${length} files)
+      # Relative paths let checkouts in different places share the compiler's cache.
+      file(RELATIVE_PATH root ${PROJECT_BINARY_DIR}/units ${PROJECT_SOURCE_DIR})
+      list(TRANSFORM files REPLACE ".+" "#include \"${root}\\0\"  // NOLINT(bugprone-suspicious-include)\n")
+      list(JOIN files "" text)
+      set(unit ${PROJECT_BINARY_DIR}/units/${folder}-${number}.cpp)
+      file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
+      list(APPEND compiled ${unit})
+    endforeach()
+  endforeach()
+  set_property(TARGET ${target} PROPERTY SOURCES ${compiled})
+  # GCC takes an included file for a header, whose classes should hold no type of an anonymous namespace.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
