@@ -1,5 +1,6 @@
 #include "api/ports.h"
 
+#include "runtime/core/storage.h"
 #include "runtime/core/text.h"
 #include "runtime/graph/type.h"
 #include "twinrun/error.h"
@@ -106,7 +107,7 @@ std::vector<Value> apart_from_inputs(std::span<const Value> outputs, std::span<c
     const Tensor& buffer = outputs[i].tensor();
     if (std::ranges::none_of(inputs, [&](const Value& input) { return overlaps_any_part(buffer, input); })) continue;
     if (apart.empty()) apart.assign(outputs.begin(), outputs.end());
-    apart[i] = Tensor(buffer.dtype(), buffer.shape());
+    apart[i] = TensorStorage::uninitialized(buffer.dtype(), buffer.shape());
   }
   return apart;
 }

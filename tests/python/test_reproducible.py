@@ -60,6 +60,17 @@ def test_an_outlier_changes_no_other_row(node, shape, outlier):
     assert_equal_bits(session.run(None, {"x": x[:2]}), [session.run(None, {"x": x})[0][:2]], node)
 
 
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_the_plan_names_the_kernel_that_stands_in(pool):
+    model = parse(f"(float[2,3,4,4,4] x) => (y) {{ y = {pool}<kernel_shape = [2, 2, 2], strides = [2, 2, 2]>(x) }}")
+    x = random(2, 3, 4, 4, 4)
+    windows = x.reshape(2, 3, 2, 2, 2, 2, 2, 2)
+    expected = (windows.max if pool == "MaxPool" else windows.mean)((3, 5, 7))
+    with case_folder(model, [({"x": x}, [expected])]) as folder:
+        command("test", folder, "--reproducible")
+        assert "pool.taps" in command("inspect", folder / "model.onnx", "--plan", "--reproducible").stdout
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_results_are_right_and_the_same_on_avx2(seed, tmp_path):
     graphs = graphs_of(seed)

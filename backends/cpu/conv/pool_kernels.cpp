@@ -1,5 +1,6 @@
 // Pooling over windows. Global pooling is a reduction.
 #include <atomic>
+#include <ranges>
 
 #include "backends/cpu/conv/channelwise_window.h"
 #include "backends/cpu/kernel_table.h"
@@ -20,19 +21,22 @@ bool has_non_finite(const Tensor& x) {
   return found;
 }
 
-/// oneDNN's maximum passes over NaN and stops at the lowest finite number, so such data goes tap by tap.
-void max_pool_by_taps(const Window& window, const RunContext& r) {
-  const std::vector<int64_t> taps = window_taps(window);
+/// Takes the taps of each window in their order.
+void pool_by_taps(const Window& window, std::span<const int64_t> taps, bool is_max, bool counts_padding,
+                  const RunContext& r) {
   const int64_t channels = r.output().shape()[1], pixels = element_count(window.output),
                 image_size = element_count(window.input) * channels;
+  const simd::Binary fold = is_max ? simd::Binary::max : simd::Binary::add;
   parallel_for(r.output().size() / channels, std::ssize(taps) / pixels * channels, [&](int64_t begin, int64_t end) {
     for (int64_t pixel = begin; pixel < end; ++pixel) {
       const float* image = r.in(0) + pixel / pixels * image_size;
-      float* y = r.out() + pixel * channels;
-      std::fill_n(y, channels, -INFINITY);
+      float *y = r.out() + pixel * channels, count = 0;
+      std::fill_n(y, channels, is_max ? -INFINITY : 0);
       for (int64_t tap = pixel % pixels; tap < std::ssize(taps); tap += pixels) {
-        if (taps[tap] >= 0) simd::combine(simd::Binary::max, y, 1, image + taps[tap] * channels, 1, y, channels);
+        if (taps[tap] >= 0) simd::combine(fold, y, 1, image + taps[tap] * channels, 1, y, channels);
+        if (taps[tap] >= 0 || (counts_padding && taps[tap] != kPastPadding)) ++count;
       }
+      if (!is_max) simd::combine(simd::Binary::divide, y, 1, &count, 0, y, channels);
     }
   });
 }
@@ -54,12 +58,14 @@ struct Overhang {
 
 constexpr std::string_view kMissesTheInput = "takes no window that could hold only padding";
 
-/// Whether a window could hold nothing but padding.
-bool may_miss_the_input(const Window& w, size_t axis) {
-  return std::max(w.pads_begin[axis], w.pads_end[axis]) >= w.kernel[axis] || w.input[axis] < w.dilations[axis];
+/// Whether a window could hold nothing but padding. The reference kernel says what that gives.
+bool may_miss_the_input(const Window& w) {
+  return std::ranges::any_of(std::views::iota(size_t{0}, w.input.size()), [&](size_t axis) {
+    return std::max(w.pads_begin[axis], w.pads_end[axis]) >= w.kernel[axis] || w.input[axis] < w.dilations[axis];
+  });
 }
 
-Prepared prepare_pool(const PrepareContext& c, bool is_reproducible) {
+Prepared prepare_pool(const PrepareContext& c) {
   Window w = pool_window(c);
   const bool is_max = c.node().is("MaxPool"), counts_padding = c.flag_attr("count_include_pad");
   std::vector<Overhang> overhangs;
@@ -71,10 +77,8 @@ Prepared prepare_pool(const PrepareContext& c, bool is_reproducible) {
                            static_cast<float>(w.kernel[axis]) / static_cast<float>(counted)});
     }
     w.pads_end[axis] = std::max<int64_t>(needed, 0);
-    if (may_miss_the_input(w, axis)) return {.refusal = kMissesTheInput};
   }
-  // The two ways may give zeros of different signs, and the whole batch chooses between them.
-  if (is_reproducible) return {.run = [w](const RunContext& r) { max_pool_by_taps(w, r); }};
+  if (may_miss_the_input(w)) return {.refusal = kMissesTheInput};
   const dnnl::algorithm algorithm = is_max           ? dnnl::algorithm::pooling_max
                                     : counts_padding ? dnnl::algorithm::pooling_avg_include_padding
                                                      : dnnl::algorithm::pooling_avg_exclude_padding;
@@ -85,7 +89,8 @@ Prepared prepare_pool(const PrepareContext& c, bool is_reproducible) {
   if (!descriptor) return {};
   const auto primitive = std::make_shared<const Primitive>(descriptor, std::vector{DNNL_ARG_SRC, DNNL_ARG_DST});
   const auto run = [primitive, is_max, w, overhangs](const RunContext& r) {
-    if (is_max && has_non_finite(r.input(0))) return max_pool_by_taps(w, r);
+    // oneDNN's maximum passes over NaN, and stops at the lowest finite number.
+    if (is_max && has_non_finite(r.input(0))) return pool_by_taps(w, window_taps(w), true, false, r);
     primitive->run({r.in(0), r.out()}, r.scratch());
     for (const Overhang& overhang : overhangs) overhang.correct(r.out());
   };
@@ -94,10 +99,7 @@ Prepared prepare_pool(const PrepareContext& c, bool is_reproducible) {
 
 Prepared prepare_max_pool(const PrepareContext& c) {
   const Window w = pool_window(c);
-  for (size_t axis = 0; axis < w.input.size(); ++axis) {
-    // The reference kernel says what a window of nothing but padding gives.
-    if (may_miss_the_input(w, axis)) return {.refusal = kMissesTheInput};
-  }
+  if (may_miss_the_input(w)) return {.refusal = kMissesTheInput};
   return {.run = [window = ChannelwiseWindow(w, c.shape(0)[1]), images = c.shape(0)[0]](const RunContext& r) {
     window.slide_over(images, r.in(0), nullptr, {.result = {r.out()}});
   }};
@@ -110,43 +112,25 @@ Offer make_max_pool(const KernelRequest& request) {
 }
 
 Offer make_pool(const KernelRequest& request) {
-  if (request.is_reproducible() && request.node().is("AveragePool")) return not_reproducible();
+  // A sum has no fixed order. A maximum's two ways may give zeros of different signs, and the whole batch chooses.
+  if (request.is_reproducible()) return not_reproducible();
   if (request.type(0).rank() < 3 || request.type(0).rank() > 5) return refuse("needs 1 to 3 spatial axes, known ahead");
   if (request.has_output(1)) return refuse("gives no indices");
-  return Kernel{.prepare = [is_reproducible = request.is_reproducible()](
-                               const PrepareContext& c) { return prepare_pool(c, is_reproducible); },
-                .input_layouts = {kLayout},
-                .output_layout = kLayout};
+  return Kernel{.prepare = prepare_pool, .input_layouts = {kLayout}, .output_layout = kLayout};
 }
 
-/// Adds the taps in their order. oneDNN is faster, but promises none.
-Prepared prepare_average_by_taps(const PrepareContext& c) {
+Prepared prepare_pool_by_taps(const PrepareContext& c) {
   const Window w = pool_window(c);
-  for (size_t axis = 0; axis < w.input.size(); ++axis) {
-    if (may_miss_the_input(w, axis)) return {.refusal = kMissesTheInput};
-  }
-  const int64_t channels = c.shape(0)[1], pixels = element_count(w.output),
-                image_size = element_count(w.input) * channels;
-  const auto run = [=, taps = window_taps(w), counts_padding = c.flag_attr("count_include_pad")](const RunContext& r) {
-    parallel_for(r.output().size() / channels, std::ssize(taps) / pixels * channels, [&](int64_t begin, int64_t end) {
-      for (int64_t pixel = begin; pixel < end; ++pixel) {
-        const float* image = r.in(0) + pixel / pixels * image_size;
-        float *y = r.out() + pixel * channels, count = 0;
-        std::fill_n(y, channels, 0);
-        for (int64_t tap = pixel % pixels; tap < std::ssize(taps); tap += pixels) {
-          if (taps[tap] >= 0) simd::combine(simd::Binary::add, y, 1, image + taps[tap] * channels, 1, y, channels);
-          if (taps[tap] >= 0 || (counts_padding && taps[tap] != kPastPadding)) ++count;
-        }
-        simd::combine(simd::Binary::divide, y, 1, &count, 0, y, channels);
-      }
-    });
-  };
-  return {.run = run};
+  if (may_miss_the_input(w)) return {.refusal = kMissesTheInput};
+  return {.run = [w, taps = window_taps(w), is_max = c.node().is("MaxPool"),
+                  counts_padding = c.flag_attr("count_include_pad")](const RunContext& r) {
+    pool_by_taps(w, taps, is_max, counts_padding, r);
+  }};
 }
 
-Offer make_average_by_taps(const KernelRequest& request) {
-  if (request.type(0).rank() < 3) return refuse("needs its rank ahead");
-  return Kernel{.prepare = prepare_average_by_taps, .input_layouts = {kLayout}, .output_layout = kLayout};
+Offer make_pool_by_taps(const KernelRequest& request) {
+  if (request.type(0).rank() < 3 || request.has_output(1)) return refuse("needs its rank ahead, and gives no indices");
+  return Kernel{.prepare = prepare_pool_by_taps, .input_layouts = {kLayout}, .output_layout = kLayout};
 }
 
 /// For one pixel of the result, whose taps are `tap_step` apart.
@@ -204,7 +188,7 @@ Offer make_byte_pool(const KernelRequest& request) {
 void add_pool_kernels(KernelTable& table) {
   table.add({"MaxPool"}, {"pool.highway", kFloat32, make_max_pool});
   table.add({"MaxPool", "AveragePool"}, {"pool.onednn", kFloat32, make_pool});
-  table.add({"AveragePool"}, {"pool.taps", kFloat32, make_average_by_taps});
+  table.add({"MaxPool", "AveragePool"}, {"pool.taps", kFloat32, make_pool_by_taps});
   table.add({"MaxPool"}, {"pool.bytes", {DType::u8, DType::i8}, make_byte_pool});
 }
 
