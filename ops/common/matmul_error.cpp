@@ -22,7 +22,7 @@ using Vector = std::vector<double>;
 class Tile {
  public:
   Tile(const Factor& left, const Factor& right, int64_t depth, const Rounding& rounding)
-      : a(left, depth, rounding), b(right, depth, rounding), depth_(depth), rounding_(rounding) {
+      : a(left, depth, rounding), b(right, depth, rounding), depth_(depth), taps_(left.taps), rounding_(rounding) {
     const auto is_independent = [&](const Factor& factor) {
       // Few errors from a single sum can all be alike, as over a blank part of an image.
       return factor.is_exact || (factor.spread.is_independent() && (depth > kFewTerms || factor.spread.sums > 1));
@@ -33,16 +33,12 @@ class Tile {
 
   void compute() {
     const size_t size = a.panel.width * b.panel.width;
-    for (Vector* each : {&sums_, &lowest_, &highest_}) each->assign(size, 0);
+    ranges_.assign(size, 0);
     const auto parts =
         static_cast<int64_t>(std::clamp(std::round(std::sqrt(depth_) / kTermsPerRoot), 1.0, kMostCheckpoints));
-    for (int64_t part = 0; part < parts; ++part) {
-      multiply_add(a.panel.values, b.panel.values, sums_, depth_ * part / parts, depth_ * (part + 1) / parts);
-      for (size_t i = 0; i < size; ++i) {
-        lowest_[i] = sums_[i] < lowest_[i] ? sums_[i] : lowest_[i];
-        highest_[i] = sums_[i] > highest_[i] ? sums_[i] : highest_[i];
-      }
-    }
+    // That sum turns where a tap ends, so it is looked at there, unless the taps are short.
+    if (taps_ > 1) add_up(a.by_tap, b.by_tap, taps_ > 2 * parts ? 2 * parts : taps_ * ceil_div(parts, taps_));
+    add_up(a.panel.values, b.panel.values, parts);
     const auto is_subnormal = [&](double x) { return x != 0 && std::abs(x) < rounding_.working_tiny; };
     has_subnormals_ =
         !(a.specials.empty() && b.specials.empty()) &&
@@ -83,6 +79,21 @@ class Tile {
   MatMulOperand a, b;
 
  private:
+  /// Makes the sums in equal parts, and widens each one's range to that of its partial sums.
+  void add_up(const Vector& left, const Vector& right, int64_t parts) {
+    const size_t size = ranges_.size();
+    for (Vector* each : {&sums_, &lowest_, &highest_}) each->assign(size, 0);
+    for (int64_t part = 0; part < parts; ++part) {
+      multiply_add(left, right, sums_, depth_ * part / parts, depth_ * (part + 1) / parts);
+#pragma omp simd
+      for (size_t i = 0; i < size; ++i) {
+        lowest_[i] = sums_[i] < lowest_[i] ? sums_[i] : lowest_[i];
+        highest_[i] = sums_[i] > highest_[i] ? sums_[i] : highest_[i];
+      }
+    }
+    for (size_t i = 0; i < size; ++i) ranges_[i] = std::max(highest_[i] - lowest_[i], ranges_[i]);
+  }
+
   /// A sum for which the squares that were left out may matter is made again in float64.
   void note_squares(int64_t i) {
     constexpr double kLeastSafeShare = 1e6 * MatMulOperand::kLeastSquare;
@@ -108,11 +119,11 @@ class Tile {
         std::min(rounding_.working_largest * rounding_.working_largest, std::numeric_limits<double>::max());
     const double root = a.roots[i], repeats = a.repeats[i], absorbed = a.absorbed[i], own_noise = a.noise[i],
                  excursion = a.excursions[i], mean = a.means[i];
-    const double *highest = &highest_[i * width], *lowest = &lowest_[i * width];
+    const double* ranges = &ranges_[i * width];
 #pragma omp simd
     for (int64_t j = 0; j < width; ++j) {
       const double fewer = b.roots[j] < root ? b.roots[j] : root, terms = fewer * fewer, squares = squares_[j];
-      const double peak = highest[j] - lowest[j], noise = own_noise + b.noise[j];
+      const double peak = ranges[j], noise = own_noise + b.noise[j];
       const double by_row = excursion * b.means[j], by_column = b.excursions[j] * mean;
       const double other_peak = by_row > by_column ? by_row : by_column;
       const double share = unit * sum_roundings_by_roots(fewer, repeats * b.repeats[j]);
@@ -144,12 +155,12 @@ class Tile {
     }
   }
 
-  int64_t depth_;
+  int64_t depth_, taps_;
   const Rounding& rounding_;
   bool in_quadrature_;
   /// An infinity may then meet a 0 where the reference has none. The second is set only if a panel is not finite.
   bool may_be_zero_, has_subnormals_ = false;
-  Vector sums_, lowest_, highest_, carried_;
+  Vector sums_, lowest_, highest_, ranges_, carried_;
   std::vector<float> shares_;
   /// Of one row.
   Vector squares_, radii_;

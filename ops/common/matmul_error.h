@@ -18,8 +18,6 @@ struct Panel {
   std::vector<double> radii;
   /// Empty unless the factor `has_sizes`: what stands for each term's magnitude in the rounding of the sum.
   std::vector<double> sizes;
-  /// For each row, the range of its running sum in another order that implementations use; or 0.
-  std::vector<double> excursions;
 
   void set(int64_t at, const Ball& ball) {
     values[at] = ball.mid;
@@ -35,6 +33,8 @@ struct Factor {
   /// If it is positive, each element may be rounded once more, with this unit roundoff, as when a scale is folded in.
   double unit = 0;
   bool has_sizes = false;
+  /// The terms of a convolution go channel by channel, with this many for each. An implementation may go tap by tap.
+  int64_t taps = 1;
   /// Fills the panel from line `first` on, for the matmul with this number. Threads call it at once.
   std::function<void(int64_t product, int64_t first, Panel& panel)> read;
 };

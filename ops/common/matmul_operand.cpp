@@ -23,11 +23,12 @@ void MatMulOperand::load(int64_t product, int64_t first, int64_t width) {
   panel.values.resize(depth_ * width);
   panel.radii.resize(factor_.is_exact ? 0 : depth_ * width);
   panel.sizes.resize(factor_.has_sizes ? depth_ * width : 0);
-  panel.excursions.assign(width, 0);
   factor_.read(product, first, panel);
-  for (Vector* each : {&nonzero, &roots, &repeats, &absorbed, &means, &noise, &scales}) each->assign(width, 0);
+  for (Vector* each : {&nonzero, &roots, &repeats, &absorbed, &means, &noise, &scales, &excursions})
+    each->assign(width, 0);
   specials.clear();
   if (!measure()) note_specials();
+  if (factor_.taps > 1) order_by_tap();
   note_excursions();
   square();
   count_repeats();
@@ -73,13 +74,18 @@ bool MatMulOperand::measure() {
   return std::isfinite(total);
 }
 
+void MatMulOperand::order_by_tap() {
+  const int64_t width = panel.width, taps = factor_.taps, channels = depth_ / taps;
+  by_tap.resize(panel.values.size());
+  for (int64_t t = 0; t < depth_; ++t)
+    std::copy_n(&panel.values[t * width], width, &by_tap[(t % taps * channels + t / taps) * width]);
+}
+
 void MatMulOperand::note_excursions() {
-  excursions = panel.excursions;
   for (int64_t i = 0; i < panel.width && std::ssize(lane_sums_) > panel.width; ++i) {
     std::array<double, kSumLanes> sums{};
     for (int lane = 0; lane < kSumLanes; ++lane) sums[lane] = lane_sums_[lane * panel.width + i];
-    if (const double largest = largest_lane_sum(sums); largest < kOpen)
-      excursions[i] = std::max(excursions[i], largest);
+    if (const double largest = largest_lane_sum(sums); largest < kOpen) excursions[i] = largest;
   }
 }
 

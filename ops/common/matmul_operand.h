@@ -37,6 +37,8 @@ class MatMulOperand {
   double weight_at(int64_t at) const { return weigher_(sizes()[at]); }
 
   Panel panel;
+  /// Its values, tap by tap. Empty unless the factor has several taps.
+  Vector by_tap;
   /// Of each element's weight, over its line's entry in `scales`.
   std::vector<float> squares;
   bool is_inexact = false, drops_squares = false;
@@ -52,7 +54,7 @@ class MatMulOperand {
   Vector noise;
   /// The magnitude of its mean, and its largest weight.
   Vector means, scales;
-  /// How far its sum strays in another order: in the lanes of a vector, or as the panel says.
+  /// How far its sum strays in the lanes of a vector.
   Vector excursions;
   /// Empty if all is finite.
   std::vector<Specials> specials;
@@ -73,6 +75,7 @@ class MatMulOperand {
 
   /// Returns whether all elements and radii are finite.
   bool measure();
+  void order_by_tap();
   void note_excursions();
   void square();
   void note_specials();

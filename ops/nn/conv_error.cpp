@@ -8,22 +8,6 @@
 namespace twinrun {
 namespace {
 
-/// The reference sums channel by channel, and most implementations tap by tap.
-void note_excursions(Panel& filters, int64_t channels, int64_t taps) {
-  std::vector<double> sums(filters.width), lowest(filters.width), highest(filters.width);
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const double* weights = &filters.values[(channel * taps + tap) * filters.width];
-      for (int64_t i = 0; i < filters.width; ++i) sums[i] += weights[i];
-    }
-    for (int64_t i = 0; i < filters.width; ++i) {
-      lowest[i] = std::min(lowest[i], sums[i]);
-      highest[i] = std::max(highest[i], sums[i]);
-    }
-  }
-  for (int64_t i = 0; i < filters.width; ++i) filters.excursions[i] = highest[i] - lowest[i];
-}
-
 /// Each element becomes the largest magnitude within `reach` of it, along every spatial axis.
 std::vector<float> neighbourhood_peaks(const Balls& x, const Shape& shape, int64_t reach) {
   std::vector<float> peaks(x.size()), before;
@@ -121,7 +105,6 @@ void conv_error(ErrorContext& c) {
   Factor left = strided_factor(operands.weights, filters, depth, {0}, depth, 1);
   left.read = [&, read = left.read](int64_t part, int64_t first, Panel& panel) {
     read(0, part % groups * filters + first, panel);
-    if (channels > 1 && taps > 1) note_excursions(panel, channels, taps);
   };
   const Windows windows(operands.data, window, channels, pattern);
   Factor right{.lines = positions,
@@ -129,6 +112,7 @@ void conv_error(ErrorContext& c) {
                .spread = operands.data.spread,
                .has_sizes = pattern.reach > 0,
                .read = [&](int64_t part, int64_t first, Panel& panel) { windows.read(part, first, panel); }};
+  if (channels > 1) left.taps = right.taps = taps;
   operands.widen(right, left);
 
   const Rounding rounding = c.rounding();

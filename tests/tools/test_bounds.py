@@ -86,6 +86,18 @@ def test_signs_that_follow_the_lanes_of_a_vector_are_no_alarm(saved, tmp_path, t
     assert twinrun_json("verify", saved(text, axes=ints(1)), *inputs)["ok"]
 
 
+@pytest.mark.parametrize("taps", [(1, -1), (1, 1, 0, -1, -1), ((1, 2, 1), (0, 0, 0), (-1, -2, -1))])
+def test_differences_of_smooth_data_are_no_alarm(saved, tmp_path, taps):
+    # Each channel's terms cancel, and the data has no mean, but each tap's terms add up.
+    channels, spatial = 256, (24,) * np.ndim(taps)
+    levels = np.resize(np.float32([1, 1, -1]), channels) * np.resize(np.float32([1] * 7 + [-1] * 7), channels)
+    levels = levels.reshape(channels, *(1 for _ in spatial))
+    w = np.float32(taps) * levels * (1 + random(32, channels, *np.shape(taps)) / 50)
+    x = levels * (1 + random(1, channels, *spatial, seed=1) / 50)
+    model = saved(f"(float{list(x.shape)} x) => (y) {{ y = Conv(x, w) }}", w=w)
+    twinrun("verify", model, *with_inputs(tmp_path, x), "--kernel", "Conv=conv.direct")
+
+
 def test_a_result_at_the_limit_of_a_clip_is_no_alarm(saved, tmp_path):
     # The sums nearly cancel, so their rounding spans the whole range of the Clip.
     w = random(256, 500, dtype=np.float64)
