@@ -31,11 +31,11 @@ inline int64_t checked_index(const NodeView& node, int64_t index, int64_t size) 
   return index < 0 ? index + size : index;
 }
 
-/// The elements of a short int64 input, if it is a constant or was computed from sizes.
+/// The elements of a short int32 or int64 input, if it is a constant or was computed from sizes.
 /// Any symbol among them stands for a number that is not negative.
 inline std::optional<Dims> known_sizes(const ShapeContext& c, int input) {
   const Type& type = c.type(input);
-  if (type.dtype != DType::i64 || type.rank() > 1) return std::nullopt;
+  if (!kIndices.contains(type.dtype) || type.rank() > 1) return std::nullopt;
   const Tensor* constant = type.constant();
   return constant != nullptr && constant->size() <= 64 ? to_dims(to_ints(*constant)) : type.sizes;
 }

@@ -57,8 +57,9 @@ void same_type_shape(ShapeContext& c) {
   broadcast_shape(c);
 }
 
-/// Follows arithmetic on sizes, as long as no symbol can turn negative.
+/// Follows arithmetic on sizes, as long as no symbol can turn negative, as one may by wrapping in int32.
 void follow_sizes(ShapeContext& c, Symbolic symbolic) {
+  if (c.dtype(0) != DType::i64) return;
   const std::optional<Dims> a = known_sizes(c, 0), b = known_sizes(c, 1);
   if (!a || !b || (c.type(0).constant() != nullptr && c.type(1).constant() != nullptr)) return;
   Dims sizes;

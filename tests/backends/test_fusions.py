@@ -156,6 +156,24 @@ def test_activations_that_stay_apart():
     )
 
 
+def test_one_hot_rows_are_looked_up():
+    def embedded(plan, equal="Equal(x, numbers)", element="int64", width=1, **changes):
+        x = np.resize(ints(0, 4, 2, -1, 5, -6, 99, 1), (2, 4, width)).astype(element)
+        values = {"x": x, "numbers": np.arange(5, dtype=element), "w": random(5, 3)} | changes
+        body = f"hits = {equal}  hot = Cast<to = 1>(hits)  y = MatMul(hot, w)"
+        return Piece(plan, f"({element}[2,4,{width}] x) => (y) {{ {body} }}", **values)
+
+    looked_up, multiplied = "Clip Squeeze Gather", "Equal Cast MatMul"
+    check_pieces(
+        embedded(looked_up),
+        embedded(looked_up, "Equal(numbers, x)", "int32", numbers=np.arange(5, dtype=np.int32).reshape(1, 1, 5)),
+        embedded(multiplied, numbers=ints(0, 1, 2, 2, 4)),
+        embedded(multiplied, numbers=ints(0, 1, 2, 3, 4).reshape(1, 1, 1, 5)),
+        embedded(multiplied, width=5),
+        embedded(multiplied, w=np.where(np.eye(5, 3), np.inf, random(5, 3))),
+    )
+
+
 def test_gemm_is_lowered():
     def gemm(plan, attributes, c="3", element="float", **values):
         inputs = f"{element}[3,3] a, {element}[3,3] b, {element}[{c}] c"

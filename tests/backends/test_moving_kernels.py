@@ -131,6 +131,11 @@ def test_comparisons_logic_and_integer_arithmetic():
         *(binary(op, "bool") for op in ("And", "Or", "Xor")),
         *(binary(op, element) for op in ("Add", "Sub", "Mul") for element in ("int32", "int64", "double")),
         node("elementwise.loop", "int64[2] a", "Mul(a, a)", a=ints(2**31 + 1, 2**40 + 1), expected=lambda a: a * a),
+        *(
+            node("elementwise.loop", f"{element}[N] x, {element} low, {element} high", f"Clip(x, {limits})")
+            for element in ("int32", "int64")
+            for limits in ("low, high", "high, low", "low", '"", high')
+        ),
         node("elementwise.loop", "bool[N] x", "Not(x)"),
         node("elementwise.loop", "float[4] x", "IsNaN(x)", x=odd),
         sizes=[{"N": n} for n in (0, 1, 9001)],

@@ -45,6 +45,18 @@ def test_shape_arithmetic_is_folded():
     )
 
 
+def test_sizes_are_followed_through_int32_unless_they_may_wrap():
+    start = "(float[N,6] x) => (y) { s = Shape(x) narrow = Cast<to=6>(s) n = Slice(narrow, zero, one) "
+    ends = {"zero": ints(0), "one": ints(1)}
+    reshaped = "joined = Concat<axis=0>(n, rest) target = Cast<to=7>(joined) y = Reshape(x, target) }"
+    wrapped = "big = Mul(n, factor) y = Equal(big, lowest) }"
+    check_pieces(
+        Piece("Reshape", start + reshaped, rest=np.int32([6, 1]), **ends),
+        Piece(None, start + wrapped, factor=np.int32([2**30]), lowest=np.int32([-(2**31)]), **ends),
+        sizes=[{"N": 2}, {"N": 1}],
+    )
+
+
 def test_identities_are_removed():
     def before_relu(plan, node, shape="2,3", **constants):
         return Piece(plan, f"(float[{shape}] x) => (y) {{ a = {node} y = Relu(a) }}", **constants)

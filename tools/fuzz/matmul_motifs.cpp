@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 
 #include "runtime/core/elements.h"
 #include "tools/fuzz/motifs.h"
@@ -177,10 +178,25 @@ void unrolled_cells(Sketch& s) {
   }
 }
 
+/// An embedding as JAX spells it, with some indices beyond the table.
+void one_hot_embedding(Sketch& s) {
+  Dice& d = s.dice();
+  const DType dtype = d.pick({DType::i32, DType::i64});
+  const int64_t count = d.between(1, 20);
+  Shape shape = d.shape(d.between(0, 2), 200), numbers(count);
+  shape.push_back(s.near_miss() ? count : 1);
+  std::iota(numbers.begin(), numbers.end(), s.near_miss() ? 1 : 0);
+  Wire* hits = s.add_either("Equal", s.input(d.uniform_tensor(dtype, shape, -3, static_cast<double>(count + 3))),
+                            s.constant(tensor_from_ints(dtype, {count}, numbers)));
+  Wire* hot = s.add("Cast", {hits}, {{"to", static_cast<int64_t>(DType::f32)}});
+  product_tail(s, s.add("MatMul", {hot, s.weights(DType::f32, {count, d.size()})}));
+}
+
 }  // namespace
 
 std::vector<Motif> matmul_motifs() {
-  return {dense, dense, matmul, matmul, gemm, einsum, attention, attention, recurrent, unrolled_cells};
+  return {dense,     dense,     matmul,         matmul,           gemm, einsum, attention,
+          attention, recurrent, unrolled_cells, one_hot_embedding};
 }
 
 }  // namespace twinrun::fuzzing

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "backends/common/fused/fused.h"
 #include "backends/common/fusions/matching.h"
 #include "ops/tensor/strided.h"
+#include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 
 namespace twinrun {
@@ -39,6 +41,27 @@ Outcome lower_gemm(Patch& p) {
   if (p.flag_attr("transA")) attributes.emplace_back("perm_a", Shape{1, 0});
   if (p.flag_attr("transB")) attributes.emplace_back("perm_b", Shape{1, 0});
   return p.add("twinrun::FusedMatMul", {p.input(0), p.input(1), c}, std::move(attributes));
+}
+
+/// Rows that are compared with 0, 1, 2 and so on pick one row of the weights, or none.
+Outcome look_up_rows(Patch& p) {
+  const Node& equal = *p["hits"]->producer;
+  const int counted = equal.input(0)->is_constant() ? 0 : 1;
+  Wire* index = equal.input(1 - counted);
+  const Tensor *numbers = equal.input(counted)->type.constant(), *weights = p.input(1)->type.constant();
+  if (numbers == nullptr || weights == nullptr || weights->rank() != 2 || !is_float32(p.input(1))) return {};
+  const int64_t count = weights->shape()[0];
+  if (!TypeSet{DType::i32, DType::i64}.contains(index->type.dtype) ||
+      index->type.rank() < std::max(numbers->rank(), 1) || !(index->type.dims->back() == 1) || numbers->rank() < 1 ||
+      numbers->shape().back() != count || !std::ranges::equal(to_ints(*numbers), std::views::iota(int64_t{0}, count)))
+    return decline("it does not compare one integer with the number of each row");
+  if (!std::ranges::all_of(weights->values<float>(), [](float weight) { return std::isfinite(weight); }))
+    return decline("a weight is not finite");
+  // Both -1 and `count` name an added row of zeros.
+  Tensor table(DType::f32, {count + 1, weights->shape()[1]});
+  std::ranges::copy(weights->values<float>(), table.values<float>().begin());
+  Wire* row = p.add("Clip", {index, p.scalar_like(index, -1), p.scalar_like(index, static_cast<double>(count))});
+  return p.add("Gather", {p.constant(table), p.add("Squeeze", {row, p.ints({-1})})});
 }
 
 Outcome fuse_addend(Patch& p) {
@@ -154,6 +177,7 @@ RewritePass matmul_fusions(NodeTest gives_weights) {
   for (std::string_view name : {"MatMul", "FusedMatMul", "LowPrecisionMatMul", "BlockMatMul"})
     sums.push_back(op(name).as("y") + any("addend"));
   return {
+      {"look-up-one-hot", {op("MatMul", {op("Cast", {op("Equal").as("hits")})})}, look_up_rows},
       {"lower-gemm", {op("Gemm")}, lower_gemm},
       {"fuse-matmul-scale", std::move(scalings), knowing_weights(fuse_scale)},
       {"fuse-matmul-transpose", around_matmuls([](const Pattern& x) { return op("Transpose", {x}); }),

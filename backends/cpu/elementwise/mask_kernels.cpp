@@ -1,5 +1,6 @@
 // What masks and indices are made with: comparisons, logic, Where, Cast, Range, and arithmetic in types other than
 // float32. These are plain loops over runs, which the compiler vectorizes.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -162,6 +163,19 @@ Prepared prepare_range(const PrepareContext& c) {
                                             : count_up<uint64_t, uint64_t>};
 }
 
+template <class T>
+void clip_indices(const RunContext& r, bool has_low, bool has_high) {
+  const T low = has_low ? *r.in<T>(1) : std::numeric_limits<T>::min(),
+          high = has_high ? *r.in<T>(2) : std::numeric_limits<T>::max();
+  std::ranges::transform(r.input(0).values<T>(), r.out<T>(), [=](T x) { return std::min(std::max(x, low), high); });
+}
+
+Prepared prepare_index_clip(const PrepareContext& c) {
+  return {.run = [clip = c.dtype(0) == DType::i32 ? clip_indices<int32_t> : clip_indices<int64_t>,
+                  has_low = c.has_input(1),
+                  has_high = c.has_input(2)](const RunContext& r) { clip(r, has_low, has_high); }};
+}
+
 }  // namespace
 
 void add_mask_kernels(KernelTable& table) {
@@ -169,6 +183,7 @@ void add_mask_kernels(KernelTable& table) {
   add_loop(table, "Add", wide, arithmetic<std::plus<>>);
   add_loop(table, "Sub", wide, arithmetic<std::minus<>>);
   add_loop(table, "Mul", wide, arithmetic<std::multiplies<>>);
+  table.add({"Clip"}, "elementwise.loop", kIndices, prepare_index_clip);
   add_loop(table, "Equal", kBool, comparison<std::equal_to<>>);
   add_loop(table, "Less", kBool, comparison<std::less<>>);
   add_loop(table, "LessOrEqual", kBool, comparison<std::less_equal<>>);
