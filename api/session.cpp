@@ -67,7 +67,7 @@ class IndependentPlan {
 };
 
 Precisions precisions_for(const Model& model, const SessionOptions& options) {
-  Precisions precisions{.prefers_bf16 = options.precision == Precision::bf16};
+  Precisions precisions{.preferred = arithmetic_of(options.precision)};
   if (options.config.empty()) return precisions;
   const Settings settings = read_settings(options.config);
   precisions.layers = layer_precisions(graph_of(model), settings, options.config);
@@ -79,11 +79,11 @@ std::vector<std::string> notices_for(const Precisions& precisions, const Session
                                      std::span<const std::shared_ptr<const Backend>> backends) {
   const Backend& backend = *backends.front();
   std::vector<std::string> notices;
-  for (const Arithmetic arithmetic : {Arithmetic::bf16, Arithmetic::int8}) {
-    const bool is_wanted = (arithmetic == Arithmetic::bf16 && precisions.prefers_bf16) ||
-                           std::ranges::any_of(precisions.layers, [&](const auto& layer) {
-                             return layer.second.arithmetic == arithmetic;
-                           });
+  for (const Arithmetic arithmetic : {Arithmetic::i16, Arithmetic::bf16, Arithmetic::int8}) {
+    const bool is_wanted =
+        arithmetic == precisions.preferred || std::ranges::any_of(precisions.layers, [&](const auto& layer) {
+          return layer.second.arithmetic == arithmetic;
+        });
     if (is_wanted && !backend.computes_in(arithmetic))
       notices.push_back(message("the {} backend has no {} on this processor, so those layers stay in f32",
                                 backend.name(), arithmetic));

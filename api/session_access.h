@@ -42,6 +42,12 @@ struct WholeRun {
 /// `session.run(inputs)`, which also fills `whole`.
 std::vector<Value> run_and_keep(StatefulSession& session, const Inputs& inputs, WholeRun& whole);
 
+constexpr Arithmetic arithmetic_of(Precision precision) {
+  return precision == Precision::i16    ? Arithmetic::i16
+         : precision == Precision::bf16 ? Arithmetic::bf16
+                                        : Arithmetic::f32;
+}
+
 /// What the options ask for. Throws if their settings file is not for this model.
 Precisions precisions_for(const Model& model, const SessionOptions& options);
 

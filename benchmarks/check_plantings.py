@@ -186,6 +186,8 @@ def subjects_of(model: manifest.Model, folder: Path) -> Iterator[Subject]:
     yield Subject(model.name, "f32", model.file, inputs)
     if model.name in ("minilm", "resnet18", "mobilenetv2"):
         yield Subject(model.name, "bf16", model.file, inputs, ("--precision", "bf16"))
+    if model.name in ("minilm", "resnet18"):
+        yield Subject(model.name, "i16", model.file, inputs, ("--precision", "i16"))
     if model.name == "minilm":
         yield Subject(model.name, "f16", quantized.float16(model), inputs)
         yield Subject(model.name, "int8", quantized.dynamic_int8(model), inputs)

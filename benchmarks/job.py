@@ -20,7 +20,7 @@ class Job:
     stream: tuple[Path, ...] = ()
     # Run in place of the model's own file, such as its quantized form.
     variant: Path | None = None
-    # "f32", "bf16", "decode" (see worker.py), or for Twinrun "reproducible" or a settings file.
+    # "f32", "bf16", "decode" (see worker.py), or for Twinrun "i16", "reproducible" or a settings file.
     setting: str = "f32"
     # The build folder of another Twinrun, to run in place of this one.
     build: Path | None = None

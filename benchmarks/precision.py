@@ -85,7 +85,7 @@ def _race(entries: Sequence[tuple[str, Job]]) -> tuple[list[Figures], list[list[
                     times[number] += take_turn(process, job, index, ROUNDS, SECONDS)
         figures = []
         for (engine, job), process, own in zip(entries, processes, times, strict=True):
-            kind = job.setting if job.setting in ("f32", "bf16") else "" if job.setting == "decode" else "tuned"
+            kind = job.setting if job.setting in ("f32", "i16", "bf16") else "" if job.setting == "decode" else "tuned"
             figures.append(
                 Figures(
                     f"{engine} {job.variant.stem.partition('.')[2] if job.variant else kind}".strip(),
@@ -117,6 +117,11 @@ class Parts:
         for name in filter(self._models.__contains__, names):
             fetch_or_exit([models[name]])
             yield from (Job(models[name], models[name].cases[0], count) for count in self._threads)
+
+    def i16(self) -> Iterator[Row]:
+        for job in self._jobs("minilm", "bert-base", "vit-base", "resnet50"):
+            entrants = [(TWINRUN, replace(job, setting="i16")), (TWINRUN, job), (ORT, job), ("openvino", job)]
+            yield Row("i16", job.work, job.threads, _race(entrants)[0])
 
     def bf16(self) -> Iterator[Row]:
         for job in self._jobs("resnet18", "resnet50", "mobilenetv2", "minilm", "bert-base"):
@@ -178,7 +183,7 @@ class Parts:
                 layer["precision"]
                 for layer in json.loads(twinrun_command.call("tune", job.model.file, *options))["layers"]
             ]
-            counts = ", ".join(f"{chosen.count(name)} {name}" for name in ("int8", "bf16", "f32"))
+            counts = ", ".join(f"{chosen.count(name)} {name}" for name in ("int8", "bf16", "i16", "f32"))
             remark = f"tuned in {time.monotonic() - start:.0f} s on {len(data.given)} samples ({counts})"
             remark += f"; {len(data.unseen)} unseen"
             unseen = replace(job, stream=tuple(data.unseen))

@@ -42,11 +42,11 @@ T member(const Json& object, const char* key) {
 
 LayerPrecision read_layer(const Json& entry, const std::string& name) {
   const auto text = member<std::string>(entry, "precision");
-  for (const Arithmetic arithmetic : {Arithmetic::f32, Arithmetic::bf16}) {
+  for (const Arithmetic arithmetic : {Arithmetic::f32, Arithmetic::i16, Arithmetic::bf16}) {
     if (text == to_text(arithmetic)) return {arithmetic};
   }
   if (text != to_text(Arithmetic::int8))
-    throw FileError(message("the layer '{}' has the precision '{}'; expected f32, bf16 or int8", name, text));
+    throw FileError(message("the layer '{}' has the precision '{}'; expected f32, i16, bf16 or int8", name, text));
   const auto scales = member<std::vector<float>>(entry, "scales");
   const auto zero_point = member<double>(entry, "zero_point");
   if (scales.empty() || !std::ranges::all_of(scales, [](float scale) { return std::isnormal(scale) && scale > 0; }))

@@ -14,7 +14,7 @@
 #pragma GCC visibility push(default)
 namespace twinrun {
 
-enum class Precision : uint8_t { f32, bf16 };
+enum class Precision : uint8_t { f32, bf16, i16 };
 
 /// Settings for plug-ins. A key starts with the backend's name, as in {"opencl.device", "1"}.
 using BackendOptions = std::map<std::string, std::string>;
@@ -32,8 +32,8 @@ struct SessionOptions {
   std::map<std::string, std::string> kernels;
   /// Seeds the random operators: two sessions with one seed make the same draws, run for run.
   uint64_t seed = 0;
-  /// With `bf16`, convolutions and matmuls with stored weights may round their operands to bfloat16. A backend or a
-  /// processor without it stays in float32, and `Session::notices` says so.
+  /// Convolutions and matmuls with stored weights may round their operands to bfloat16, or scale them to int16. A
+  /// backend or a processor without that type stays in float32, and `Session::notices` says so.
   Precision precision = Precision::f32;
   /// A settings file from `tune`, which gives each layer that it lists a precision.
   std::filesystem::path config;

@@ -31,7 +31,7 @@ struct TunedLayer {
   };
 
   std::string name, op;
-  /// "f32", "bf16" or "int8".
+  /// "f32", "i16", "bf16" or "int8".
   std::string precision;
   /// For a layer that stays in f32: why.
   std::string reason;

@@ -64,6 +64,7 @@ LoweredOperands::LoweredOperands(const ErrorContext& c, Bounded given_data, Boun
   if (method == nullptr || c.dtype(0) != DType::f32) return;
   if (method->pattern.block > 0) data = rounded_in_blocks(data, method->pattern.block, 4 * kUnit);
   const LayerPrecision& precision = method->precision;
+  is_int16_ = precision.arithmetic == Arithmetic::i16;
   if (precision.arithmetic == Arithmetic::bf16) {
     weights_unit_ = Rounding(DType::bf16).unit;
     if (data.is_exact()) data.value = converted(converted(data.value.tensor(), DType::bf16), DType::f32);
@@ -77,6 +78,7 @@ LoweredOperands::LoweredOperands(const ErrorContext& c, Bounded given_data, Boun
 void LoweredOperands::widen(Factor& data_factor, Factor& weights_factor) const {
   data_factor.unit += data_unit_;
   weights_factor.unit += weights_unit_;
+  data_factor.is_int16 = weights_factor.is_int16 = is_int16_;
 }
 
 }  // namespace twinrun

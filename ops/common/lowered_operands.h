@@ -17,6 +17,7 @@ class LoweredOperands {
 
  private:
   double data_unit_ = 0, weights_unit_ = 0;
+  bool is_int16_ = false;
 };
 
 /// `x` with independent errors of up to `unit` times the largest of each `block` elements along its last axis.

@@ -43,6 +43,10 @@ class Tile {
     has_subnormals_ =
         !(a.specials.empty() && b.specials.empty()) &&
         (std::ranges::any_of(a.panel.values, is_subnormal) || std::ranges::any_of(b.panel.values, is_subnormal));
+    if (!a.in_int16.empty()) {
+      int16_sums_.assign(size, 0);
+      multiply_add(a.in_int16, b.in_int16, int16_sums_, 0, depth_);
+    }
     shares_.assign(size, 0);
     multiply_add(a.squares, b.squares, shares_, 0, depth_);
     carried_.assign(a.is_inexact || b.is_inexact ? size : 0, 0);
@@ -64,6 +68,7 @@ class Tile {
                       ? in_quadrature(radii_[j], carried_error(carried_[at], sums_[at], std::sqrt(squares_[j])))
                       : radii_[j] + carried_[at];
     }
+    if (!int16_sums_.empty()) add_int16_errors(i);
     for (int64_t j = 0; j < width && !(a.specials.empty() && b.specials.empty()); ++j) {
       using Specials = MatMulOperand::Specials;
       const Specials x = a.specials.empty() ? Specials{} : a.specials[i],
@@ -134,6 +139,16 @@ class Tile {
     }
   }
 
+  /// Rounding the operands here shows errors that are alike, as in a constant row. A kernel's scales differ in their
+  /// last bits, so it may round other elements the other way. Those errors are uniform and independent.
+  void add_int16_errors(int64_t i) {
+    constexpr double kSevenDeviations = 2;
+    for (int64_t j = 0, at = i * b.panel.width; j < b.panel.width; ++j, ++at) {
+      radii_[j] += std::abs(int16_sums_[at] - sums_[at]) +
+                   kSevenDeviations * in_quadrature(a.steps[i] * b.norms[j], b.steps[j] * a.norms[i]);
+    }
+  }
+
   template <class T>
   void multiply_add(const std::vector<T>& left, const std::vector<T>& right, std::vector<T>& result, int64_t begin,
                     int64_t end) const {
@@ -160,7 +175,7 @@ class Tile {
   bool in_quadrature_;
   /// An infinity may then meet a 0 where the reference has none. The second is set only if a panel is not finite.
   bool may_be_zero_, has_subnormals_ = false;
-  Vector sums_, lowest_, highest_, ranges_, carried_;
+  Vector sums_, lowest_, highest_, ranges_, carried_, int16_sums_;
   std::vector<float> shares_;
   /// Of one row.
   Vector squares_, radii_;

@@ -35,6 +35,8 @@ struct Factor {
   bool has_sizes = false;
   /// The terms of a convolution go channel by channel, with this many for each. An implementation may go tap by tap.
   int64_t taps = 1;
+  /// Each line may be scaled by its norm and rounded to int16.
+  bool is_int16 = false;
   /// Fills the panel from line `first` on, for the matmul with this number. Threads call it at once.
   std::function<void(int64_t product, int64_t first, Panel& panel)> read;
 };

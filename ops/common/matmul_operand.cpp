@@ -1,6 +1,7 @@
 #include "ops/common/matmul_operand.h"
 
 #include "ops/common/error_rules.h"
+#include "ops/common/int16_scaling.h"
 #include "ops/common/lane_sums.h"
 
 namespace twinrun {
@@ -29,6 +30,7 @@ void MatMulOperand::load(int64_t product, int64_t first, int64_t width) {
   specials.clear();
   if (!measure()) note_specials();
   if (factor_.taps > 1) order_by_tap();
+  if (factor_.is_int16) round_to_int16();
   note_excursions();
   square();
   count_repeats();
@@ -79,6 +81,28 @@ void MatMulOperand::order_by_tap() {
   by_tap.resize(panel.values.size());
   for (int64_t t = 0; t < depth_; ++t)
     std::copy_n(&panel.values[t * width], width, &by_tap[(t % taps * channels + t / taps) * width]);
+}
+
+void MatMulOperand::round_to_int16() {
+  const int64_t width = panel.width;
+  norms.assign(width, 0);
+  steps.assign(width, 0);
+  for (int64_t t = 0; t < depth_; ++t) {
+    for (int64_t i = 0; i < width; ++i) {
+      const double x = panel.values[t * width + i];
+      norms[i] += x * x;
+      steps[i] = std::max(steps[i], std::abs(x));
+    }
+  }
+  for (int64_t i = 0; i < width; ++i) {
+    norms[i] = norms[i] < kOpen ? std::sqrt(norms[i]) : 0;
+    steps[i] = norms[i] > 0 ? int16_step(norms[i], steps[i], depth_) : 0;
+  }
+  in_int16 = panel.values;
+  for (int64_t t = 0; t < depth_; ++t) {
+    double* x = &in_int16[t * width];
+    for (int64_t i = 0; i < width; ++i) x[i] = steps[i] > 0 ? std::rint(x[i] / steps[i]) * steps[i] : x[i];
+  }
 }
 
 void MatMulOperand::note_excursions() {

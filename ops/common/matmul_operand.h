@@ -39,6 +39,8 @@ class MatMulOperand {
   Panel panel;
   /// Its values, tap by tap. Empty unless the factor has several taps.
   Vector by_tap;
+  /// Its values as int16 holds them. Empty unless the factor `is_int16`, and so are `norms` and `steps`.
+  Vector in_int16;
   /// Of each element's weight, over its line's entry in `scales`.
   std::vector<float> squares;
   bool is_inexact = false, drops_squares = false;
@@ -56,6 +58,8 @@ class MatMulOperand {
   Vector means, scales;
   /// How far its sum strays in the lanes of a vector.
   Vector excursions;
+  /// Its Euclidean norm, and what 1 in int16 stands for.
+  Vector norms, steps;
   /// Empty if all is finite.
   std::vector<Specials> specials;
 
@@ -76,6 +80,7 @@ class MatMulOperand {
   /// Returns whether all elements and radii are finite.
   bool measure();
   void order_by_tap();
+  void round_to_int16();
   void note_excursions();
   void square();
   void note_specials();

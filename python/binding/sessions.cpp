@@ -66,7 +66,7 @@ Model load_bytes(const nb::bytes& bytes, const LoadOptions& options, const std::
 
 SessionOptions session_options(std::string backend, int threads, bool fallback,
                                std::vector<std::string> disabled_rewrites, std::map<std::string, std::string> kernels,
-                               uint64_t seed, bool bf16, std::optional<std::filesystem::path> config,
+                               uint64_t seed, const std::string& precision, std::optional<std::filesystem::path> config,
                                BackendOptions backend_options, size_t max_memory, double timeout, bool reproducible) {
   return {.backend = std::move(backend),
           .threads = threads,
@@ -74,7 +74,9 @@ SessionOptions session_options(std::string backend, int threads, bool fallback,
           .disabled_rewrites = std::move(disabled_rewrites),
           .kernels = std::move(kernels),
           .seed = seed,
-          .precision = bf16 ? Precision::bf16 : Precision::f32,
+          .precision = precision == "i16"    ? Precision::i16
+                       : precision == "bf16" ? Precision::bf16
+                                             : Precision::f32,
           .config = std::move(config).value_or(""),
           .backend_options = std::move(backend_options),
           .limits = {max_memory, timeout},
@@ -135,7 +137,7 @@ void bind_sessions(nb::module_& module) {
 
   nb::class_<SessionOptions>(module, "SessionOptions");  // NOLINT(bugprone-unused-raii): it registers the type.
   module.def("session_options", session_options, "backend"_a, "threads"_a, "fallback"_a, "disabled_rewrites"_a,
-             "kernels"_a, "seed"_a, "bf16"_a, "config"_a.none(), "backend_options"_a, "max_memory"_a, "timeout"_a,
+             "kernels"_a, "seed"_a, "precision"_a, "config"_a.none(), "backend_options"_a, "max_memory"_a, "timeout"_a,
              "reproducible"_a);
 
   nb::class_<RunOptions>(module, "RunOptions")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from . import _core
 from .errors import UsageError
@@ -13,7 +13,7 @@ class Options(TypedDict, total=False):
     """"cpu" by default. With "opencl,cpu", a node goes to the first that takes it."""
     threads: int
     """For each run. The default, 0, is every core that this process may use."""
-    precision: Literal["f32", "bf16"]
+    precision: Literal["f32", "i16", "bf16"]
     config: str | os.PathLike[str] | None
     """A settings file from `tune`."""
     fallback: bool
@@ -52,8 +52,8 @@ def completed(options: Options) -> Options:
     for name in options.keys() - DEFAULTS.keys():
         raise UsageError(f"there is no option '{name}'; there are {', '.join(DEFAULTS)}")
     whole = DEFAULTS | options
-    if whole["precision"] not in ("f32", "bf16"):
-        raise UsageError(f"precision '{whole['precision']}' is not supported; use f32 or bf16, or tune for int8")
+    if whole["precision"] not in ("f32", "i16", "bf16"):
+        raise UsageError(f"precision '{whole['precision']}' is not supported; use f32, i16 or bf16, or tune for int8")
     if isinstance(whole["disabled_rewrites"], str):
         whole["disabled_rewrites"] = [whole["disabled_rewrites"]]
     whole["backend_options"] = {key: str(value) for key, value in whole["backend_options"].items()}
@@ -61,9 +61,7 @@ def completed(options: Options) -> Options:
 
 
 def for_core(options: Options) -> _core.SessionOptions:
-    given: dict[str, Any] = dict(completed(options))
-    given["bf16"] = given.pop("precision") == "bf16"
-    return _core.session_options(**given)
+    return _core.session_options(**completed(options))
 
 
 def as_flags(options: Options) -> Iterator[str]:

@@ -1,6 +1,7 @@
 // Which layers of a float32 model may be computed in a narrower type.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -8,10 +9,11 @@
 
 namespace twinrun {
 
-enum class Arithmetic : uint8_t { f32, bf16, int8 };
+/// From the finest to the coarsest.
+enum class Arithmetic : uint8_t { f32, i16, bf16, int8 };
 
 inline std::string to_text(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::f32 ? "f32" : arithmetic == Arithmetic::bf16 ? "bf16" : "int8";
+  return std::array{"f32", "i16", "bf16", "int8"}.at(static_cast<size_t>(arithmetic));
 }
 
 struct LayerPrecision {
@@ -23,7 +25,7 @@ struct LayerPrecision {
 
 struct Precisions {
   /// For the layers that are not listed, wherever the backend expects it to be faster.
-  bool prefers_bf16 = false;
+  Arithmetic preferred = Arithmetic::f32;
   /// By the id of the layer's source node.
   std::map<int, LayerPrecision> layers;
   /// The relative RMS error at the outputs that those were chosen to stay under.

@@ -67,7 +67,7 @@ class ShapeContext : public NodeView {
   void set_type(int output, Type type);
   void set_dtype(int output, DType dtype);
   void set_dims(int output, Dims dims);
-  /// Records the elements of an int64 output that was computed from sizes.
+  /// Records the elements of an integer output that was computed from sizes.
   void set_sizes(int output, Dims sizes);
 
   const Type& output_type(int output) const { return outputs_.at(output); }

@@ -14,7 +14,7 @@ struct Type {
   DType dtype = DType::undefined;        ///< As `Value::dtype`.
   std::optional<Dims> dims;              ///< Of a tensor.
   bool optional = false;
-  /// The elements of a short int64 tensor that was computed from sizes, such as the output of Shape.
+  /// The elements of a short integer tensor that was computed from sizes, such as the output of Shape.
   std::optional<Dims> sizes;
   /// The value itself; of kind `none` unless it is known.
   Value value;

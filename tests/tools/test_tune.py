@@ -61,7 +61,8 @@ def test_the_budget_holds_on_unseen_samples(tuned, tmp_path):
     assert report["relative_rms_error"] <= 0.03
     assert error_with(model, settings, random(64, 256, seed=99), tmp_path) <= 0.03
     for layer in report["layers"]:
-        assert layer["costs"]["f32"]["error"] < 1e-5 < layer["costs"]["int8"]["error"] < 0.03
+        assert layer["costs"]["f32"]["error"] < 1e-5 < layer["costs"]["i16"]["error"] < 1e-3
+        assert 1e-3 < layer["costs"]["int8"]["error"] < 0.03
     twinrun("verify", model, "--config", settings)
 
 
@@ -97,6 +98,12 @@ def test_settings_of_format_1_run_a_layer_in_bytes(tuned, edited, tmp_path):
     assert kernels.count("matmul.int8") == 1
     # Rounding to steps of 1/127 leaves an error of 1/254 in each of two uniform operands.
     assert error_with(model, settings, random(64, 256), tmp_path) == pytest.approx(2**0.5 / 254, rel=0.2)
+
+
+def test_settings_run_a_layer_in_int16(tuned, edited):
+    settings = edited(layers=[*in_bytes(result="y", scales=[0.05] * 512), {"result": "a", "precision": "i16"}])
+    steps = twinrun_json("verify", tuned[0], "--config", settings, "--rtol", 1, "--atol", 1)["steps"]
+    assert [step["kernel"] for step in steps if step["op"].endswith("MatMul")] == ["matmul.i16", "matmul.int8"]
 
 
 def test_settings_for_another_model_are_refused_by_name(tuned, saved):

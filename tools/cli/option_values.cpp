@@ -15,7 +15,7 @@ namespace twinrun::cli {
 namespace {
 
 void print_backend_notices(const Options& options) {
-  Precisions precisions{.prefers_bf16 = options.session.precision == Precision::bf16};
+  Precisions precisions{.preferred = arithmetic_of(options.session.precision)};
   if (!options.session.config.empty()) {
     for (int number = 0; const auto& [name, precision] : read_settings(options.session.config).layers)
       precisions.layers[number++] = precision;
@@ -71,9 +71,10 @@ double parse_tolerance(std::string_view option, const std::string& text) {
 }
 
 Precision parse_precision(const std::string& text) {
-  if (lowercase(text) == "f32") return Precision::f32;
-  if (lowercase(text) == "bf16") return Precision::bf16;
-  throw UsageError(message("--precision '{}' is not supported; use f32 or bf16, or twinrun tune for int8", text));
+  for (const Precision precision : {Precision::f32, Precision::i16, Precision::bf16}) {
+    if (lowercase(text) == to_text(arithmetic_of(precision))) return precision;
+  }
+  throw UsageError(message("--precision '{}' is not supported; use f32, i16 or bf16, or twinrun tune for int8", text));
 }
 
 std::vector<InputSources> input_variants(const Options& options) {

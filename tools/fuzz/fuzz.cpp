@@ -63,10 +63,10 @@ bool has_matmul(const Diagnosis& diagnosis) {
   });
 }
 
-/// A random graph can magnify the rounding of bf16 at will, so its outputs cannot be held to that precision's promise.
+/// A random graph can magnify a lower precision's rounding at will, so its outputs cannot be held to the promise.
 bool only_breaks_promise(const Trial& trial, const Diagnosis& diagnosis) {
   const Verification& verification = diagnosis.examination.verification;
-  return trial.options.session.precision == Precision::bf16 && diagnosis.symptom == Symptom::wrong_output &&
+  return trial.options.session.precision != Precision::f32 && diagnosis.symptom == Symptom::wrong_output &&
          !verification.first_wrong &&
          std::ranges::count(verification.outputs, Verdict::unrepeatable, &OutputReport::verdict) == 0;
 }
@@ -77,7 +77,9 @@ class Fuzzer {
     // An empty model has the options checked, so that a misspelt one does not pass as a graph that cannot be run.
     const Session session(assemble({}), options.session);
     const Backend& backend = first_backend_of(session);
-    has_bf16_ = backend.computes_in(Arithmetic::bf16);
+    for (const Precision precision : {Precision::i16, Precision::bf16}) {
+      if (backend.computes_in(arithmetic_of(precision))) lower_precisions_.push_back(precision);
+    }
     for (const RewritePass& pass : backend.rewrites({})) {
       for (const Rewrite& rewrite : pass) report_.rewrites[rewrite.name] = 0;
     }
@@ -137,12 +139,12 @@ class Fuzzer {
     return true;
   }
 
-  /// Asks for bf16, forces another algorithm for one step, or leaves out a rewrite that applied. Returns that as a
-  /// flag.
+  /// Asks for a lower precision, forces another algorithm for one step, or leaves out a rewrite that applied. Returns
+  /// that as a flag.
   std::string vary_options(SessionOptions& session, const Diagnosis& first, Dice& dice) const {
-    if (has_bf16_ && has_matmul(first) && dice.chance(0.5)) {
-      session.precision = Precision::bf16;
-      return "--precision bf16";
+    if (!lower_precisions_.empty() && has_matmul(first) && dice.chance(0.6)) {
+      session.precision = dice.pick(lower_precisions_);
+      return message("--precision {}", arithmetic_of(session.precision));
     }
     const auto family = [](const std::string& name) { return name.substr(0, name.find('.')); };
     std::vector<std::pair<std::string, std::string>> rivals;
@@ -191,7 +193,7 @@ class Fuzzer {
 
   const FuzzOptions& options_;
   std::set<std::string> algorithms_;
-  bool has_bf16_ = false;
+  std::vector<Precision> lower_precisions_;
   FuzzReport report_;
   int64_t number_ = 0;
   /// What the present graph has reached.

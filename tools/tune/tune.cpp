@@ -115,9 +115,11 @@ class Tuner {
     std::map<Arithmetic, Session> sessions{{Arithmetic::f32, compile({}, /*apart=*/true)}};
     calibrated_ = calibrate(sessions.at(Arithmetic::f32), ids_, std::span(samples_).first(fitted_));
     show("timing each layer", 0, 1);
-    std::map<int, LayerPrecision> halves;
-    for (const int id : ids_) halves[id] = {Arithmetic::bf16};
-    for (const auto& [arithmetic, layers] : {std::pair(Arithmetic::bf16, halves), {Arithmetic::int8, calibrated_}}) {
+    for (const Arithmetic arithmetic : {Arithmetic::i16, Arithmetic::bf16, Arithmetic::int8}) {
+      std::map<int, LayerPrecision> layers;
+      for (const int id : ids_) {
+        if (arithmetic != Arithmetic::int8 || calibrated_.contains(id)) layers[id] = precision(id, arithmetic);
+      }
       const Session& session = sessions.emplace(arithmetic, compile(layers, /*apart=*/true)).first->second;
       std::ranges::copy(session.notices(), std::back_inserter(tuning_.notices));
     }

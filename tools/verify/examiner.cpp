@@ -28,7 +28,7 @@ void check_names(const Model& model, const VerifyOptions& options) {
 
 /// Lowered kernels are checked against their own weights. Others need theirs only when they are blamed.
 CompileHooks hooks_for(CompileHooks hooks, const Precisions& precisions) {
-  hooks.keeps_weights = hooks.keeps_weights || precisions.prefers_bf16 || !precisions.layers.empty();
+  hooks.keeps_weights = hooks.keeps_weights || precisions.preferred != Arithmetic::f32 || !precisions.layers.empty();
   return hooks;
 }
 

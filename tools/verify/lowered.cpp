@@ -9,14 +9,16 @@
 namespace twinrun {
 namespace {
 
-/// What docs/precision.md promises of `--precision bf16`.
-constexpr double kBf16Outputs = 2e-2;
+/// What docs/precision.md promises of `--precision`.
+constexpr double kInt16Outputs = 4e-3, kBf16Outputs = 2e-2;
 
-bool is_lowered(const Plan& plan) {
-  return std::ranges::any_of(plan.steps, [](const Step& step) {
-    return step.node->arithmetic != Arithmetic::f32 ||
-           std::ranges::any_of(step.subplans, [](const auto& entry) { return is_lowered(entry.second->plan()); });
-  });
+Arithmetic coarsest_in(const Plan& plan) {
+  Arithmetic coarsest = Arithmetic::f32;
+  for (const Step& step : plan.steps) {
+    coarsest = std::max(coarsest, step.node->arithmetic);
+    for (const auto& [graph, executor] : step.subplans) coarsest = std::max(coarsest, coarsest_in(executor->plan()));
+  }
+  return coarsest;
 }
 
 }  // namespace
@@ -76,7 +78,9 @@ Value Encoding::decode(const OpRegistry& ops, const Value& held) const {
 }
 
 double promised_error(const Plan& plan, double max_error) {
-  return !is_lowered(plan) ? 0 : max_error > 0 ? max_error : kBf16Outputs;
+  const Arithmetic coarsest = coarsest_in(plan);
+  if (coarsest == Arithmetic::f32) return 0;
+  return max_error > 0 ? max_error : coarsest == Arithmetic::i16 ? kInt16Outputs : kBf16Outputs;
 }
 
 }  // namespace twinrun

@@ -127,7 +127,10 @@ class StepChecker final : public Tracker {
       inputs[i] = &operands[i];
     }
     ReplayServices services(replay().draws());
-    const Method method{.pattern = step.kernel.error_pattern, .takes_liberties = is_partition(*step.node)};
+    // Only an int16 kernel rounds its operands itself.
+    const Method method{.pattern = step.kernel.error_pattern,
+                        .precision = {step.node->arithmetic == Arithmetic::i16 ? Arithmetic::i16 : Arithmetic::f32},
+                        .takes_liberties = is_partition(*step.node)};
     const std::vector<Bounded> expected =
         evaluate_bounded(*step.node, inputs, {&ops_, &services, &method, outputs.data()});
     Finding worst;

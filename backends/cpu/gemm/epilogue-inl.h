@@ -115,6 +115,10 @@ template <bool Converts, int Rows, int Vectors, class Last>
 HWY_INLINE void apply_to_tile(const Epilogue& e, int64_t top, VectorOf<int32_t> (&integers)[Rows][Vectors], Last last) {
   Vector tile[Rows][Vectors];
   map_tile(integers, tile, [](VectorOf<int32_t> y) HWY_ATTR { return hn::ConvertTo(kFloats, y); });
+  if (e.row_scale != nullptr) {
+    for_each_in_tile(tile, e.row_scale + top, 1, last,
+                     [](Vector& y, const float* factor, auto) HWY_ATTR { y = hn::Mul(y, splat(*factor)); });
+  }
   if (e.result.dtype != DType::f32) {
     for_each_in_tile(tile, e.scale, 0, last, [bias = e.bias](Vector& y, const float* row, auto part) HWY_ATTR {
       y = hn::MulAdd(y, part.load(row), part.load(bias));

@@ -40,6 +40,8 @@ struct Epilogue {
   /// For those of int32, which need a bias too.
   const float* scale = nullptr;
   const float* bias = nullptr;
+  /// For those of int32, unless it is null: one more factor, for each row.
+  const float* row_scale = nullptr;
   /// Of float32 or int8, or none. It may be the result itself.
   TypedRows<const void> addend;
   float low = -INFINITY, high = INFINITY;
@@ -76,6 +78,7 @@ struct Epilogue {
     const auto skip = [left](auto*&... columns) { ((columns += columns != nullptr ? left : 0), ...); };
     skip(part.scale, part.bias, part.quantizer.factor, part.quantizer.clipping_factor, part.exact.bias,
          part.exact.scale);
+    if (row_scale != nullptr) part.row_scale += top;
     part.addend = addend.from(top, left);
     part.result = result.from(top, left);
     return part;

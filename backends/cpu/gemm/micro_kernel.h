@@ -11,8 +11,9 @@
 
 namespace twinrun::cpu {
 
-/// 32 bits of a row of A or a column of B, whose elements are neighbours along K: one float32, two bfloat16 or four
-/// bytes. K and all strides count these, so the driver is the same for every type. An accumulator is one too.
+/// 32 bits of a row of A or a column of B, whose elements are neighbours along K: one float32, two bfloat16 or
+/// int16, or four bytes. K and all strides count these, so the driver is the same for every type. An accumulator is one
+/// too.
 struct Word {
   std::array<std::byte, 4> bytes;
 };

@@ -10,6 +10,9 @@
 //   With `calibrated`, those stand for a quantizer that tuning has added, and a kernel reports what they clip.
 // Each scale, and w_zero, is one number or one for each column.
 //
+// Int16Conv and Int16MatMul(x, w, bias?, addend?) take and give float32. A kernel scales each row or window of x, and
+// each column or filter of w, to int16: see ops/common/int16_scaling.h.
+//
 // BlockMatMul(x, fields, bias?, addend?, scales, zero_points?) has the weights and the attributes of MatMulNBits.
 #pragma once
 

@@ -11,7 +11,7 @@ namespace {
 
 void low_precision_shape(ShapeContext& c) {
   c.set_dtype(0, c.dtype_attr("to", DType::f32));
-  const bool convolves = c.node().is("LowPrecisionConv");
+  const bool convolves = c.node().op().ends_with("Conv");
   if (convolves) {
     describe_convolution(c, 1);
     c.require_dims(kFusedBias, {c.dims(1)[0]});
@@ -25,7 +25,7 @@ void low_precision_shape(ShapeContext& c) {
 
 Wire* expand_low_precision(Expansion& e) {
   const Node& node = e.node();
-  const bool convolves = node.is("LowPrecisionConv");
+  const bool convolves = node.op().ends_with("Conv");
   const auto by_column = [&](Wire* row) {
     if (!convolves || row == nullptr) return row;
     Shape shape(e.input(0)->type.rank() - 1, 1);
@@ -39,7 +39,7 @@ Wire* expand_low_precision(Expansion& e) {
   const Attributes window = attributes_named(e, kConvAttributes);
 
   Wire* y = nullptr;
-  if (e.input(0)->type.dtype == DType::bf16) {
+  if (is_float(e.input(0)->type.dtype)) {
     y = e.add(convolves ? "Conv" : "MatMul", {cast(e, e.input(0), DType::f32), cast(e, e.input(1), DType::f32)},
               window);
   } else {
@@ -85,23 +85,21 @@ void add_low_precision_ops(OpRegistry& ops) {
                                             kActivationAttributes),
                            conv = message("{} {}", kConvAttributes, matmul),
                            block = message("K N bits block_size{}", kActivationAttributes);
-  constexpr TypeSet kLowPrecision = kBytes | TypeSet{DType::bf16};
-  add_decomposed(ops,
-                 {.name = "LowPrecisionConv",
-                  .inputs = {2, 9},
-                  .attributes = conv,
-                  .types = kLowPrecision,
-                  .shape = low_precision_shape,
-                  .flops = [](const ShapeContext& c) { return convolution_flops(c, 1); }},
-                 expand_low_precision);
-  add_decomposed(ops,
-                 {.name = "LowPrecisionMatMul",
-                  .inputs = {2, 9},
-                  .attributes = matmul,
-                  .types = kLowPrecision,
-                  .shape = low_precision_shape,
-                  .flops = matmul_flops},
-                 expand_low_precision);
+  const auto add = [&](std::string_view conv_name, std::string_view matmul_name, TypeSet types) {
+    OpDef def{.name = matmul_name,
+              .inputs = {2, 9},
+              .attributes = matmul,
+              .types = types,
+              .shape = low_precision_shape,
+              .flops = matmul_flops};
+    add_decomposed(ops, def, expand_low_precision);
+    def.name = conv_name;
+    def.attributes = conv;
+    def.flops = [](const ShapeContext& c) { return convolution_flops(c, 1); };
+    add_decomposed(ops, def, expand_low_precision);
+  };
+  add("LowPrecisionConv", "LowPrecisionMatMul", kBytes | TypeSet{DType::bf16});
+  add("Int16Conv", "Int16MatMul", {DType::f32});
   add_decomposed(
       ops, {.name = "BlockMatMul", .inputs = {5, 6}, .attributes = block, .shape = block_shape, .flops = matmul_flops},
       expand_block);

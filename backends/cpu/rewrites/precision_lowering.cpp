@@ -2,6 +2,7 @@
 // activations, and all that lies between layers, stay in float32.
 #include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/low_precision/convert_simd.h"
+#include "backends/cpu/low_precision/int16_gemm.h"
 #include "backends/cpu/machine.h"
 #include "backends/cpu/operators/low_precision.h"
 #include "backends/cpu/rewrites/rewrites.h"
@@ -64,12 +65,23 @@ const LayerPrecision* listed_precision(const Node& node, const Precisions& preci
   return nullptr;
 }
 
-/// Such as a network's first layer. Putting so few channels in words costs more than it gains.
-bool is_shallow_half_of_pair(const Node& conv) {
-  constexpr int64_t kMostChannels = 7;
+bool is_first_of_pair(const Node& conv) {
   const Wire* result = conv.output();
-  return (*conv.input(1)->type.shape())[1] <= kMostChannels && result->use_count() == 1 &&
-         result->uses_as_output == 0 && pairs_up(conv, *result->consumers.front());
+  return result->use_count() == 1 && result->uses_as_output == 0 && pairs_up(conv, *result->consumers.front());
+}
+
+/// Why a layer with weights of this shape is expected to be faster in float32, or nothing.
+std::string_view advantage_of_float32(const Node& layer, const Shape& weights, Arithmetic wanted) {
+  // Putting a few channels in words, as in a network's first layer, costs more than it gains. So does scaling rows to
+  // int16 that few columns then read.
+  constexpr int64_t kLeastBf16Channels = 8, kLeastInt16Channels = 16, kLeastInt16Columns = 32;
+  const bool convolves = weights.size() > 2, is_int16 = wanted == Arithmetic::i16;
+  const int64_t channels = weights[convolves ? 1 : 0], columns = weights[convolves ? 0 : 1];
+  if (convolves && suits_winograd(layer) && (is_int16 ? winograd_pays(layer, 4) : winograd_beats_bf16(layer)))
+    return "Winograd's method is faster in float32";
+  if (convolves && (is_int16 || channels < kLeastBf16Channels) && is_first_of_pair(layer))
+    return "it is faster in float32, in bands with the depthwise convolution after it";
+  return is_int16 && (channels < kLeastInt16Channels || columns < kLeastInt16Columns) ? "it is too narrow to gain" : "";
 }
 
 Outcome lower(Patch& p, const Precisions& precisions) {
@@ -77,9 +89,7 @@ Outcome lower(Patch& p, const Precisions& precisions) {
   const bool convolves = node.op().ends_with("Conv");
   const int rank = node.input(1)->type.rank();
   const LayerPrecision* listed = listed_precision(node, precisions);
-  const Arithmetic wanted = listed != nullptr         ? listed->arithmetic
-                            : precisions.prefers_bf16 ? Arithmetic::bf16
-                                                      : Arithmetic::f32;
+  const Arithmetic wanted = listed != nullptr ? listed->arithmetic : precisions.preferred;
   if (wanted == Arithmetic::f32 || (wanted == Arithmetic::bf16 && !runs_bf16()) || !is_float32(node.output()))
     return {};
   if (!is_finite_constant(node.input(1)->type) || node.input(0)->type.rank() < 1 ||
@@ -87,13 +97,14 @@ Outcome lower(Patch& p, const Precisions& precisions) {
     return decline("it has no finite, stored weights");
   if (p.int_attr("group", 1) != 1 || has_any(node, {"alpha", "perm_a", "perm_result"}))
     return decline("it has groups, a scale or a transpose");
-  if (listed == nullptr && convolves && suits_winograd(node) && winograd_beats_bf16(node))
-    return decline("Winograd's method is faster in float32");
-  if (listed == nullptr && convolves && is_shallow_half_of_pair(node))
-    return decline("it is faster in float32, in bands with the depthwise convolution after it");
 
   const Tensor& stored = *node.input(1)->type.constant();
-  const Tensor weights = p.ints_attr("perm_b") == Shape{1, 0} ? transposed(stored, {1, 0}) : stored;
+  const bool is_stored_transposed = p.ints_attr("perm_b") == Shape{1, 0};
+  const Tensor weights = is_stored_transposed ? transposed(stored, {1, 0}) : stored;
+  if (const std::string_view reason = advantage_of_float32(node, weights.shape(), wanted);
+      listed == nullptr && !reason.empty())
+    return decline("{}", reason);
+  if (wanted == Arithmetic::i16 && !fits_int16(weights)) return decline("int16 cannot hold the range of its weights");
   const int64_t channels = weights.shape()[convolves ? 1 : 0];
   if (wanted == Arithmetic::int8 &&
       (std::ssize(listed->scales) != channels || weights.size() / weights.shape()[convolves ? 0 : 1] > kMostByteTerms))
@@ -101,8 +112,10 @@ Outcome lower(Patch& p, const Precisions& precisions) {
 
   p.record_arithmetic(wanted);
   FusedNode fused(node);
-  fused.op = convolves ? "twinrun::LowPrecisionConv" : "twinrun::LowPrecisionMatMul";
+  fused.op =
+      message("twinrun::{}{}", wanted == Arithmetic::i16 ? "Int16" : "LowPrecision", convolves ? "Conv" : "MatMul");
   std::erase_if(fused.attributes, [](const auto& entry) { return entry.first == "perm_b"; });
+  if (wanted == Arithmetic::i16 && is_stored_transposed) fused.inputs[1] = p.constant(weights);
   if (wanted == Arithmetic::bf16) lower_to_bf16(p, weights, fused);
   if (wanted == Arithmetic::int8) lower_to_bytes(p, weights, *listed, fused);
   fused.inputs[0] = with_origin_of(node.input(0), fused.inputs[0]);

@@ -52,6 +52,12 @@ HWY_INLINE void add_int8_dots(VectorOf<int32_t>& sum, VectorOf<uint8_t> a, Vecto
 #endif
 }
 
+/// Adds the dot product of two int16 to each lane. Only for AVX512-VNNI.
+template <class Pairs>
+HWY_INLINE void add_int16_dots(VectorOf<int32_t>& sum, Pairs a, Pairs b) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+}
+
 /// Adds the dot product of two bfloat16 numbers to each lane. Only for AVX512-BF16.
 template <class Pairs>
 HWY_INLINE void add_bf16_dots(Vector& sum, Pairs a, Pairs b) {

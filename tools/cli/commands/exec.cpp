@@ -8,6 +8,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "api/session_access.h"
 #include "backends/plugin_host/library.h"
 #include "serializer/files.h"
 #include "serializer/staged_file.h"
@@ -59,7 +60,7 @@ fs::path python_package() {
 Json session_settings(const ExecOptions& options) {
   const SessionOptions& session = options.session;
   Json json{{"backend", session.backend},
-            {"precision", session.precision == Precision::bf16 ? "bf16" : "f32"},
+            {"precision", to_text(arithmetic_of(session.precision))},
             {"fallback", session.fallback},
             {"kernels", session.kernels},
             {"backend_options", session.backend_options}};

@@ -91,7 +91,8 @@ Json to_json(const Tuning& tuning, const TuneArguments& options, bool has_genera
 }
 
 void print_tuning(const Tuning& tuning, const TuneArguments& options) {
-  Table table{"layer", "precision", ">f32 ms", ">bf16 ms", ">int8 ms", ">bf16 error", ">int8 error", "stays exact"};
+  Table table{"layer",    "precision",  ">f32 ms",     ">i16 ms",     ">bf16 ms",
+              ">int8 ms", ">i16 error", ">bf16 error", ">int8 error", "stays exact"};
   std::map<std::string, int> counts;
   for (const TunedLayer& layer : tuning.layers) {
     const auto cell = [&](const char* precision, double TunedLayer::Cost::* figure) {
@@ -100,14 +101,14 @@ void print_tuning(const Tuning& tuning, const TuneArguments& options) {
                  : "-";
     };
     constexpr auto kMs = &TunedLayer::Cost::ms, kError = &TunedLayer::Cost::error;
-    table.add({layer.name, layer.precision, cell("f32", kMs), cell("bf16", kMs), cell("int8", kMs),
-               cell("bf16", kError), cell("int8", kError), layer.reason});
+    table.add({layer.name, layer.precision, cell("f32", kMs), cell("i16", kMs), cell("bf16", kMs), cell("int8", kMs),
+               cell("i16", kError), cell("bf16", kError), cell("int8", kError), layer.reason});
     ++counts[layer.precision];
   }
   print(table);
   print_line();
-  print_line(message("Layers: {} in int8, {} in bf16, {} exact in f32. {} times as fast as f32.", counts["int8"],
-                     counts["bf16"], counts["f32"], rounded(tuning.speedup)));
+  print_line(message("Layers: {} in int8, {} in bf16, {} in i16, {} exact in f32. {} times as fast as f32.",
+                     counts["int8"], counts["bf16"], counts["i16"], counts["f32"], rounded(tuning.speedup)));
   print_line(message("Worst relative RMS error: {} on {} held-back samples, {} on {} fitted ones; the budget is {}.",
                      scientific(tuning.relative_rms_error), tuning.held_back_samples, scientific(tuning.fitted_error),
                      tuning.fitted_samples, options.max_error));

@@ -1,0 +1,47 @@
+// A float32 matmul or convolution on the int16 micro-kernels. Weights are a matrix, or the filters of one group.
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "backends/cpu/gemm/driver.h"
+
+namespace twinrun::cpu {
+
+/// Whether int16 holds the range of each column or filter.
+bool fits_int16(const Tensor& weights);
+
+class Int16Gemm {
+ public:
+  /// The weights must fit.
+  explicit Int16Gemm(const Tensor& weights);
+
+  int64_t k() const { return k_; }
+  int64_t columns() const { return packed_.columns; }
+
+  /// Rows are scaled a slab at a time, so that they are still cached when they are multiplied.
+  struct Slabs {
+    int64_t m, rows_in_each;
+    size_t scratch_bytes;
+  };
+  Slabs slabs_for(int64_t m) const;
+
+  /// A row that int16 cannot hold is multiplied again in float32, so the addend must not be the result.
+  void multiply(const GemmRows& a, const Slabs& slabs, const Epilogue& epilogue, std::byte* scratch) const;
+
+ private:
+  void scale_rows(const GemmRows& a, int64_t m, int16_t* scaled, float* steps) const;
+  void redo_in_float32(const GemmRows& a, std::span<const float> steps, const Epilogue& epilogue) const;
+
+  const MicroKernel& kernel_;
+  Tensor weights_;
+  int64_t k_;
+  PackedMatrix packed_;
+  /// For each column. The second stands in for a bias.
+  std::vector<float> steps_, zeros_;
+  /// Most layers never need these.
+  mutable std::once_flag has_floats_;
+  mutable std::optional<PackedMatrix> floats_;
+};
+
+}  // namespace twinrun::cpu

@@ -1,0 +1,51 @@
+// Matmuls and convolutions that scale their operands to int16.
+#include "backends/cpu/conv/algorithms.h"
+#include "backends/cpu/conv/direct.h"
+#include "backends/cpu/kernel_table.h"
+#include "backends/cpu/low_precision/int16_gemm.h"
+#include "runtime/core/storage.h"
+
+namespace twinrun::cpu {
+namespace {
+
+Offer make_int16_matmul(const KernelRequest& request) {
+  const auto prepare =
+      [gemm = std::make_shared<const Int16Gemm>(*request.constant(1))](const PrepareContext& c) -> Prepared {
+    std::vector<int> addends{kFusedBias, kFusedAddend};
+    std::erase_if(addends, [&](int input) { return !c.has_input(input); });
+    const EpiloguePlan plan(c, Layout::plain, gemm->columns(), -1, addends);
+    const Int16Gemm::Slabs slabs = gemm->slabs_for(element_count(c.shape(0)) / gemm->k());
+    const auto run = [=](const RunContext& r) {
+      gemm->multiply({r.in<Word>(0), gemm->k()}, slabs, plan.for_run(r), r.scratch());
+      plan.after_kernel(r);
+    };
+    return {.run = run, .scratch_bytes = slabs.scratch_bytes};
+  };
+  return Kernel{.prepare = prepare};
+}
+
+Offer make_int16_conv(const KernelRequest& request) {
+  Kernel kernel = conv_layouts();
+  kernel.prepare = [gemm =
+                        std::make_shared<const Int16Gemm>(*request.constant(1))](const PrepareContext& c) -> Prepared {
+    const auto windows = std::make_shared<const WindowRows>(
+        c.shape(0), kConvLayout, window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1))));
+    const Int16Gemm::Slabs slabs = gemm->slabs_for(windows->count());
+    const size_t padded_bytes = aligned_size(windows->scratch_bytes());
+    const auto run = [=, plan = conv_epilogue(c)](const RunContext& r) {
+      gemm->multiply(windows->of(r.in(0), r.scratch()), slabs, plan.for_run(r), r.scratch() + padded_bytes);
+      plan.after_kernel(r);
+    };
+    return {.run = run, .scratch_bytes = padded_bytes + slabs.scratch_bytes};
+  };
+  return kernel;
+}
+
+}  // namespace
+
+void add_int16_kernels(KernelTable& table) {
+  table.add({"Int16MatMul"}, {"matmul.i16", kFloat32, make_int16_matmul});
+  table.add({"Int16Conv"}, {"conv.i16", kFloat32, make_int16_conv});
+}
+
+}  // namespace twinrun::cpu
