@@ -265,6 +265,7 @@ def test_bad_usage(arguments, words):
     assert words in refusal("exec", *arguments)
 
 
+@pytest.mark.skipif("libasan" in os.environ.get("LD_PRELOAD", ""), reason="that build shares scikit-learn's OpenMP")
 def test_a_forked_child_runs_on_threads_after_scikit_learn_is_imported(execute):
     program = """
         import signal
