@@ -112,7 +112,9 @@ def terms_of(step: Any) -> int:
 
 
 def is_lowered(step: Any) -> bool:
-    return step["op"].startswith(("LowPrecision", "Block", "QLinear")) or not step["inputs"][0].startswith("float32")
+    return step["op"].startswith(("LowPrecision", "Int16", "Block", "QLinear")) or not step["inputs"][0].startswith(
+        "float32"
+    )
 
 
 def scale_for(step: Any) -> float:

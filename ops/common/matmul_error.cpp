@@ -43,10 +43,7 @@ class Tile {
     has_subnormals_ =
         !(a.specials.empty() && b.specials.empty()) &&
         (std::ranges::any_of(a.panel.values, is_subnormal) || std::ranges::any_of(b.panel.values, is_subnormal));
-    if (!a.in_int16.empty()) {
-      int16_sums_.assign(size, 0);
-      multiply_add(a.in_int16, b.in_int16, int16_sums_, 0, depth_);
-    }
+    if (!a.in_int16.empty()) note_int16_errors();
     shares_.assign(size, 0);
     multiply_add(a.squares, b.squares, shares_, 0, depth_);
     carried_.assign(a.is_inexact || b.is_inexact ? size : 0, 0);
@@ -68,7 +65,7 @@ class Tile {
                       ? in_quadrature(radii_[j], carried_error(carried_[at], sums_[at], std::sqrt(squares_[j])))
                       : radii_[j] + carried_[at];
     }
-    if (!int16_sums_.empty()) add_int16_errors(i);
+    for (int64_t j = 0; j < width && !int16_errors_.empty(); ++j) radii_[j] += int16_errors_[i * width + j];
     for (int64_t j = 0; j < width && !(a.specials.empty() && b.specials.empty()); ++j) {
       using Specials = MatMulOperand::Specials;
       const Specials x = a.specials.empty() ? Specials{} : a.specials[i],
@@ -139,14 +136,21 @@ class Tile {
     }
   }
 
-  /// Rounding the operands here shows errors that are alike, as in a constant row. A kernel's scales differ in their
-  /// last bits, so it may round other elements the other way. Those errors are uniform and independent.
-  void add_int16_errors(int64_t i) {
+  /// Rounding the operands here shows errors that are alike, as in a constant row. A kernel may also start from
+  /// operands that differ within their radii, and then its errors are other ones, uniform and independent.
+  void note_int16_errors() {
     constexpr double kSevenDeviations = 2;
-    for (int64_t j = 0, at = i * b.panel.width; j < b.panel.width; ++j, ++at) {
-      radii_[j] += std::abs(int16_sums_[at] - sums_[at]) +
-                   kSevenDeviations * in_quadrature(a.steps[i] * b.norms[j], b.steps[j] * a.norms[i]);
+    int16_errors_.assign(sums_.size(), 0);
+    multiply_add(a.in_int16, b.in_int16, int16_errors_, 0, depth_);
+    for (int64_t i = 0, at = 0; i < a.panel.width; ++i) {
+      for (int64_t j = 0; j < b.panel.width; ++j, ++at) {
+        const double independent = kSevenDeviations * in_quadrature(a.steps[i] * b.norms[j], b.steps[j] * a.norms[i]);
+        int16_errors_[at] = std::isfinite(sums_[at]) ? std::abs(int16_errors_[at] - sums_[at]) + independent : 0;
+      }
     }
+    const auto magnitude = [](double size, double /*radius*/) { return size; };
+    multiply_add(a.ties, b.mapped(magnitude), int16_errors_, 0, depth_);
+    multiply_add(a.mapped(magnitude), b.ties, int16_errors_, 0, depth_);
   }
 
   template <class T>
@@ -175,7 +179,7 @@ class Tile {
   bool in_quadrature_;
   /// An infinity may then meet a 0 where the reference has none. The second is set only if a panel is not finite.
   bool may_be_zero_, has_subnormals_ = false;
-  Vector sums_, lowest_, highest_, ranges_, carried_, int16_sums_;
+  Vector sums_, lowest_, highest_, ranges_, carried_, int16_errors_;
   std::vector<float> shares_;
   /// Of one row.
   Vector squares_, radii_;

@@ -98,10 +98,17 @@ void MatMulOperand::round_to_int16() {
     norms[i] = norms[i] < kOpen ? std::sqrt(norms[i]) : 0;
     steps[i] = norms[i] > 0 ? int16_step(norms[i], steps[i], depth_) : 0;
   }
+  // A kernel sums the squares in float32, in lanes.
+  const double step_error = (16 + static_cast<double>(depth_) / 64) * rounding_.working_unit;
   in_int16 = panel.values;
+  ties.assign(in_int16.size(), 0);
   for (int64_t t = 0; t < depth_; ++t) {
-    double* x = &in_int16[t * width];
-    for (int64_t i = 0; i < width; ++i) x[i] = steps[i] > 0 ? std::rint(x[i] / steps[i]) * steps[i] : x[i];
+    for (int64_t i = 0, at = t * width; i < width; ++i, ++at) {
+      if (steps[i] == 0) continue;
+      const double exact = in_int16[at] / steps[i], whole = std::rint(exact);
+      in_int16[at] = whole * steps[i];
+      if (0.5 - std::abs(exact - whole) <= step_error * std::abs(exact)) ties[at] = steps[i];
+    }
   }
 }
 

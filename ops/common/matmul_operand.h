@@ -39,8 +39,9 @@ class MatMulOperand {
   Panel panel;
   /// Its values, tap by tap. Empty unless the factor has several taps.
   Vector by_tap;
-  /// Its values as int16 holds them. Empty unless the factor `is_int16`, and so are `norms` and `steps`.
-  Vector in_int16;
+  /// Its values as int16 holds them, and a step for each that is near enough to a tie to be rounded the other way.
+  /// Empty unless the factor `is_int16`, and so are `norms` and `steps`.
+  Vector in_int16, ties;
   /// Of each element's weight, over its line's entry in `scales`.
   std::vector<float> squares;
   bool is_inexact = false, drops_squares = false;

@@ -134,7 +134,7 @@ void describe_cast(ShapeContext& c, DType target) {
   c.set_dtype(0, target);
   if (kComplex.contains(target)) c.fail("cannot cast to {}", target);
   same_shape(c);
-  // TensorFlow's exports hold shapes in int32.
+  // TensorFlow's exports hold shapes in int32, and so can have no axis that overflows it.
   const Node* maker = c.node().input(0)->producer;
   const bool keeps_sizes = target == DType::i64 || (target == DType::i32 && maker != nullptr && maker->is("Shape"));
   if (keeps_sizes && c.type(0).sizes) c.set_sizes(0, *c.type(0).sizes);

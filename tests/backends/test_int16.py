@@ -86,6 +86,21 @@ def test_rows_that_int16_cannot_hold_are_multiplied_in_float32(convolves):
     assert 1e-5 < row_errors(y[[0, 4, 7, 9, 10]], expected[[0, 4, 7, 9, 10]]).min()
 
 
+@pytest.mark.parametrize(("count", "size"), [(256, 1e6), (1, 1500)])
+def test_large_elements_that_the_weights_ignore_drown_nothing(count, size):
+    x, w = random(4, 768), random(768, 32)
+    x[0, :count], w[:count] = size, 0
+    (y,) = outputs_of(parse(matmul_text(4, w), w=w), {"x": x}, *I16)
+    assert row_errors(y, np.float64(x) @ w).max() < 5e-4
+
+
+def test_an_outlier_drowns_no_column_that_ignores_it():
+    x, w = random(4, 64), random(64, 32)
+    x[0, 0], w[0, :16] = 3e5, 0
+    (y,) = outputs_of(parse(matmul_text(4, w), w=w), {"x": x}, *I16)
+    assert row_errors(y[:, :16], np.float64(x) @ w[:, :16]).max() < 2e-4
+
+
 @pytest.mark.parametrize("outlier", [1e6, np.inf])
 def test_weights_that_int16_cannot_hold_stay_in_float32(outlier):
     w = random(64, 48)
@@ -109,10 +124,17 @@ def test_verify_finds_a_scale_that_is_off(saved, rewrite):
     assert faulty("y", *arguments, rewrite=rewrite, factor=1.002, status=1)["first_wrong"]["nodes"] == ["y"]
 
 
-def test_roundings_that_are_all_alike_are_no_alarm(saved, tmp_path):
-    w = np.float32(np.ones((3072, 1)) * random(64))
-    x = np.where(random(16, 3072) > 0, random(16, 1), 1)
-    twinrun("verify", saved(matmul_text(16, w), w=w), *with_inputs(tmp_path, np.float32(x)), *I16)
+@pytest.mark.parametrize(
+    ("x", "w"),
+    [
+        pytest.param(np.where(random(16, 3072) > 0, random(16, 1), 1), np.ones((3072, 1)) * random(64), id="alike"),
+        pytest.param(np.full((4, 400), 0.7), np.ones((400, 1)) * random(32), id="on a tie"),
+        pytest.param(np.where(random(999, 512) > 0, random(999, 1, low=0), 1), random(512, 32, low=0), id="some ties"),
+        pytest.param(np.float32([[-3e38, np.inf, *random(62)]]), random(64, 32) + 3, id="infinite"),
+    ],
+)
+def test_roundings_that_do_not_cancel_are_no_alarm(saved, tmp_path, x, w):
+    twinrun("verify", saved(matmul_text(len(x), w), w=np.float32(w)), *with_inputs(tmp_path, np.float32(x)), *I16)
 
 
 def test_an_output_beyond_the_promise_fails_though_every_step_is_right(saved, tmp_path):

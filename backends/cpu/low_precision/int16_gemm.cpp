@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backends/cpu/conv/direct.h"
 #include "backends/cpu/low_precision/int16_simd.h"
@@ -43,10 +44,22 @@ struct Int16Columns {
         for (int64_t i = 0, column = first; i < count; ++i, ++column) {
           if (weights.rank() > 2)
             simd::transpose(stored + column * k, k / channels, &lines[i * k], channels, channels, k / channels);
-          steps[column] = simd::scale_to_int16(&lines[i * k], k, &scaled.values<int16_t>()[column * stride]);
+          steps[column] = simd::scale_to_int16(&lines[i * k], nullptr, k, &scaled.values<int16_t>()[column * stride]);
         }
       }
     });
+  }
+
+  /// For each term, the sum of its weights' squares over all columns, scaled to a mean of 1.
+  std::vector<float> shares() const {
+    std::vector<float> sums(k);
+    for (int64_t column = 0; column < std::ssize(steps); ++column) {
+      const int16_t* weights = &scaled.values<int16_t>()[column * stride];
+      for (int64_t t = 0; t < k; ++t) sums[t] += static_cast<float>(weights[t] * weights[t]);
+    }
+    const double total = std::accumulate(sums.begin(), sums.end(), 0.0);
+    for (float& sum : sums) sum = total > 0 ? static_cast<float>(sum * static_cast<double>(k) / total) : 1;
+    return sums;
   }
 
   std::vector<float> steps;
@@ -69,6 +82,7 @@ Int16Gemm::Int16Gemm(const Tensor& weights)
       zeros_(packed_.columns) {
   Int16Columns columns(weights);
   packed_.pack({static_cast<const float*>(columns.scaled.data()), 1, columns.stride / 2}, packed_.data());
+  shares_ = columns.shares();
   steps_ = std::move(columns.steps);
 }
 
@@ -108,7 +122,8 @@ void Int16Gemm::scale_rows(const GemmRows& a, int64_t m, int16_t* scaled, float*
       const auto* line = reinterpret_cast<const float*>(a.row(row));
       for (int64_t at = 0; at < std::ssize(window); at += a.run_length)
         std::copy_n(line + a.taps[at], a.run_length, &window[at]);
-      steps[row] = simd::scale_to_int16(window.empty() ? line : window.data(), k_, scaled + row * stride);
+      steps[row] =
+          simd::scale_to_int16(window.empty() ? line : window.data(), shares_.data(), k_, scaled + row * stride);
     }
   });
 }

@@ -8,7 +8,7 @@
 
 namespace twinrun::cpu {
 
-/// Whether int16 holds the range of each column or filter.
+/// Whether int16 holds the range of each column or filter, and those are not too long.
 bool fits_int16(const Tensor& weights);
 
 class Int16Gemm {
@@ -39,6 +39,8 @@ class Int16Gemm {
   PackedMatrix packed_;
   /// For each column. The second stands in for a bias.
   std::vector<float> steps_, zeros_;
+  /// For each term: see `simd::scale_to_int16`.
+  std::vector<float> shares_;
   /// Most layers never need these.
   mutable std::once_flag has_floats_;
   mutable std::optional<PackedMatrix> floats_;

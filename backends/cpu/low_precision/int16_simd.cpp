@@ -14,12 +14,14 @@ HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-float line_to_int16(const float* x, int64_t count, int16_t* scaled) {
+float line_to_int16(const float* x, const float* shares, int64_t count, int16_t* scaled) {
   // Between these, neither the squares nor the product of two steps leave float32.
   constexpr float kLeast = 1e-15F, kMost = 1e15F;
   // An element of fewer steps keeps under four bits. If over three in four do, a few outliers have drowned the line.
   constexpr float kFewSteps = 8;
   constexpr int64_t kMostCoarseForEachFine = 3;
+  // Nor may the step be set by elements that the weights all but ignore. At this ratio, errors are √32 times the usual.
+  constexpr float kMostSquaresForEachCounted = 32;
 
   Vector peaks = splat(0);
   const float squares = sum_in_fixed_order(count, [&](Vector sum, auto part) TWINRUN_INLINED {
@@ -37,12 +39,14 @@ float line_to_int16(const float* x, int64_t count, int16_t* scaled) {
   const auto count_up = [](VectorOf<int32_t>& counts, auto mask) TWINRUN_INLINED {
     counts = hn::MaskedAddOr(counts, hn::RebindMask(kInts, mask), counts, hn::Set(kInts, 1));
   };
-  for_each_vector(count, [&](auto part) TWINRUN_INLINED {
+  const float counted = sum_in_fixed_order(count, [&](Vector sum, auto part) TWINRUN_INLINED {
     const Vector v = part.load(x, 0);
     count_up(nonzero, hn::Ne(v, splat(0)));
     count_up(fine, hn::Gt(hn::Abs(v), few));
     hn::StoreU(hn::DemoteTo(shorts, hn::NearestInt(hn::Mul(v, factor))), shorts, scaled + part.at);
+    return hn::MulAdd(hn::Mul(v, v), shares != nullptr ? part.load(shares) : splat(1), sum);
   });
+  if (counted < squares / kMostSquaresForEachCounted) return NAN;
   const int64_t kept = hn::ReduceSum(kInts, fine);
   return hn::ReduceSum(kInts, nonzero) - kept > kMostCoarseForEachFine * kept ? NAN : step;
 }
@@ -56,8 +60,8 @@ namespace twinrun::cpu::simd {
 
 HWY_EXPORT(line_to_int16);
 
-float scale_to_int16(const float* x, int64_t count, int16_t* scaled) {
-  return HWY_DYNAMIC_DISPATCH(line_to_int16)(x, count, scaled);
+float scale_to_int16(const float* x, const float* shares, int64_t count, int16_t* scaled) {
+  return HWY_DYNAMIC_DISPATCH(line_to_int16)(x, shares, count, scaled);
 }
 
 }  // namespace twinrun::cpu::simd

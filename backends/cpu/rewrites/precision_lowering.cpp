@@ -104,7 +104,8 @@ Outcome lower(Patch& p, const Precisions& precisions) {
   if (const std::string_view reason = advantage_of_float32(node, weights.shape(), wanted);
       listed == nullptr && !reason.empty())
     return decline("{}", reason);
-  if (wanted == Arithmetic::i16 && !fits_int16(weights)) return decline("int16 cannot hold the range of its weights");
+  if (wanted == Arithmetic::i16 && !fits_int16(weights))
+    return decline("its weights have too wide a range for int16, or too many terms");
   const int64_t channels = weights.shape()[convolves ? 1 : 0];
   if (wanted == Arithmetic::int8 &&
       (std::ssize(listed->scales) != channels || weights.size() / weights.shape()[convolves ? 0 : 1] > kMostByteTerms))
