@@ -130,11 +130,15 @@ def test_verify_finds_a_scale_that_is_off(saved, rewrite):
         pytest.param(np.where(random(16, 3072) > 0, random(16, 1), 1), np.ones((3072, 1)) * random(64), id="alike"),
         pytest.param(np.full((4, 400), 0.7), np.ones((400, 1)) * random(32), id="on a tie"),
         pytest.param(np.where(random(999, 512) > 0, random(999, 1, low=0), 1), random(512, 32, low=0), id="some ties"),
-        pytest.param(np.float32([[-3e38, np.inf, *random(62)]]), random(64, 32) + 3, id="infinite"),
     ],
 )
 def test_roundings_that_do_not_cancel_are_no_alarm(saved, tmp_path, x, w):
     twinrun("verify", saved(matmul_text(len(x), w), w=np.float32(w)), *with_inputs(tmp_path, np.float32(x)), *I16)
+
+
+def test_a_sum_that_may_overflow_before_it_meets_an_infinity_is_not_blamed(saved, tmp_path):
+    w, inputs = random(64, 32) + 3, with_inputs(tmp_path, np.float32([[-3e38, np.inf, *random(62)]]))
+    assert twinrun_json("verify", saved(matmul_text(1, w), w=w), *inputs, *I16, status=None)["first_wrong"] is None
 
 
 def test_an_output_beyond_the_promise_fails_though_every_step_is_right(saved, tmp_path):
