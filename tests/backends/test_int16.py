@@ -83,7 +83,7 @@ def test_rows_that_int16_cannot_hold_are_multiplied_in_float32(convolves):
     y, expected = y[0].T if convolves else y, np.float64(x) @ w + addend
     np.testing.assert_array_equal(y[[2, 3, 8]], expected[[2, 3, 8]])
     assert row_errors(y[[1, 5, 6, 11]], expected[[1, 5, 6, 11]]).max() < 1e-6
-    assert 1e-5 < row_errors(y[[0, 4, 7, 9, 10]], expected[[0, 4, 7, 9, 10]]).min()
+    assert row_errors(y[[0, 4, 7, 9, 10]], expected[[0, 4, 7, 9, 10]]).min() > 1e-5
 
 
 @pytest.mark.parametrize(("count", "size"), [(256, 1e6), (1, 1500)])
