@@ -6,6 +6,7 @@ python=$1
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 source "$root/scripts/environment.sh"
 prefix=$("$root/dev" environment)
+[[ $(realpath "$(command -v "$python")") != "$prefix"/* ]] || die "$python is the environment's; use a shell without it on PATH"
 work=$(mktemp -d)
 
 put_back() {
