@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "runtime/core/heap.h"
 #include "runtime/core/watch.h"
 #include "runtime/execution/device.h"
 #include "runtime/execution/requests.h"
@@ -168,9 +169,19 @@ class Lowering {
     for (int packed : step.kernel.packed_inputs) {
       Wire* weights = node.inputs[packed];
       const bool is_spare = ++wires_[weights].packed_uses == weights->use_count() && weights->is_constant();
-      if (is_spare && !hooks_.keeps_weights) weights->type.value = {};
+      if (is_spare && !hooks_.keeps_weights) release(*weights);
     }
     plan_.steps.push_back(std::move(step));
+  }
+
+  /// Packed weights take fresh pages, so the heap would keep what this frees for as long as the process lives.
+  void release(Wire& weights) {
+    constexpr size_t kBytesPerTrim = size_t{8} << 20;
+    untrimmed_bytes_ += weights.type.constant()->byte_size();
+    weights.type.value = {};
+    if (untrimmed_bytes_ < kBytesPerTrim) return;
+    untrimmed_bytes_ = 0;
+    trim_heap();
   }
 
   void record_lifetimes() {
@@ -195,6 +206,7 @@ class Lowering {
   std::unordered_map<const Backend*, std::string> backend_names_;
   std::unordered_map<const Node*, int> cache_axes_;
   bool has_interpreter_;
+  size_t untrimmed_bytes_ = 0;
 };
 
 }  // namespace

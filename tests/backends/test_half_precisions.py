@@ -124,6 +124,20 @@ def test_a_model_in_halves_runs_on_the_float32_kernels(name, dtype):
     check(model, {"x": x}, expected, rtol=2 * float(ml_dtypes.finfo(dtype).eps), atol=1e-4, backends=["cpu"])
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("side", "filters"), [(1, (16, 8200, 1, 1)), (7, (150, 101, 3, 3)), (19, (250, 530, 1, 1))])
+@pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16)])
+def test_large_filters_that_stay_in_halves_give_the_bits_of_float32_ones(name, dtype, side, filters, threads):
+    x, w = random(2, filters[1], side, side, dtype=dtype), random(*filters, dtype=dtype)
+    text = f'{list(x.shape)} x) => (y) {{ c = Conv<auto_pad = "SAME_UPPER">(x, w)  y = Cast<to = 1>(c) }}'
+    model, wide = parse(f"({name}{text}", w=w), parse(f"(float{text}", w=w.astype("f"))
+    assert "conv.direct" in kernels_of(model)
+    (expected,) = outputs_of(wide, {"x": x.astype("f")}, "--kernel", "Conv=conv.direct")
+    np.testing.assert_allclose(expected, onnxruntime_outputs(wide, {"x": x.astype("f")})[0], atol=2e-3)
+    (y,) = outputs_of(model, {"x": x}, "--threads", threads)
+    np.testing.assert_array_equal(y, expected.astype(dtype).astype("f"))
+
+
 def test_verify_accepts_a_result_that_only_float16_overflows_on_the_way_to(tmp_path):
     model = parse("(float16[4] x) => (y) { square = Mul(x, x)  y = Sqrt(square) }")
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())

@@ -1,7 +1,9 @@
 """Winograd's method mixes the pixels of a tile. An output must not suffer from those that it does not read."""
 
+import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper
 from support.checks import outputs_of, plan_of
 from support.models import parse, random
 
@@ -81,3 +83,26 @@ def test_what_is_not_finite_reaches_only_the_outputs_that_read_it(kernel, place,
     x, w = random(2, 19, 27, 26), random(33, 19, 3, 3)
     x[1, 18, *place] = odd
     np.testing.assert_allclose(run(kernel, x, w), convolved(x, w), rtol=0, atol=5e-5)
+
+
+@pytest.mark.parametrize("odd", [1e6, np.inf])
+@pytest.mark.parametrize("stored", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_direct_sums_have_every_factor_that_was_folded_into_the_filters(kernel, stored, odd):
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(stored))
+    text = f"""(float[1, 19, 27, 26] x) => (y) {{
+        h = Cast<to = {kind}>(x)  c = Conv<pads = [1, 1, 1, 1]>(h, w)
+        n = BatchNormalization<epsilon = 0.0>(c, scale, zeros, zeros, fours)  m = Mul(n, factors)
+        y = Cast<to = 1>(m) }}"""
+    w, scale, factors = random(70, 19, 3, 3, dtype=stored), random(70, dtype=stored), random(70, 1, 1, dtype=stored)
+    model = parse(text, w=w, scale=scale, zeros=np.zeros(70, stored), fours=np.full(70, 4, stored), factors=factors)
+    options = ("--kernel", f"Conv={kernel}")
+    assert [step["kernel"] for step in plan_of(model, *options) if len(step["nodes"]) > 2].count(kernel) == 1
+    x = random(1, 19, 27, 26) / 64
+    x[:, 0, ::5, ::5] = odd / 64
+    x = x.astype(stored).astype(np.float32)
+    with np.errstate(invalid="ignore"):
+        expected = convolved(x, w.astype(float)) * scale.astype(float)[:, None, None] / 2 * factors.astype(float)
+    unspoilt = convolved(x > 100, np.ones(w.shape)) == 0
+    y = outputs_of(model, {"x": x}, *options)[0].astype(float)
+    np.testing.assert_allclose(y[unspoilt], expected[unspoilt], rtol=float(ml_dtypes.finfo(stored).eps), atol=5e-6)

@@ -1,13 +1,14 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
+#include "backends/common/filter_recipe.h"
 #include "backends/common/fused/fused.h"
 #include "backends/common/fusions/matching.h"
 #include "ops/nn/batch_norm.h"
 #include "ops/nn/window.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
-#include "runtime/core/storage.h"
 
 namespace twinrun {
 namespace {
@@ -21,28 +22,22 @@ bool has_constant_weights(const Node& conv) {
 }
 
 /// The Conv that gives y × scale + shift. An infinite factor would turn the products with zeros into NaN.
-Outcome with_affine(Patch& p, const Node& conv, const PerChannel& scale, const PerChannel& shift) {
+Outcome with_affine(Patch& p, const Node& conv, const PerChannel& scale, const PerChannel& shift,
+                    NodeTest wants_recipe) {
   if (!std::ranges::all_of(scale, [](double factor) { return std::isfinite(factor); }))
     return decline("a factor is not finite");
-  const Tensor& filters = *conv.input(1)->type.constant();
   PerChannel bias = conv.input(2) != nullptr ? to_doubles(*conv.input(2)->type.constant()) : PerChannel(scale.size());
   for (size_t channel = 0; channel < bias.size(); ++channel)
     bias[channel] = bias[channel] * scale[channel] + shift[channel];
   Wire* weights = conv.input(1);
   if (std::ranges::any_of(scale, [](double factor) { return factor != 1; })) {
-    Tensor scaled = TensorStorage::uninitialized(DType::f32, filters.shape());
-    const int64_t each = filters.size() / std::ssize(scale);
-    for (int64_t channel = 0; channel < std::ssize(scale); ++channel) {
-      std::ranges::transform(filters.values<float>().subspan(channel * each, each),
-                             scaled.values<float>().begin() + channel * each,
-                             [&](float weight) { return static_cast<float>(weight * scale[channel]); });
-    }
-    weights = p.constant(scaled);
+    const FilterRecipe recipe = FilterRecipe::of(*weights->type.constant()).times(scale);
+    weights = p.constant(wants_recipe(conv) ? recipe.attached_to(recipe.make()) : recipe.make());
   }
   return p.add_like(conv, {conv.input(0), weights, p.constant(tensor_from(DType::f32, {std::ssize(bias)}, bias))});
 }
 
-Outcome fold_batch_norm(Patch& p) {
+Outcome fold_batch_norm(NodeTest wants_recipe, Patch& p) {
   const Node &conv = p.producer("y"), &norm = p.node();
   if (is_training(p) || !p.flag_attr("spatial", true) || norm.outputs.size() > 1)
     return decline("it does not use one stored statistic for each channel");
@@ -57,11 +52,11 @@ Outcome fold_batch_norm(Patch& p) {
     scale[channel] /= std::sqrt(variance[channel] + p.float_attr("epsilon", 1e-5));
     shift[channel] -= mean[channel] * scale[channel];
   }
-  return with_affine(p, conv, scale, shift);
+  return with_affine(p, conv, scale, shift, wants_recipe);
 }
 
 /// A Mul or Add by one constant for each channel, as a frozen BatchNormalization is exported.
-Outcome fold_channel_constant(Patch& p) {
+Outcome fold_channel_constant(NodeTest wants_recipe, Patch& p) {
   const Node& conv = p.producer("y");
   const Tensor* constant = p["constant"]->type.constant();
   if (constant == nullptr || !has_constant_weights(conv)) return {};
@@ -71,8 +66,8 @@ Outcome fold_channel_constant(Patch& p) {
   if (!broadcasts_into(to_dims(constant->shape()), to_dims(per_channel)))
     return decline("'{}' varies along more than the channels", p["constant"]->name);
   const PerChannel values = to_doubles(broadcast_to(*constant, per_channel));
-  return p.node().is("Mul") ? with_affine(p, conv, values, PerChannel(channels, 0))
-                            : with_affine(p, conv, PerChannel(channels, 1), values);
+  return p.node().is("Mul") ? with_affine(p, conv, values, PerChannel(channels, 0), wants_recipe)
+                            : with_affine(p, conv, PerChannel(channels, 1), values, wants_recipe);
 }
 
 Outcome fuse_residual(Patch& p) {
@@ -90,11 +85,13 @@ Outcome fuse_residual(Patch& p) {
 
 }  // namespace
 
-RewritePass conv_fusions() {
+RewritePass conv_fusions(NodeTest wants_recipe) {
   const Pattern conv = op("Conv").as("y"), addend = any("addend");
   return {
-      {"fold-batch-norm", {op("BatchNormalization", {conv})}, fold_batch_norm},
-      {"fold-channel-constant", {conv * any("constant"), conv + any("constant")}, fold_channel_constant},
+      {"fold-batch-norm", {op("BatchNormalization", {conv})}, std::bind_front(fold_batch_norm, wants_recipe)},
+      {"fold-channel-constant",
+       {conv * any("constant"), conv + any("constant")},
+       std::bind_front(fold_channel_constant, wants_recipe)},
       {"fuse-conv-residual",
        {conv + addend, op("Sum", {conv, addend}), op("Sum", {addend, conv}), op("LowPrecisionConv").as("y") + addend},
        fuse_residual},

@@ -11,8 +11,8 @@ namespace twinrun {
 RewritePass slice_simplifications();
 /// Finds the operators that exporters spell out: the normalizations, GELU and SiLU.
 RewritePass compound_operators();
-/// Folds what stands around a convolution into it.
-RewritePass conv_fusions();
+/// Folds what stands around a convolution into it. `wants_recipe` says whose new filters come with a FilterRecipe.
+RewritePass conv_fusions(NodeTest wants_recipe);
 /// Folds what stands around a matmul into it. `gives_weights` says whether the backend packs a node's result as it does
 /// a constant, and may be null.
 RewritePass matmul_fusions(NodeTest gives_weights);

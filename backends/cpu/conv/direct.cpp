@@ -1,5 +1,6 @@
 #include "backends/cpu/conv/direct.h"
 #include "backends/cpu/conv/algorithms.h"
+#include "backends/cpu/low_precision/half_panels.h"
 #include "backends/cpu/simd/rows.h"
 #include "runtime/core/shape.h"
 
@@ -21,6 +22,43 @@ std::vector<int64_t> offsets_in(const StridedLoop& loop) {
   return offsets;
 }
 
+/// What writes each panel, for the filters from `first` on.
+auto filter_packer(const Tensor& filters, int64_t first, const PanelLayout& layout) {
+  const int64_t k = layout.rows, channels = filters.shape()[1], taps = k / channels;
+  const simd::MatrixView stored{filters.values<float>().data() + first * k, 1, k};
+  return [=](int64_t index, Word* packed) {
+    const Panel panel = layout[index];
+    const simd::MatrixView part = stored.from(0, panel.first_column);
+    if (taps == 1) return simd::pack_panel(part, k, panel.columns, reinterpret_cast<float*>(packed), panel.stride);
+    std::vector<float> by_channel(k * panel.stride);
+    simd::pack_panel(part, k, panel.columns, by_channel.data(), panel.stride);
+    for (int64_t row = 0; row < k; ++row)
+      std::copy_n(as_words(&by_channel[row * panel.stride]), panel.stride,
+                  packed + (row % taps * channels + row / taps) * panel.stride);
+  };
+}
+
+PanelLayout filter_panels(const Tensor& filters, int64_t count) {
+  return {float32_micro_kernel(), filters.size() / filters.shape()[0], count};
+}
+
+/// B of a direct convolution, in one of two forms.
+struct DirectFilters {
+  explicit DirectFilters(const Wire& wire)
+      : panels(filter_panels(*wire.type.constant(), wire.type.constant()->shape()[0])) {
+    const Tensor& filters = *wire.type.constant();
+    if (stays_in_16_bits(wire)) {
+      halves.emplace(panels, wire.stored_as, filter_packer(filters, 0, panels));
+    } else {
+      floats = pack_filters(filters);
+    }
+  }
+
+  PanelLayout panels;
+  std::optional<PackedMatrix> floats;
+  std::optional<HalfPanels> halves;
+};
+
 }  // namespace
 
 bool is_finite_constant(const Type& filters) {
@@ -32,18 +70,8 @@ bool is_finite_constant(const Type& filters) {
 PackedMatrix pack_filters(const Tensor& filters) { return pack_filters(filters, 0, filters.shape()[0]); }
 
 PackedMatrix pack_filters(const Tensor& filters, int64_t first, int64_t count) {
-  const int64_t k = filters.size() / filters.shape()[0], channels = filters.shape()[1], taps = k / channels;
-  const simd::MatrixView stored{filters.values<float>().data() + first * k, 1, k};
-  const PanelLayout layout(float32_micro_kernel(), k, count);
-  if (taps == 1) return {layout, stored};
-  return {layout, [&](int64_t index, Word* packed) {
-            const Panel panel = layout[index];
-            std::vector<float> by_channel(k * panel.stride);
-            simd::pack_panel(stored.from(0, panel.first_column), k, panel.columns, by_channel.data(), panel.stride);
-            for (int64_t row = 0; row < k; ++row)
-              std::copy_n(as_words(&by_channel[row * panel.stride]), panel.stride,
-                          packed + (row % taps * channels + row / taps) * panel.stride);
-          }};
+  const PanelLayout layout = filter_panels(filters, count);
+  return {layout, filter_packer(filters, first, layout)};
 }
 
 WindowRows::WindowRows(const Shape& image, Layout layout, const Window& window, std::optional<int64_t> channels)
@@ -101,11 +129,10 @@ Layout image_layout(const KernelRequest& request) {
 }
 
 Kernel make_direct_conv(const KernelRequest& request) {
-  const Tensor& filters = *request.constant(1);
   const Layout layout = image_layout(request);
   Kernel kernel = conv_layouts(layout);
   kernel.packed_inputs = {1};
-  kernel.prepare = [layout, packed = std::make_shared<const PackedMatrix>(pack_filters(filters))](
+  kernel.prepare = [layout, filters = std::make_shared<const DirectFilters>(*request.node().input(1))](
                        const PrepareContext& c) -> Prepared {
     const auto windows = std::make_shared<const WindowRows>(
         c.shape(0), layout, window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1))));
@@ -114,9 +141,10 @@ Kernel make_direct_conv(const KernelRequest& request) {
       multiply({.kernel = *kernel,
                 .m = windows->count(),
                 .a = windows->of(r.in(0), r.scratch()),
-                .panels = *packed,
-                .b = packed->data(),
-                .epilogue = plan.for_run(r)});
+                .panels = filters->panels,
+                .b = filters->floats ? filters->floats->data() : nullptr,
+                .epilogue = plan.for_run(r),
+                .source = filters->halves ? &*filters->halves : nullptr});
       plan.after_kernel(r);
     };
     return {.run = run, .scratch_bytes = windows->scratch_bytes(), .shares_input = plan.overwritable_input()};

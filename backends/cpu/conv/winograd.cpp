@@ -1,9 +1,12 @@
 // 3×3 convolution by Winograd's method: tiles are transformed, multiplied point by point, and transformed back.
 // Rounding errors spread over a tile, so the few outputs that they could drown are computed directly.
+#include "backends/common/filter_recipe.h"
 #include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/conv/direct.h"
 #include "backends/cpu/conv/winograd_simd.h"
 #include "backends/cpu/elementwise/unary_function.h"
+#include "backends/cpu/low_precision/convert_simd.h"
+#include "backends/cpu/low_precision/half_panels.h"
 #include "backends/cpu/machine.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
@@ -76,9 +79,28 @@ ErrorPattern error_pattern_of(const Tensor& filters, int side) {
   return {.reach = 1, .growth = std::max(1.0, growth / 6)};
 }
 
+/// With the means to sum directly.
+struct TransformedFilters : PackedMatrix {
+  TransformedFilters(const Tensor& filters, int side)
+      : PackedMatrix(transformed_filters(filters, side)), recipe(FilterRecipe::of(filters)) {}
+
+  /// `window` is in the order of a stored filter, and `buffer` is as long.
+  float dot(const float* window, int64_t filter, float* buffer) const {
+    const Tensor& stored = recipe.stored;
+    const int64_t k = stored.size() / columns;
+    const bool is_wide = stored.dtype() == DType::f32;
+    if (!is_wide)
+      simd::from_16_bits(stored.dtype(), static_cast<const uint16_t*>(stored.data()) + filter * k, buffer, k);
+    const float* weights = is_wide ? &stored.values<float>()[filter * k] : buffer;
+    return static_cast<float>(simd::dot(window, weights, k) * recipe.factors[filter]);
+  }
+
+  FilterRecipe recipe;
+};
+
 class Winograd {
  public:
-  Winograd(const PrepareContext& c, int side, std::shared_ptr<const PackedMatrix> filters)
+  Winograd(const PrepareContext& c, int side, std::shared_ptr<const TransformedFilters> filters)
       : side_(side),
         filters_(std::move(filters)),
         image_(c.shape(0)),
@@ -128,8 +150,8 @@ class Winograd {
   using SmallWindows = std::array<uint16_t, kBlockTiles>;
 
   int64_t points() const { return (side_ + 2) * (side_ + 2); }
-  /// The transformed inputs, their products, and one window.
-  int64_t share_floats() const { return points() * (input_stride_ + product_stride_) + 9 * row_length_; }
+  /// The transformed inputs, their products, one window and one filter.
+  int64_t share_floats() const { return points() * (input_stride_ + product_stride_) + 18 * row_length_; }
   size_t work_bytes() const { return shares_.size() * share_floats() * sizeof(float); }
   Corner corner_of(int64_t tile) const {
     return {tile / across_ / down_, tile / across_ % down_ * side_, tile % across_ * side_};
@@ -141,7 +163,7 @@ class Winograd {
     const WindowRows windows(image_, kConvLayout, window_);
     const std::shared_ptr<std::byte> padded = allocate_bytes(windows.scratch_bytes());
     const GemmRows rows = windows.of(r.in(0), padded.get());
-    const PackedMatrix filters = pack_filters(r.input(1));
+    const PackedMatrix filters = pack_filters(filters_->recipe.make());
     for (int64_t image = 0, pixels = element_count(window_.output); image < image_[0]; ++image) {
       if (marked[image] == 0) continue;
       multiply({.kernel = kernel_,
@@ -181,7 +203,6 @@ class Winograd {
   /// Computes the marked channels of a tile's outputs again, each as one sum over its window.
   void sum_directly(const Corner& corner, const simd::TileChannels& marked, const simd::OutputTile& output,
                     const Panel& panel, float* window, const RunContext& r) const {
-    const int64_t k = 9 * image_[1];
     for (int64_t at = 0; at < std::ssize(marked); ++at) {
       if (marked[at] == 0) continue;
       std::array<const float*, 9> pixels;
@@ -191,7 +212,7 @@ class Winograd {
       const Epilogue::Stages stages = output.epilogue.from(pixel, 0);
       for (uint64_t left = marked[at]; left != 0; left &= left - 1) {
         const int channel = std::countr_zero(left);
-        float sum = has_data ? simd::dot(window, r.in(1) + (panel.first_column + channel) * k, k) : 0;
+        float sum = has_data ? filters_->dot(window, panel.first_column + channel, window + 9 * row_length_) : 0;
         if (stages.bias != nullptr) sum += stages.bias[channel];
         if (stages.addend != nullptr) sum += stages.addend[channel];
         output.first_pixel[pixel * output.pixel_stride + channel] = std::min(std::max(sum, stages.low), stages.high);
@@ -249,7 +270,7 @@ class Winograd {
 
   const MicroKernel& kernel_ = float32_micro_kernel();
   int side_;
-  std::shared_ptr<const PackedMatrix> filters_;
+  std::shared_ptr<const TransformedFilters> filters_;
   Shape image_;
   Window window_;
   EpiloguePlan plan_;
@@ -283,15 +304,19 @@ bool suits_winograd(const Node& conv) {
          is_all_ones("strides") && is_all_ones("dilations");
 }
 
-bool winograd_pays(const Node& conv, int side) { return is_large_enough(conv, side, 12); }
+// Transformed filters are float32, and so up to eight times as large as those that `conv.direct` keeps in 16 bits.
+bool winograd_pays(const Node& conv, int side) {
+  return is_large_enough(conv, side, stays_in_16_bits(*conv.input(1)) ? 48 : 12);
+}
 bool winograd_beats_bf16(const Node& conv) { return is_large_enough(conv, 4, 24); }
 
-// The original filters are kept, and the addend is not overwritten, for what must be done again directly.
+// The addend is not overwritten, for what must be done again directly.
 Kernel make_winograd_conv(const KernelRequest& request, int side) {
   Kernel kernel = conv_layouts();
   kernel.error_pattern = error_pattern_of(*request.constant(1), side);
-  kernel.prepare = [side, filters = std::make_shared<const PackedMatrix>(
-                              transformed_filters(*request.constant(1), side))](const PrepareContext& c) -> Prepared {
+  kernel.packed_inputs = {1};
+  kernel.prepare = [side, filters = std::make_shared<const TransformedFilters>(*request.constant(1), side)](
+                       const PrepareContext& c) -> Prepared {
     const auto winograd = std::make_shared<const Winograd>(c, side, filters);
     return {.run = [winograd](const RunContext& r) { winograd->run(r); }, .scratch_bytes = winograd->scratch_bytes()};
   };

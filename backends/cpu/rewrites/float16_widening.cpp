@@ -1,5 +1,7 @@
 // Processors have little arithmetic in 16-bit floats, so such a model runs on the float32 kernels, and rounds less
 // often.
+#include "backends/common/filter_recipe.h"
+#include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/low_precision/convert_simd.h"
 #include "backends/cpu/rewrites/rewrites.h"
 #include "ops/common/wiring.h"
@@ -52,7 +54,8 @@ Wire* widened(Patch& p, Wire* wire) {
   Tensor wide = TensorStorage::uninitialized(DType::f32, stored->shape());
   simd::from_16_bits(stored->dtype(), static_cast<const uint16_t*>(stored->data()), wide.values<float>().data(),
                      stored->size());
-  Wire* constant = p.constant(wide);
+  const bool wants_recipe = p.node().is("Conv") && wire == p.input(1) && suits_winograd(p.node());
+  Wire* constant = p.constant(wants_recipe ? FilterRecipe::of(*stored).attached_to(wide) : wide);
   constant->stored_as = stored->dtype();
   return constant;
 }

@@ -1,5 +1,6 @@
 #include "backends/cpu/rewrites/rewrites.h"
 
+#include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/elementwise/unary_function.h"
 
 namespace twinrun::cpu {
@@ -33,7 +34,10 @@ std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Preci
   return {joined({simplifications(has_kernel, is_read_as_stored), slice_simplifications(), {float16_widening()}}),
           // Compound operators come before fusions, which would take their first and last nodes away.
           compound_operators(),
-          joined({quantized_matmuls(), conv_fusions(), matmul_fusions(dequantizes_weights), {activation_fusion()}}),
+          joined({quantized_matmuls(),
+                  conv_fusions(suits_winograd),
+                  matmul_fusions(dequantizes_weights),
+                  {activation_fusion()}}),
           // The rest take fused nodes as they finally are. Weights that are still quantized have found no kernel.
           {constant_folding(transposes_large_weights), attention_fusion()},
           {precision_lowering(precisions), duplicate_merging()},

@@ -1,0 +1,27 @@
+// Weights that a model stores in float16 or bfloat16 stay so in their panels. The float32 micro-kernel gets each block
+// widened, so the results have the bits of float32 weights.
+#pragma once
+
+#include "backends/cpu/gemm/driver.h"
+#include "runtime/graph/node.h"
+
+namespace twinrun::cpu {
+
+/// Whether the constant has been widened, and is large enough for its memory to matter.
+bool stays_in_16_bits(const Wire& weights);
+
+class HalfPanels final : public PanelLayout, public PanelSource {
+ public:
+  /// `fill` writes the panel of this number in float32, with values that `dtype` holds exactly.
+  HalfPanels(const PanelLayout& layout, DType dtype, const std::function<void(int64_t, Word*)>& fill);
+
+  void provide(const Place& here, const Place& next, Word* buffer, GemmBlock& block) const override;
+
+ private:
+  uint16_t* at(const Place& place) const;
+
+  DType dtype_;
+  std::shared_ptr<std::byte> memory_;
+};
+
+}  // namespace twinrun::cpu
