@@ -37,8 +37,12 @@ class Tile {
     const auto parts =
         static_cast<int64_t>(std::clamp(std::round(std::sqrt(depth_) / kTermsPerRoot), 1.0, kMostCheckpoints));
     // That sum turns where a tap ends, so it is looked at there, unless the taps are short.
-    if (taps_ > 1) add_up(a.by_tap, b.by_tap, taps_ > 2 * parts ? 2 * parts : taps_ * ceil_div(parts, taps_));
-    add_up(a.panel.values, b.panel.values, parts);
+    if (taps_ > 1) {
+      add_up(taps_ > 2 * parts ? 2 * parts : taps_ * ceil_div(parts, taps_), [&](int64_t begin, int64_t end) {
+        multiply_add(a.by_tap(begin, end), b.by_tap(begin, end), sums_, 0, end - begin);
+      });
+    }
+    add_up(parts, [&](int64_t begin, int64_t end) { multiply_add(a.panel.values, b.panel.values, sums_, begin, end); });
     const auto is_subnormal = [&](double x) { return x != 0 && std::abs(x) < rounding_.working_tiny; };
     has_subnormals_ =
         !(a.specials.empty() && b.specials.empty()) &&
@@ -82,11 +86,11 @@ class Tile {
 
  private:
   /// Makes the sums in equal parts, and widens each one's range to that of its partial sums.
-  void add_up(const Vector& left, const Vector& right, int64_t parts) {
+  void add_up(int64_t parts, const std::function<void(int64_t begin, int64_t end)>& add_terms) {
     const size_t size = ranges_.size();
     for (Vector* each : {&sums_, &lowest_, &highest_}) each->assign(size, 0);
     for (int64_t part = 0; part < parts; ++part) {
-      multiply_add(left, right, sums_, depth_ * part / parts, depth_ * (part + 1) / parts);
+      add_terms(depth_ * part / parts, depth_ * (part + 1) / parts);
 #pragma omp simd
       for (size_t i = 0; i < size; ++i) {
         lowest_[i] = sums_[i] < lowest_[i] ? sums_[i] : lowest_[i];

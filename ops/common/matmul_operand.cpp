@@ -29,7 +29,6 @@ void MatMulOperand::load(int64_t product, int64_t first, int64_t width) {
     each->assign(width, 0);
   specials.clear();
   if (!measure()) note_specials();
-  if (factor_.taps > 1) order_by_tap();
   if (factor_.is_int16) round_to_int16();
   note_excursions();
   square();
@@ -76,11 +75,12 @@ bool MatMulOperand::measure() {
   return std::isfinite(total);
 }
 
-void MatMulOperand::order_by_tap() {
+const MatMulOperand::Vector& MatMulOperand::by_tap(int64_t begin, int64_t end) {
   const int64_t width = panel.width, taps = factor_.taps, channels = depth_ / taps;
-  by_tap.resize(panel.values.size());
-  for (int64_t t = 0; t < depth_; ++t)
-    std::copy_n(&panel.values[t * width], width, &by_tap[(t % taps * channels + t / taps) * width]);
+  mapped_.resize((end - begin) * width);
+  for (int64_t t = begin; t < end; ++t)
+    std::copy_n(&panel.values[(t % channels * taps + t / channels) * width], width, &mapped_[(t - begin) * width]);
+  return mapped_;
 }
 
 void MatMulOperand::round_to_int16() {

@@ -34,11 +34,12 @@ class MatMulOperand {
     return mapped_;
   }
 
+  /// The terms from `begin` to `end`, counted tap by tap.
+  const Vector& by_tap(int64_t begin, int64_t end);
+
   double weight_at(int64_t at) const { return weigher_(sizes()[at]); }
 
   Panel panel;
-  /// Its values, tap by tap. Empty unless the factor has several taps.
-  Vector by_tap;
   /// Its values as int16 holds them, and a step for each that is near enough to a tie to be rounded the other way.
   /// Empty unless the factor `is_int16`, and so are `norms` and `steps`.
   Vector in_int16, ties;
@@ -80,7 +81,6 @@ class MatMulOperand {
 
   /// Returns whether all elements and radii are finite.
   bool measure();
-  void order_by_tap();
   void round_to_int16();
   void note_excursions();
   void square();

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <span>
 #include <type_traits>
 
@@ -9,6 +10,7 @@
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/text.h"
+#include "runtime/core/threads.h"
 #include "runtime/graph/error_context.h"
 #include "runtime/graph/type.h"
 
@@ -186,6 +188,23 @@ class Comparer {
   double worst_excess_ = 0;
 };
 
+double atol_of(const Survey& s, int64_t elements, const Tolerance& tolerance) {
+  const double mean_square = tolerance.ignores_masks ? s.unmasked_squares / std::max(s.unmasked, 1.0)
+                                                     : s.squares / static_cast<double>(elements);
+  return tolerance.atol.value_or(tolerance.rtol * std::sqrt(mean_square));
+}
+
+size_t digest_of_bytes(std::string_view bytes) {
+  constexpr int64_t kPiece = 1 << 17;
+  const std::hash<std::string_view> hash;
+  if (std::ssize(bytes) <= kPiece) return hash(bytes);
+  std::vector<size_t> digests(ceil_div(std::ssize(bytes), kPiece));
+  parallel_for(std::ssize(digests), kPiece / 8, [&](int64_t begin, int64_t end) {
+    for (int64_t piece = begin; piece < end; ++piece) digests[piece] = hash(bytes.substr(piece * kPiece, kPiece));
+  });
+  return std::accumulate(digests.begin(), digests.end(), size_t{0}, combined);
+}
+
 }  // namespace
 
 bool have_same_bits(const Value& a, const Value& b) {
@@ -206,7 +225,7 @@ bool have_same_bits(const Value& a, const Value& b) {
 
 size_t digest_of(const Value& value) {
   size_t digest = value.kind() == Value::Kind::map ? digest_of(value.map_keys()) : 0;
-  const auto add = [&](std::string_view bytes) { digest = combined(digest, std::hash<std::string_view>()(bytes)); };
+  const auto add = [&](std::string_view bytes) { digest = combined(digest, digest_of_bytes(bytes)); };
   with_tensors(value, [&](const Tensor& tensor) {
     for (const int64_t size : tensor.shape()) digest = combined(digest, size);
     if (tensor.dtype() != DType::string) add(bytes_of(tensor));
@@ -228,16 +247,16 @@ std::string Comparison::summary() const {
 Comparison compare(const Value& expected, const Value& got, const Tolerance& tolerance) {
   const std::optional<Survey> surveyed =
       expected.is_tensor() && got.is_tensor() ? survey(expected.tensor(), got.tensor()) : std::nullopt;
-  const std::optional<Comparison> quick =
-      surveyed ? compare(expected.tensor(), got.tensor(), *surveyed, tolerance) : std::nullopt;
-  return quick ? *quick : Comparer(tolerance).run(expected, got);
+  if (!surveyed) return Comparer(tolerance).run(expected, got);
+  Tolerance settled = tolerance;
+  settled.atol = atol_of(*surveyed, got.tensor().size(), tolerance);
+  const std::optional<Comparison> quick = compare(expected.tensor(), got.tensor(), *surveyed, settled);
+  return quick ? *quick : Comparer(settled).run(expected, got);
 }
 
 std::optional<Comparison> compare(const Tensor& expected, const Tensor& got, const Survey& s,
                                   const Tolerance& tolerance) {
-  const double mean_square = tolerance.ignores_masks ? s.unmasked_squares / std::max(s.unmasked, 1.0)
-                                                     : s.squares / static_cast<double>(got.size());
-  const double atol = tolerance.atol.value_or(tolerance.rtol * std::sqrt(mean_square));
+  const double atol = atol_of(s, got.size(), tolerance);
   const double a = get_double(expected, s.at), b = get_double(got, s.at);
   if (std::abs(a - b) > atol) return std::nullopt;
   return Comparison{.elements = got.size(),

@@ -123,6 +123,7 @@ Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::
   Recording recording(plan, graph_of(model_));
   if (progress) progress("the reference runs", 0);
   Examination result{.expected = run_afresh(reference_, inputs, options_.steps ? &recording : nullptr)};
+  reference_.release_memory();
   CheckedRun run = check_steps(model_, session_, inputs, step_options_, [&](double share) {
     if (progress) progress("checking each step", share);
   });

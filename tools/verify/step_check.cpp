@@ -6,6 +6,7 @@
 
 #include "api/model_access.h"
 #include "api/session_access.h"
+#include "runtime/core/heap.h"
 #include "runtime/graph/op_registry.h"
 #include "runtime/graph/partition.h"
 #include "tools/verify/finding.h"
@@ -34,6 +35,19 @@ std::vector<std::string> forceable_ops(const Node& node) {
   }
   if (ops.empty()) ops.emplace_back(node.op());
   return ops;
+}
+
+/// Checking such a step takes so long that fresh pages cost little.
+bool is_large(const StepValues& values) {
+  constexpr size_t kLeastBytes = size_t{2} << 20;
+  const auto is_large_tensor = [](const Value& value) {
+    return value.is_tensor() && value.tensor().byte_size() >= kLeastBytes;
+  };
+  const Step& step = values.step();
+  for (int i = 0; i < std::ssize(step.inputs); ++i) {
+    if (step.inputs[i] >= 0 && is_large_tensor(values.raw_input(i))) return true;
+  }
+  return !step.outputs.empty() && step.outputs[0] >= 0 && is_large_tensor(values.raw_output(0));
 }
 
 class StepChecker final : public Tracker {
@@ -176,6 +190,8 @@ class StepChecker final : public Tracker {
       progress_(static_cast<double>(&step - steps.data()) / static_cast<double>(steps.size()));
     if (!is_wanted(step) || only_steers(step)) return;
     const bool is_reference = values.ran_reference();
+    // The bounds of earlier steps have left holes of other sizes, in each thread's heap.
+    if (is_large(values)) trim_heap();
     Finding finding = is_reference && is_untouched(step) ? Finding{} : check_meaning(step, outputs);
     const auto is_made_up = [&](const Wire* wire) { return wire != nullptr && !Encoding::of(*wire, precisions()); };
     std::optional<bool> is_in_kernel = false;
