@@ -1,5 +1,6 @@
 // Attention over a block of queries and keys at a time, so that the scores never leave the cache.
 #include "backends/common/fused/fused.h"
+#include "backends/cpu/attention/masked_keys.h"
 #include "backends/cpu/attention/online_softmax_simd.h"
 #include "backends/cpu/gemm/matrix_stack.h"
 #include "backends/cpu/gemm/unpacked_gemm.h"
@@ -57,6 +58,17 @@ struct Block {
   float* y;
 };
 
+double norm_of(const float* x, int64_t count) {
+  return std::sqrt(simd::reduce(simd::Reduction::sum_of_squares, x, count));
+}
+
+/// A head's keys and values, in rows of whole vectors.
+struct HeadCopy {
+  float *keys, *values;
+  /// That of the keys, or NaN if a sum of the values may not be finite. It is found when it is first needed.
+  std::optional<double> norm;
+};
+
 class Attention {
  public:
   Attention(const PrepareContext& c, const AttentionOperands& o, bool is_reproducible)
@@ -85,10 +97,14 @@ class Attention {
 
   void run(const RunContext& r) const {
     const int64_t mask_stride = has_mask_ && o_.mask.rows() > 1 && !has_equal_rows(r.input(kAttentionMask)) ? keys_ : 0;
+    const std::vector<KeyRange> ranges = key_ranges(r, mask_stride);
     shares_.for_each([&](int64_t share, int64_t begin, int64_t end) {
       const DenormalsFlushed flushed;
-      float *work = r.scratch<float>() + share * share_floats(), *keys = work + work_floats(),
-            *values = keys + (is_tiled_ ? keys_ * key_stride_ : 0);
+      float* work = r.scratch<float>() + share * share_floats();
+      HeadCopy head{work + work_floats(), work + work_floats() + (is_tiled_ ? keys_ * key_stride_ : 0)};
+      // The norms read whole rows, of which a copy fills only whole vectors.
+      if (!ranges.empty() && (key_stride_ > key_size_ || value_stride_ > value_size_))
+        std::fill_n(head.keys, keys_ * (key_stride_ + value_stride_), 0.0F);
       const float *copied_k = nullptr, *copied_v = nullptr;
       for (int64_t task = begin; task < end; ++task) {
         const Block b = block_of(r, task, mask_stride);
@@ -98,11 +114,15 @@ class Attention {
         }
         // Where they lie, a head's rows are far apart and crowd a few cache sets. Heads of one group share the
         // copies.
+        if (copied_k != b.k.data || copied_v != b.v.data) head.norm.reset();
         if (std::exchange(copied_k, b.k.data) != b.k.data)
-          simd::pack_panel(b.k.transposed(), keys_, key_size_, keys, key_stride_);
+          simd::pack_panel(b.k.transposed(), keys_, key_size_, head.keys, key_stride_);
         if (std::exchange(copied_v, b.v.data) != b.v.data)
-          simd::pack_panel(b.v, keys_, value_size_, values, value_stride_);
-        attend_in_tiles(b, block_of(r, std::min(task + 1, end - 1), mask_stride), keys, values, work);
+          simd::pack_panel(b.v, keys_, value_size_, head.values, value_stride_);
+        const int64_t matrix = ranges.empty() ? 0 : (b.mask - r.in(kAttentionMask)) / (o_.mask.rows() * keys_);
+        attend_in_tiles(
+            b, block_of(r, std::min(task + 1, end - 1), mask_stride), head,
+            ranges.empty() ? KeyRange{0, keys_} : ranges[matrix * queries_.count() + task % queries_.count()], work);
       }
     });
   }
@@ -116,6 +136,33 @@ class Attention {
       if (std::memcmp(&all[first], &all[first + keys_], (size - keys_) * sizeof(float)) != 0) return false;
     }
     return true;
+  }
+
+  /// For each matrix of the mask, and within that for each block of queries. Empty where none is worth finding.
+  std::vector<KeyRange> key_ranges(const RunContext& r, int64_t mask_stride) const {
+    constexpr int64_t kLeastKeys = 16;
+    std::vector<KeyRange> ranges;
+    if (!has_mask_ || !is_tiled_ || keys_ < kLeastKeys) return ranges;
+    for (int64_t first = 0; first < r.input(kAttentionMask).size(); first += o_.mask.rows() * keys_) {
+      for (int64_t index = 0; index < queries_.count(); ++index) {
+        const Panel block = queries_[index];
+        ranges.push_back(unmasked_keys(r.in(kAttentionMask) + first + block.first_column * mask_stride,
+                                       mask_stride != 0 ? block.columns : 1, keys_));
+      }
+    }
+    return ranges;
+  }
+
+  /// Whether leaving out the other keys gains time, and changes no bit: no score can make up for the mask, and no
+  /// weight of 0 meets an infinite value or sum.
+  bool may_skip_other_keys(const KeyRange& range, const float* queries, int64_t width, HeadCopy& head) const {
+    constexpr double kVanishing = 100, kMostValues = 1e30;
+    if (8 * (range.end - range.first) > 7 * keys_) return false;
+    if (!head.norm)
+      head.norm =
+          norm_of(head.values, keys_ * value_stride_) < kMostValues ? norm_of(head.keys, keys_ * key_stride_) : NAN;
+    const double most_score = norm_of(queries, key_size_ * width) * *head.norm;
+    return 2.1 * most_score + kVanishing < std::min<double>(range.gap, std::numeric_limits<float>::max());
   }
 
   Block block_of(const RunContext& r, int64_t task, int64_t mask_stride) const {
@@ -140,7 +187,7 @@ class Attention {
   int64_t share_floats() const { return work_floats() + (is_tiled_ ? keys_ * (key_stride_ + value_stride_) : 0); }
 
   /// Works on transposes, with a column for each query.
-  void attend_in_tiles(const Block& b, const Block& next, const float* keys, const float* values, float* work) const {
+  void attend_in_tiles(const Block& b, const Block& next, HeadCopy& head, KeyRange range, float* work) const {
     const int64_t width = b.width;
     float *queries = work, *peaks = queries + key_size_ * width, *totals = peaks + width, *sums = totals + width,
           *scores = sums + value_size_ * width, *carried = scores + kMostKeysAtOnce * width;
@@ -150,15 +197,22 @@ class Attention {
     std::fill(peaks, totals, std::numeric_limits<float>::lowest());
     std::fill(totals, scores, 0.0F);
     const bool masks_each_query = has_mask_ && b.mask_stride != 0;
-    for (int64_t first = 0, blocks = ceil_div(keys_, kMostKeysAtOnce); blocks > 0; --blocks) {
-      const int64_t count = (keys_ - first) / blocks;
+    if (!may_skip_other_keys(range, queries, width, head)) range = {0, keys_};
+    for (int64_t end = 0, blocks = ceil_div(keys_, kMostKeysAtOnce); blocks > 0; --blocks) {
+      const int64_t start = std::exchange(end, end + (keys_ - end) / blocks);
+      if (end <= range.first || start >= range.end) continue;
+      const auto in_groups = [&](int64_t key) {
+        return start + (key - start) / simd::kKeysInGroup * simd::kKeysInGroup;
+      };
+      const int64_t first = in_groups(std::max(start, range.first)),
+                    count = std::min(end, in_groups(range.end + simd::kKeysInGroup - 1)) - first;
       if (masks_each_query) simd::pack_panel({b.mask + first, 1, b.mask_stride}, count, b.queries, scores, width);
       // Meanwhile the next head's keys and values are prefetched, or else the next queries and this block's result.
       Prefetch early, late;
       if (next.k.data != b.k.data) {
         early = rows_of(next.k.transposed().from(first, 0), count, key_size_);
         late = rows_of(next.v.from(first, 0), count, value_size_);
-      } else if (first == 0) {
+      } else if (start <= range.first) {
         early = rows_of(next.q, next.queries, key_size_);
         late = {as_words(b.y), value_size_, b.queries, o_.y.row_stride()};
       }
@@ -166,7 +220,7 @@ class Attention {
       GemmBlock scoring{.m = count,
                         .n = width,
                         .k = key_size_,
-                        .a = {as_words(keys + first * key_stride_), key_stride_},
+                        .a = {as_words(head.keys + first * key_stride_), key_stride_},
                         .b = as_words(queries),
                         .b_stride = width,
                         .accumulators = as_words(carried),
@@ -177,7 +231,7 @@ class Attention {
       GemmBlock weighing{.m = value_size_,
                          .n = width,
                          .k = count,
-                         .a = {as_words(values + first * value_stride_), 1, nullptr, value_taps_.data()},
+                         .a = {as_words(head.values + first * value_stride_), 1, nullptr, value_taps_.data()},
                          .b = as_words(scores),
                          .b_stride = width,
                          .accumulators = as_words(sums),
@@ -185,7 +239,6 @@ class Attention {
                          .initial_stride = width,
                          .prefetch = late};
       multiply_panel(kernel_, weighing);
-      first += count;
     }
     simd::normalize_sums(softmax);
     const bool is_finite = !simd::has_non_finite(sums, value_size_ * width);

@@ -35,7 +35,7 @@ void weigh(const OnlineSoftmax& given, float* scores, int64_t keys, const float*
     // Small weights lose less when they meet the large total four at a time.
     Vector total = splat(0);
     int64_t key = 0;
-    for (; key + 4 <= keys; key += 4) {
+    for (; key + kKeysInGroup <= keys; key += kKeysInGroup) {
       const auto [four] =
           weight_of(each::Sub(Four<Vector>{{score(key), score(key + 1), score(key + 2), score(key + 3)}}, peak));
       HWY_UNROLL(4) for (int i = 0; i < 4; ++i) part.store(four[i], scores + (key + i) * s.width);

@@ -15,6 +15,9 @@ struct OnlineSoftmax {
   int64_t features;
 };
 
+/// Weights are added up in groups, so only whole groups of zeros can be left out with no change to the total's bits.
+inline constexpr int64_t kKeysInGroup = 4;
+
 /// Turns scores into weights that are not yet divided by their total, and brings the state to their scale.
 /// `key_mask`, unless it is null, holds a number to add to each row.
 void weigh_scores(const OnlineSoftmax& state, float* scores, int64_t keys, const float* key_mask);
