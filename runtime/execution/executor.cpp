@@ -107,7 +107,8 @@ class Executor::Workspace {
       }
     }
     for (const ScheduledStep& scheduled : schedule_->steps) {
-      StepOutcome outcome;
+      StepOutcome outcome{.may_skip_rows =
+                              state.observer == nullptr || state.observer->lets_skip_rows(*scheduled.step)};
       const StepValues seen(plan_, *scheduled.step, values_.data(), outcome);
       if (state.observer != nullptr) state.observer->before(seen);
       try {

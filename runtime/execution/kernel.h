@@ -23,6 +23,8 @@ struct StepOutcome {
   std::string_view other_kernel;
   /// The step has quantized data that lies too far beyond its calibrated range.
   bool clipped = false;
+  /// Set before the step: nobody will look at the rows of its result that no output depends on.
+  bool may_skip_rows = false;
 };
 
 /// The memory of one step in one run. Outputs are not initialized.
@@ -46,6 +48,8 @@ class RunContext {
   T* scratch() const {
     return reinterpret_cast<T*>(scratch_);
   }
+
+  bool may_skip_rows() const { return outcome_ != nullptr && outcome_->may_skip_rows; }
 
   /// These set the fields of `outcome`, and are for the thread that called the kernel. `name` is a literal.
   void report_kernel(std::string_view name) const {
@@ -113,6 +117,8 @@ struct Kernel {
   MemorySpace output_space = MemorySpace::host;
   /// Output 0 is input 0 with more behind it, and the kernel gives it memory by `extend`.
   bool appends = false;
+  /// Where it `may_skip_rows`, it leaves some uncomputed. The model's outputs have the same bits either way.
+  bool skips_rows = false;
   ErrorPattern error_pattern;
 
   Placement input_placement(size_t input) const {

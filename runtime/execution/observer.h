@@ -49,8 +49,16 @@ class StepObserver {
   /// The run is given up between two steps, with no `leave`, since an int8 layer's data was beyond its calibrated
   /// range. It starts again from `enter`, with the session's float32 plan.
   virtual void restart() {}
+  /// Otherwise the step computes even the rows that no output depends on, so that all its values are the model's.
+  virtual bool lets_skip_rows(const Step& /*step*/) const { return false; }
   virtual void before(const StepValues& values) = 0;
   virtual void after(const StepValues& values) = 0;
+};
+
+/// One that reads no values, so that each step does just what it does unwatched.
+class TimingObserver : public StepObserver {
+ public:
+  bool lets_skip_rows(const Step& /*step*/) const final { return true; }
 };
 
 }  // namespace twinrun

@@ -2,9 +2,9 @@
 //
 // TWINRUN_FAULTY_NODE names nodes or operators, one on each line, or is * for all. TWINRUN_FAULT says what goes wrong
 // in its kernel: see faults.h; the default is "scale", by TWINRUN_FAULT_FACTOR or 1.001. TWINRUN_FAULTY_RUNS confines
-// it to the "first" run of a kernel, to "later" ones, or to every "second". With TWINRUN_FAULTY_REWRITE, that rewrite
-// scales its result at the node instead, by default by 1.01. A fault that changes a result says "planted" on standard
-// error, with the first of the step's nodes.
+// it to the "first" run of a kernel, to "later" ones, to every "second", or to those "skipping" unused rows. With
+// TWINRUN_FAULTY_REWRITE, that rewrite scales its result at the node instead, by default by 1.01. A fault that changes
+// a result says "planted" on standard error, with the first of the step's nodes.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -47,7 +47,8 @@ bool is_chosen(const Node& node) {
 
 void announce(const std::string& node) { std::fprintf(stderr, "planted %s\n", node.c_str()); }
 
-bool is_faulty_run(int64_t number) {
+bool is_faulty_run(int64_t number, const RunContext& context) {
+  if (kRuns == "skipping") return context.may_skip_rows();
   return kRuns == "first" ? number == 0 : kRuns == "later" ? number > 0 : kRuns != "second" || number % 2 == 1;
 }
 
@@ -63,7 +64,7 @@ Prepared with_wrong_output(Prepared prepared, const std::shared_ptr<Site>& site)
     const bool is_float32 = output.dtype() == DType::f32 && output.size() > 0;
     const float last_before = is_float32 ? output.values<float>().back() : 0;
     right(context);
-    if (!is_faulty_run(site->runs++) || output.size() == 0) return;
+    if (!is_faulty_run(site->runs++, context) || output.size() == 0) return;
     const Tensor before = output.clone();
     if (kFault == "index") {
       if (output.dtype() == DType::i64) output.values<int64_t>().back() = context.input(0).size() - 1;

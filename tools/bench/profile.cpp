@@ -24,7 +24,7 @@ double flops_of(const StepValues& values) {
   return step.node->def->flops(context);
 }
 
-class Profiler final : public StepObserver {
+class Profiler final : public TimingObserver {
  public:
   void before(const StepValues& values) override { open_.push_back({clock_.ms(), 0, StepClock(values.step())}); }
 

@@ -58,7 +58,9 @@ void add_steps(const Plan& plan, std::span<const Value> inputs, int depth, std::
                        message("{}: {} {}", step.backend, step.kernel.name, refusal->second)});
     } else {
       steps.push_back({StepInfo(step), depth,
-                       step.depends_on_shapes_only ? "follows from the input shapes" : step.fallback_reason});
+                       step.depends_on_shapes_only                              ? "follows from the input shapes"
+                       : step.kernel.skips_rows && step.fallback_reason.empty() ? "skips unused rows"
+                                                                                : step.fallback_reason});
     }
     for (const auto& [name, attribute] : step.node->attributes) {
       if (const auto* subgraph = std::get_if<Subgraph>(&attribute); subgraph != nullptr && !step.subplans.empty())

@@ -8,7 +8,7 @@
 namespace twinrun {
 namespace {
 
-class Timer final : public StepObserver {
+class Timer final : public TimingObserver {
  public:
   explicit Timer(std::vector<StepTime>& steps) : steps_(steps) {}
 

@@ -134,6 +134,45 @@ void attention(Sketch& s) {
   if (d.chance(0.7)) s.add("Reshape", {s.add("Transpose", {y}, {{"perm", {0, 2, 1, 3}}}), s.ints({0, 0, -1})});
 }
 
+/// Layers on padded sequences, of whose result only some positions may count.
+void encoder(Sketch& s) {
+  Dice& d = s.dice();
+  const int64_t batch = d.between(1, 3), length = d.pick({2, 7, 12, 21}), heads = d.between(1, 2),
+                width = heads * d.pick({4, 16});
+  Tensor kept(DType::f32, {batch, length}), mask(DType::f32, {batch, 1, 1, length});
+  const double barred = d.pick({-3.4e38, -3.4e38, -HUGE_VAL, -1e4, -1.0});
+  for (int64_t i = 0; i < kept.size(); ++i) {
+    const bool is_kept = d.chance(0.5);
+    set_double(kept, i, is_kept != d.chance(0.03) ? 1 : 0);
+    set_double(mask, i, is_kept ? 0 : barred);
+  }
+  Wire *weights = s.input(kept), *added = s.input(mask);
+  const auto layer = [&](Wire* x) { return s.add("MatMul", {x, s.weights(DType::f32, {width, width}, 0.02)}); };
+  const auto split = [&](Wire* x, const Shape& perm) {
+    return s.add("Transpose", {s.add("Reshape", {layer(x), s.ints({batch, length, heads, -1})})}, {{"perm", perm}});
+  };
+  Wire* x = s.add("Gather",
+                  {s.weights(DType::f32, {5, width}), s.input(d.uniform_tensor(DType::i64, {batch, length}, 0, 4))});
+  for (int64_t left = d.between(1, 2); left > 0; --left) {
+    Wire* scores = s.add("Add", {s.add("MatMul", {split(x, {0, 2, 1, 3}), split(x, {0, 2, 3, 1})}), added});
+    Wire* mixed = s.add("MatMul", {s.add("Softmax", {scores}), split(x, {0, 2, 1, 3})});
+    mixed = s.add("Reshape", {s.add("Transpose", {mixed}, {{"perm", {0, 2, 1, 3}}}), s.ints({0, 0, -1})});
+    const int64_t axis = s.near_miss() ? 1 : -1;
+    x = s.add("LayerNormalization", {s.add_either("Add", layer(mixed), x), s.weights(DType::f32, {width})},
+              {{"axis", axis}});
+    if (d.chance(0.3)) x = add_activation(s, layer(x));
+  }
+  const int64_t position = d.between(-length, length - 1), axis = s.near_miss() ? d.between(0, 2) : 1;
+  switch (d.between(0, 3)) {
+    case 0: s.add("Gather", {x, s.ints({position})}, {{"axis", axis}}); break;
+    case 1: s.add("Slice", {x, s.ints({position}), s.ints({position + 2}), s.ints({axis})}); break;
+    case 2:
+      s.add("ReduceSum", {s.add_either("Mul", x, s.add("Unsqueeze", {weights, s.ints({-1})})), s.ints({axis})});
+      break;
+    default: break;
+  }
+}
+
 void recurrent(Sketch& s) {
   Dice& d = s.dice();
   const auto [op, gates] = d.pick<std::pair<const char*, int64_t>>({{"RNN", 1}, {"GRU", 3}, {"LSTM", 4}});
@@ -195,8 +234,8 @@ void one_hot_embedding(Sketch& s) {
 }  // namespace
 
 std::vector<Motif> matmul_motifs() {
-  return {dense,     dense,     matmul,         matmul,           gemm, einsum, attention,
-          attention, recurrent, unrolled_cells, one_hot_embedding};
+  return {dense,     dense,     matmul,  matmul,    gemm,           einsum,
+          attention, attention, encoder, recurrent, unrolled_cells, one_hot_embedding};
 }
 
 }  // namespace twinrun::fuzzing

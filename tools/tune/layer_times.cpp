@@ -18,7 +18,7 @@ void repeat(const Round& round) {
   for (int done = 0; done < kLeastRounds || (done < kMostRounds && clock.ms() < kLeastMs); ++done) round();
 }
 
-class StepTimer final : public StepObserver {
+class StepTimer final : public TimingObserver {
  public:
   void before(const StepValues& /*values*/) override { clock_ = {}; }
   void after(const StepValues& values) override { ms[values.step().node] += clock_.ms(); }

@@ -80,6 +80,14 @@ void mark_fault(CheckedRun& run, size_t position, const StepCheckOptions& option
   run.fault = std::move(site);
 }
 
+struct SkippingSteps final : StepObserver {
+  bool lets_skip_rows(const Step& step) const override { return steps.contains(&step); }
+  void before(const StepValues& /*values*/) override {}
+  void after(const StepValues& /*values*/) override {}
+
+  std::set<const Step*> steps;
+};
+
 }  // namespace
 
 Session checkable_session(const Model& model, const SessionOptions& options, CompileHooks hooks) {
@@ -138,6 +146,7 @@ Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::
   const bool is_repeated =
       run.is_cut_short || (unwatched ? repeats(*unwatched, run, verification.outputs)
                                      : repeats(run_afresh(session_, inputs), run, verification.outputs));
+  if (!is_repeated && !run.fault) locate_skipping(inputs, run);
   if (!is_repeated && !run.fault) locate_change(inputs, run);
   if (!run.fault) trace_given_tolerance(inputs, verification.outputs, run);
 
@@ -159,6 +168,26 @@ Examination Examiner::examine(std::span<const Value> inputs, std::optional<std::
   }
   result.site = std::move(run.fault);
   return result;
+}
+
+/// The checked run has computed every row. This finds the first step that changes an output by skipping some.
+void Examiner::locate_skipping(std::span<const Value> inputs, CheckedRun& run) const {
+  const auto repeats_up_to = [&](size_t end) {
+    SkippingSteps skipping;
+    for (size_t i = 0; i < end; ++i) skipping.steps.insert(run.notes[i].step);
+    return std::ranges::equal(run_afresh(session_, inputs, &skipping), run.digests, {}, digest_of);
+  };
+  std::vector<size_t> suspects;
+  for (size_t i = 0; i < run.notes.size(); ++i) {
+    if (run.notes[i].step != nullptr && run.notes[i].step->kernel.skips_rows) suspects.push_back(i);
+  }
+  const auto first = std::ranges::partition_point(suspects, [&](size_t i) { return repeats_up_to(i + 1); });
+  // A kernel that differs from run to run would not pass these twice in a row.
+  if (first == suspects.end() || !repeats_up_to(*first) || !repeats_up_to(*first) || repeats_up_to(*first + 1)) return;
+  run.steps[*first].verdict = Verdict::unrepeatable;
+  run.steps[*first].local.mismatch =
+      "an output has other bits if it skips unused rows, which --disable-rewrite skip-unused-rows turns off";
+  mark_fault(run, *first, step_options_);
 }
 
 /// Watches a few more runs, for a step that is wrong in one of them or else gives other bits.

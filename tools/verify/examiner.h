@@ -33,6 +33,7 @@ class Examiner {
  private:
   Examination examine(std::span<const Value> inputs, std::optional<std::span<const Value>> unwatched, bool may_blame,
                       const Progress& progress) const;
+  void locate_skipping(std::span<const Value> inputs, CheckedRun& run) const;
   void locate_change(std::span<const Value> inputs, CheckedRun& run) const;
   void look_inside_partitions(std::span<const Value> inputs, std::span<const Value> expected, CheckedRun& run) const;
   void trace_given_tolerance(std::span<const Value> inputs, const std::vector<OutputReport>& outputs,

@@ -6,6 +6,12 @@
 //
 // A fifth input of FusedMatMul, if given, is b as its backend packs it, which a kernel may read in place of b.
 //
+// A FusedMatMul with `used_positions` has a result of [batch, positions, ...], of which the model's outputs depend only
+// on the rows below. A kernel may leave zeros in place of the other sums.
+// - `used_positions` holds pairs of a start and an end, as Slice takes them.
+// - With a sixth input, an attention's mask: the keys for which some query's mask is within `mask_gap` of its largest.
+// - With a seventh, weights of [batch, positions]: those whose weight is not 0.
+//
 // FusedAttention(q, k, v, mask?) is FusedMatMul(Softmax(FusedMatMul(q, k) + mask), v). The first matmul has `alpha`,
 // `perm_q` and `perm_k`, and the second `perm_v` and `perm_result`. Weights below the normal range become 0, and with
 // `zeroes_nan` so do NaNs.
@@ -14,6 +20,7 @@
 // with "activation_" in front.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "runtime/graph/expansion.h"
@@ -25,8 +32,21 @@ inline constexpr std::string_view kActivationPrefix = "activation_";
 inline constexpr std::string_view kActivationAttributes =
     " activation activation_alpha activation_beta activation_min activation_max activation_approximate";
 
-enum FusedInput : uint8_t { kFusedBias = 2, kFusedAddend = 3, kFusedPanels = 4 };
+inline constexpr std::string_view kUsedRowsAttributes = " used_positions mask_gap";
+
+enum FusedInput : uint8_t {
+  kFusedBias = 2,
+  kFusedAddend = 3,
+  kFusedPanels = 4,
+  kFusedKeyMask = 5,
+  kFusedRowWeights = 6
+};
 inline constexpr int kAttentionMask = 3;
+
+/// Where a Slice's start or end lies on an axis of this size.
+inline int64_t slice_position(int64_t given, int64_t size) {
+  return std::clamp<int64_t>(given < 0 ? given + size : given, 0, size);
+}
 
 struct Activation {
   std::string op;

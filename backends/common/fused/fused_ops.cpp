@@ -121,7 +121,7 @@ Wire* expand_attention(Expansion& e) {
 void add_fused_ops(OpRegistry& ops) {
   static const std::string activation(kActivationAttributes);
   static const std::string conv = std::string(kConvAttributes) + activation,
-                           matmul = "alpha perm_a perm_b perm_result" + activation;
+                           matmul = "alpha perm_a perm_b perm_result" + activation + std::string(kUsedRowsAttributes);
   add_decomposed(ops,
                  {.name = "FusedConv",
                   .inputs = {2, 4},
@@ -131,7 +131,7 @@ void add_fused_ops(OpRegistry& ops) {
                  expand_fused_conv);
   add_decomposed(ops,
                  {.name = "FusedMatMul",
-                  .inputs = {2, 5},
+                  .inputs = {2, 7},
                   .attributes = matmul,
                   .shape = fused_matmul_shape,
                   .flops = fused_matmul_flops},

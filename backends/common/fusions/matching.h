@@ -1,6 +1,7 @@
 // What fusions share.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "backends/common/fused/chain.h"
@@ -8,12 +9,17 @@
 
 namespace twinrun {
 
+/// A Slice's start and end as the model gives them, if they are constants for one axis, with a step of 1.
+std::optional<Interval> requested_interval_of(const Node& slice);
 /// What a Slice keeps, if that is a constant interval of one axis whose size is known.
 std::optional<Interval> interval_of(const Node& slice);
 
 /// The value of a constant of one element, unless its rank could widen what it is combined with.
 std::optional<double> scalar_beside(const Wire* constant, const Wire* other);
 
+inline bool is_any_of(std::string_view op, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, op) != names.end();
+}
 bool has_any(const Node& node, std::initializer_list<const char*> attributes);
 
 /// Whether a MatMul or FusedMatMul of two matrices reads this operand transposed.

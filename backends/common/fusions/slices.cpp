@@ -1,3 +1,4 @@
+#include "backends/common/fused/fused.h"
 #include "backends/common/fusions/matching.h"
 #include "ops/common/wiring.h"
 #include "ops/tensor/concat.h"
@@ -7,7 +8,7 @@
 
 namespace twinrun {
 
-std::optional<Interval> interval_of(const Node& slice) {
+std::optional<Interval> requested_interval_of(const Node& slice) {
   const Type& data = slice.input(0)->type;
   const auto is_variable = [](const Wire* input) { return input != nullptr && input->type.constant() == nullptr; };
   if (!data.dims || std::any_of(slice.inputs.begin() + 1, slice.inputs.end(), is_variable)) return std::nullopt;
@@ -18,14 +19,17 @@ std::optional<Interval> interval_of(const Node& slice) {
   const Shape starts = list("starts", 1), ends = list("ends", 2), axes = list("axes", 3), steps = list("steps", 4);
   if (starts.size() != 1 || ends.size() != 1 || axes.size() > 1 || (!steps.empty() && steps != Shape{1}))
     return std::nullopt;
-  const int axis = NodeView(slice).axis(axes.empty() ? 0 : axes[0], data.rank());
-  if (!(*data.dims)[axis].is_number()) return std::nullopt;
-  const int64_t size = (*data.dims)[axis].number();
-  const auto inside = [&](int64_t position) {
-    return std::clamp<int64_t>(position < 0 ? position + size : position, 0, size);
-  };
-  return inside(starts[0]) < inside(ends[0]) ? std::optional(Interval{axis, inside(starts[0]), inside(ends[0])})
-                                             : std::nullopt;
+  return Interval{NodeView(slice).axis(axes.empty() ? 0 : axes[0], data.rank()), starts[0], ends[0]};
+}
+
+std::optional<Interval> interval_of(const Node& slice) {
+  const std::optional<Interval> requested = requested_interval_of(slice);
+  if (!requested) return std::nullopt;
+  const Dim& size = (*slice.input(0)->type.dims)[requested->axis];
+  if (!size.is_number()) return std::nullopt;
+  const Interval kept{requested->axis, slice_position(requested->begin, size.number()),
+                      slice_position(requested->end, size.number())};
+  return kept.begin < kept.end ? std::optional(kept) : std::nullopt;
 }
 
 namespace {

@@ -79,7 +79,7 @@ ErrorPattern error_pattern_of(const Tensor& filters, int side) {
   return {.reach = 1, .growth = std::max(1.0, growth / 6)};
 }
 
-/// With the means to sum directly.
+/// The recipe serves the outputs that are summed directly.
 struct TransformedFilters : PackedMatrix {
   TransformedFilters(const Tensor& filters, int side)
       : PackedMatrix(transformed_filters(filters, side)), recipe(FilterRecipe::of(filters)) {}

@@ -3,6 +3,7 @@
 #include "backends/cpu/gemm/batched_matmul.h"
 #include "backends/cpu/gemm/driver.h"
 #include "backends/cpu/gemm/epilogue_plan.h"
+#include "backends/cpu/gemm/used_rows.h"
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/onednn/weighted.h"
 
@@ -64,19 +65,24 @@ Offer make_packed_matmul(const KernelRequest& request) {
   }
   const auto prepare = [=](const PrepareContext& c) -> Prepared {
     const EpiloguePlan plan(c, Layout::plain, panels.columns, -1, settings.addends);
-    const auto run = [=, rows = element_count(c.shape(0)) / panels.rows](const RunContext& r) {
-      multiply({.kernel = *kernel,
-                .m = rows,
-                .a = {r.in<Word>(0), panels.rows},
-                .panels = panels,
-                .b = packed ? packed->data() : r.in<Word>(kFusedPanels),
-                .epilogue = plan.for_run(r),
-                .prefetches_panels = packed || panels.words() >= kCachedWords});
+    const auto run = [=, used = UsedRows(c, element_count(c.shape(0)) / panels.rows)](const RunContext& r) {
+      used.multiply(r, {r.in<Word>(0), panels.rows}, plan.for_run(r),
+                    [&](const GemmRows& a, int64_t m, const Epilogue& epilogue) {
+                      multiply({.kernel = *kernel,
+                                .m = m,
+                                .a = a,
+                                .panels = panels,
+                                .b = packed ? packed->data() : r.in<Word>(kFusedPanels),
+                                .epilogue = epilogue,
+                                .prefetches_panels = packed || panels.words() >= kCachedWords});
+                    });
       plan.after_kernel(r);
     };
     return {.run = run, .shares_input = plan.overwritable_input()};
   };
-  return Kernel{.prepare = prepare, .packed_inputs = packed ? std::vector{1} : std::vector<int>{}};
+  return Kernel{.prepare = prepare,
+                .packed_inputs = packed ? std::vector{1} : std::vector<int>{},
+                .skips_rows = has_unused_rows(request)};
 }
 
 Prepared prepare_panels(const PrepareContext& c) {

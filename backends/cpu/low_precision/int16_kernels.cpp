@@ -1,6 +1,8 @@
 // Matmuls and convolutions that scale their operands to int16.
 #include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/conv/direct.h"
+#include "backends/cpu/gemm/batched_matmul.h"
+#include "backends/cpu/gemm/used_rows.h"
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/low_precision/int16_gemm.h"
 #include "runtime/core/storage.h"
@@ -11,17 +13,18 @@ namespace {
 Offer make_int16_matmul(const KernelRequest& request) {
   const auto prepare =
       [gemm = std::make_shared<const Int16Gemm>(*request.constant(1))](const PrepareContext& c) -> Prepared {
-    std::vector<int> addends{kFusedBias, kFusedAddend};
-    std::erase_if(addends, [&](int input) { return !c.has_input(input); });
-    const EpiloguePlan plan(c, Layout::plain, gemm->columns(), -1, addends);
+    const EpiloguePlan plan(c, Layout::plain, gemm->columns(), -1, MatMulSettings(c).addends);
     const Int16Gemm::Slabs slabs = gemm->slabs_for(element_count(c.shape(0)) / gemm->k());
-    const auto run = [=](const RunContext& r) {
-      gemm->multiply({r.in<Word>(0), gemm->k()}, slabs, plan.for_run(r), r.scratch());
+    const auto run = [=, used = UsedRows(c, slabs.m)](const RunContext& r) {
+      used.multiply(r, {r.in<Word>(0), gemm->k()}, plan.for_run(r),
+                    [&](const GemmRows& a, int64_t m, const Epilogue& epilogue) {
+                      gemm->multiply(a, {m, slabs.rows_in_each}, epilogue, r.scratch());
+                    });
       plan.after_kernel(r);
     };
     return {.run = run, .scratch_bytes = slabs.scratch_bytes};
   };
-  return Kernel{.prepare = prepare};
+  return Kernel{.prepare = prepare, .skips_rows = has_unused_rows(request)};
 }
 
 Offer make_int16_conv(const KernelRequest& request) {

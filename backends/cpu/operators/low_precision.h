@@ -11,7 +11,8 @@
 // Each scale, and w_zero, is one number or one for each column.
 //
 // Int16Conv and Int16MatMul(x, w, bias?, addend?) take and give float32. A kernel scales each row or window of x, and
-// each column or filter of w, to int16: see ops/common/int16_scaling.h.
+// each column or filter of w, to int16: see ops/common/int16_scaling.h. Int16MatMul takes FusedMatMul's
+// `used_positions` too, and the inputs that go with them.
 //
 // BlockMatMul(x, fields, bias?, addend?, scales, zero_points?) has the weights and the attributes of MatMulNBits.
 #pragma once

@@ -85,21 +85,22 @@ void add_low_precision_ops(OpRegistry& ops) {
                                             kActivationAttributes),
                            conv = message("{} {}", kConvAttributes, matmul),
                            block = message("K N bits block_size{}", kActivationAttributes);
-  const auto add = [&](std::string_view conv_name, std::string_view matmul_name, TypeSet types) {
-    OpDef def{.name = matmul_name,
-              .inputs = {2, 9},
-              .attributes = matmul,
+  static const std::string int16_matmul = message("{}{}", kActivationAttributes.substr(1), kUsedRowsAttributes),
+                           int16_conv = message("{}{}", kConvAttributes, kActivationAttributes);
+  const auto add = [&](std::string_view name, int most_inputs, std::string_view attributes, TypeSet types) {
+    OpDef def{.name = name,
+              .inputs = {2, most_inputs},
+              .attributes = attributes,
               .types = types,
               .shape = low_precision_shape,
               .flops = matmul_flops};
-    add_decomposed(ops, def, expand_low_precision);
-    def.name = conv_name;
-    def.attributes = conv;
-    def.flops = [](const ShapeContext& c) { return convolution_flops(c, 1); };
+    if (name.ends_with("Conv")) def.flops = [](const ShapeContext& c) { return convolution_flops(c, 1); };
     add_decomposed(ops, def, expand_low_precision);
   };
-  add("LowPrecisionConv", "LowPrecisionMatMul", kBytes | TypeSet{DType::bf16});
-  add("Int16Conv", "Int16MatMul", {DType::f32});
+  add("LowPrecisionMatMul", kQuantizedResultScale + 1, matmul, kBytes | TypeSet{DType::bf16});
+  add("LowPrecisionConv", kQuantizedResultScale + 1, conv, kBytes | TypeSet{DType::bf16});
+  add("Int16MatMul", kFusedRowWeights + 1, int16_matmul, {DType::f32});
+  add("Int16Conv", kFusedAddend + 1, int16_conv, {DType::f32});
   add_decomposed(
       ops, {.name = "BlockMatMul", .inputs = {5, 6}, .attributes = block, .shape = block_shape, .flops = matmul_flops},
       expand_block);

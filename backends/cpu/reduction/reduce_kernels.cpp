@@ -88,6 +88,8 @@ void reduce_columns(const Recipe& recipe, const float* x, float* y, AxisSplit s)
       const int64_t outer = task / strips, first = task % strips * kStrip, width = std::min(kStrip, s.inner - first);
       float* sums = y + outer * s.inner + first;
       reduce_strip(kind, x + outer * s.length * s.inner + first, s.inner, s.length, sums, width);
+      // As if it had started from 0, a sum is never -0. Skipping rows with a weight of 0 relies on that.
+      if (constexpr float kZero = 0; kind == simd::Binary::add) simd::combine(kind, sums, 1, &kZero, 0, sums, width);
       if (recipe.divides) simd::combine(simd::Binary::divide, sums, 1, &divisor, 0, sums, width);
       if (kind != simd::Binary::add || !simd::has_non_finite(sums, width)) continue;
       // Partial sums can overflow where the whole sum, or the mean, does not.

@@ -43,6 +43,7 @@ std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Preci
           {precision_lowering(precisions), duplicate_merging()},
           joined({rounding_fusions(), {activation_fusion(), conv_pair_fusion()}}),
           {shared_packing()},
+          {row_skipping()},
           {chain_fusion({.has_function = has_vector_function,
                          .most_links = simd::kMostInstructions,
                          .most_inputs = simd::kMostProgramInputs})}};

@@ -30,6 +30,8 @@ Rewrite conv_pair_fusion();
 bool pairs_up(const Node& first, const Node& second);
 /// Packs a run-time matrix once for all the matmuls that it is the weights of.
 Rewrite shared_packing();
+/// Tells matmuls which rows of their results the model's outputs depend on. It needs a pass of its own.
+Rewrite row_skipping();
 
 /// A smaller scale, or one beyond its reciprocal, could overflow or vanish in a fused kernel.
 inline constexpr double kLeastScale = 1e-15;
