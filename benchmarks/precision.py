@@ -1,4 +1,4 @@
-"""Times Twinrun below float32 against ONNX Runtime and OpenVINO, with each one's error against the interpreter."""
+"""Times Twinrun on variants of the zoo against ONNX Runtime and OpenVINO, with each one's error."""
 
 import argparse
 import json
@@ -28,7 +28,8 @@ from models.tables import print_table
 # A shared machine changes its speed within a second, so turns are short and many.
 ROUNDS, SECONDS = 60, 0.03
 # A stream of inputs is cut into this many turns, and so is run several times. Each turn of decoding reads the prompt.
-TURNS_OF_STREAM, DECODING_ROUNDS = 10, 12
+TURNS_OF_STREAM, LONG_ROUNDS = 10, 12
+PADDED_SENTENCES = 32
 CONTEXT, TOKENS = 512, 32
 BUDGET = 0.05
 # Rounding to bytes makes a network's error vary from input to input, so it is measured on this many rows of tokens.
@@ -67,22 +68,22 @@ def _interpreted(file: Path, request: Path) -> list[Any]:
         return twinrun_command.read_outputs(Path(folder), file)
 
 
-def _race(entries: Sequence[tuple[str, Job]]) -> tuple[list[Figures], list[list[Any]]]:
+def _race(entries: Sequence[tuple[str, Job]], rounds: int = ROUNDS) -> tuple[list[Figures], list[list[Any]]]:
     """Each runs in its own process, in alternating turns. Returns each one's first outputs too."""
     with ExitStack() as stack:
         processes = [stack.enter_context(worker.started(engine, job)) for engine, job in entries]
         times: list[list[float]] = [[] for _ in entries]
-        for index in range(DECODING_ROUNDS if entries[0][1].setting == "decode" else ROUNDS):
+        for index in range(rounds):
             for number in np.roll(range(len(entries)), index):
                 job, process = entries[number][1], processes[number]
                 if job.setting == "decode":
                     times[number] += process.ask("time", count=TOKENS)
-                elif job.stream:
+                elif len(job.stream) > 1:
                     process.ask("time")
                     timed = replace(job, stream=job.stream[:MOST_TIMED])
                     times[number] += take_turn(process, timed, index % TURNS_OF_STREAM, TURNS_OF_STREAM, SECONDS)
                 else:
-                    times[number] += take_turn(process, job, index, ROUNDS, SECONDS)
+                    times[number] += take_turn(process, replace(job, stream=()), index, rounds, SECONDS)
         figures = []
         for (engine, job), process, own in zip(entries, processes, times, strict=True):
             kind = job.setting if job.setting in ("f32", "i16", "bf16") else "" if job.setting == "decode" else "tuned"
@@ -133,6 +134,16 @@ class Parts:
             narrow = replace(job, variant=quantized.float16(job.model))
             yield Row("f16", job.work, job.threads, _race([(TWINRUN, narrow), (TWINRUN, job)])[0])
 
+    def padded(self) -> Iterator[Row]:
+        # Both have BERT's vocabulary.
+        vocabulary = next(model for model in manifest.load() if model.name == "minilm")
+        batch = samples.padded_sentences(vocabulary, PADDED_SENTENCES, self._folder / "padded")
+        mask = inputs.load(batch)[1]
+        for job in self._jobs("minilm", "bert-base"):
+            same = replace(job, variant=quantized.pooled(job.model), stream=(batch,))
+            figures, _ = _race([(TWINRUN, same), (ORT, same), ("openvino", same)], LONG_ROUNDS)
+            yield Row("padded", job.model.name, job.threads, figures, f"{mask.sum()} of {mask.size} tokens are real")
+
     def _seeded_tokens(self, model: Model) -> tuple[Path, ...]:
         folder = self._folder / f"{model.name}-tokens"
         if not folder.exists():
@@ -159,7 +170,7 @@ class Parts:
             prompt = samples.prompt(job.model, CONTEXT - TOKENS // 2, self._folder / f"prompt-{job.threads}")
             for variant in (None, quantized.four_bits(job.model)):
                 same = replace(job, variant=variant, stream=(prompt,), setting="decode")
-                figures, ((ours,), (theirs,)) = _race([(TWINRUN, same), (ORT, same)])
+                figures, ((ours,), (theirs,)) = _race([(TWINRUN, same), (ORT, same)], LONG_ROUNDS)
                 remark = f"{np.cumprod(ours == theirs).sum()} of {len(ours)} greedy tokens agree"
                 yield Row("decode int4" if variant else "decode f32", job.model.name, job.threads, figures, remark)
 

@@ -1,4 +1,7 @@
-"""The zoo's models as ONNX Runtime's tools quantize or narrow them. Each file is made once, beside its model."""
+"""The zoo's models as ONNX Runtime's tools quantize or narrow them, or with a pooled output.
+
+Each file is made once, beside its model.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -57,6 +60,26 @@ def float16(model: Model) -> Path:
         narrowed.save_model_to_file(str(file))
 
     return _once(model, "f16", write)
+
+
+def pooled(model: Model) -> Path:
+    """An encoder with only its pooler's output, or if it has none, the mean over each sentence's tokens."""
+
+    def write(file: Path) -> None:
+        proto = onnx.load(model.file)
+        tokens = proto.graph.output.pop(0).name
+        if not proto.graph.output:
+            onnx_opset = next(each.version for each in proto.opset_import if each.domain == "")
+            assert onnx_opset < 13, "the axes below are attributes"
+            mean = onnx.parser.parse_graph(f"""mean () => (float[batch, width] mean) {{
+                column = Unsqueeze<axes = [2]>(attention_mask)  weights = Cast<to = 1>(column)
+                weighted = Mul({tokens}, weights)  sum = ReduceSum<axes = [1], keepdims = 0>(weighted)
+                count = ReduceSum<axes = [1], keepdims = 0>(weights)  mean = Div(sum, count) }}""")
+            proto.graph.node.extend(mean.node)
+            proto.graph.output.extend(mean.output)
+        onnx.save(proto, file)
+
+    return _once(model, "pooled", write)
 
 
 def _as_plain_matmuls(graph: onnx.GraphProto) -> None:

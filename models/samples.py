@@ -103,6 +103,15 @@ def sentences(model: Model, folder: Path) -> Samples:
     return _split([list(map(encoded, chapter[:SENTENCES_EACH])) for chapter in _chapters()], folder)
 
 
+def padded_sentences(model: Model, count: int, folder: Path) -> Path:
+    """The first sentence of each chapter, as one batch that is padded to the longest."""
+    tokenizer = _tokenizer(model)
+    tokenizer.enable_padding()
+    batch = tokenizer.encode_batch([chapter[0] for chapter in _chapters()[:count]])
+    fields = ("ids", "attention_mask", "type_ids")
+    return inputs.write([np.array([getattr(each, field) for each in batch], np.int64) for field in fields], folder)
+
+
 def prompt(model: Model, length: int, folder: Path) -> Path:
     text = " ".join(sentence for chapter in _chapters() for sentence in chapter)
     return inputs.write([np.array([_tokenizer(model).encode(text).ids[:length]], np.int64)], folder)
