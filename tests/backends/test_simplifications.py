@@ -186,3 +186,12 @@ def test_a_computed_size_of_zero_still_copies_the_datas():
         s = Shape(x) n = Gather(s, first) t = Concat<axis=0>(rest, n) y = Reshape(x, t) }"""
     model = parse(text, first=ints(0), rest=ints(-1))
     check(model, [{"x": random(rows, 2)} for rows in (3, 0)], lambda x: x.reshape(-1, len(x) or 2))
+
+
+@pytest.mark.parametrize("end", [3, 6])
+def test_a_slice_of_empty_parts_keeps_the_shape_of_their_concat(end):
+    text = """(float[1, 0, 1] a, float[2, 0, 2] b) => (y) {
+        c = Concat<axis = 2>(a, b, a)  y = Slice(c, starts, ends, axes) }"""
+    model = parse(text, starts=ints(1), ends=ints(end), axes=ints(2))
+    # Where it learns the sizes only in a run, ONNX Runtime gives the result the other sizes of the first part.
+    check(model, {"a": random(1, 0, 1), "b": random(2, 0, 2)}, random(1, 0, 4)[..., 1:end])

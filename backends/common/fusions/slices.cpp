@@ -5,6 +5,7 @@
 #include "runtime/core/elements.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace twinrun {
 
@@ -44,8 +45,12 @@ Shape part_sizes(const Node* concat, int64_t axis) {
     return {};
   Shape sizes;
   for (const Wire* part : concat->inputs) {
-    if (!part->type.shape()) return {};
-    sizes.push_back((*part->type.dims)[axis].number());
+    std::optional<Shape> shape = part->type.shape();
+    if (!shape) return {};
+    const Shape whole = *concat->output()->type.shape();
+    sizes.push_back(std::exchange((*shape)[axis], whole[axis]));
+    // An empty part may differ on other axes too, and then cannot stand for a piece of the result.
+    if (*shape != whole) return {};
   }
   return sizes;
 }
