@@ -108,8 +108,9 @@ void conv_transpose_error(ErrorContext& c) {
       }
       for (int64_t i = 0; i < plane; ++i) {
         const double roundings = sum_roundings(counts[i] * static_cast<double>(k));
-        const Ball sum =
-            sums[i] + Ball{0, counts[i] > 1 && sizes[i] < kOpen ? roundings * rounding.working_unit * sizes[i] : 0};
+        // As in `sum_of`, a partial sum may overflow where the whole does not.
+        const double own = sizes[i] < rounding.working_largest ? roundings * rounding.working_unit * sizes[i] : kOpen;
+        const Ball sum = sums[i] + Ball{0, counts[i] > 1 && sizes[i] < kOpen ? own : 0};
         const Ball y = with_addend(sum, bias[part % groups * channels + channel], roundings, rounding);
         writer.set((part * channels + channel) * plane + i, rounding.round(y));
       }

@@ -273,3 +273,10 @@ def test_sums_whose_roundings_do_not_cancel_are_no_alarm(saved, tmp_path, body, 
         model = saved(f"(float{list(x)} x) => (y) {{ {body} }}", w=HARD_DATA[weights](*w), last=ints(-1))
         (*_, step) = twinrun_json("verify", model, *with_inputs(tmp_path, HARD_DATA[data](*x)))["steps"]
         assert step["checked"]
+
+
+@pytest.mark.parametrize("taps", [[-0.9, 0.9, 0.9], [0.9, 0.9, -0.9]])
+def test_a_transposed_convolution_may_overflow_in_a_partial_sum(taps, saved, tmp_path):
+    model = saved("(float[1, 1, 3] x) => (y) { y = ConvTranspose(x, w) }", w=np.float32([[taps]]))
+    np.save(tmp_path / "x.npy", np.full((1, 1, 3), -3.4e38, np.float32))
+    assert twinrun_json("verify", model, "--input-dir", tmp_path)["first_wrong"] is None
