@@ -17,7 +17,7 @@ from benchmarks import peer_report, twinrun_command
 from benchmarks.job import Job, clear_blas_overrides
 from benchmarks.measure import measure
 from benchmarks.worker import PEERS, TWINRUN
-from models import inputs, manifest
+from models import inputs, manifest, survey
 from models.fetch import fetch_or_exit
 from models.manifest import Model
 
@@ -57,10 +57,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         "./dev peers", description=__doc__, epilog="example: ./dev peers minilm --threads 1"
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="zoo models (default: the five core ones)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="models of the zoo or the survey (default: the five core ones)")
     parser.add_argument(
         "--all", action="store_true", help="the whole table: every model, its timed cases and its stream"
     )
+    parser.add_argument("--survey", action="store_true", help="architectures outside the zoo, with seeded weights")
     parser.add_argument(
         "--all-cases", action="store_true", help="time every case and stream, not only each model's first case"
     )
@@ -78,9 +79,10 @@ def main() -> int:
             parser.error(f"no folder {file.parent}")
     if arguments.chart and arguments.chart.suffix.lower() not in (".svg", ".png"):
         parser.error("--chart must end in .svg or .png")
-    if arguments.names and arguments.all:
-        parser.error("give either names or --all")
-    models = manifest.select(parser, arguments.names) or [m for m in manifest.load() if m.core or arguments.all]
+    if bool(arguments.names) + arguments.all + arguments.survey > 1:
+        parser.error("give only one of names, --all and --survey")
+    listed = survey.load() if arguments.survey else [m for m in manifest.load() if m.core or arguments.all]
+    models = manifest.select(parser, arguments.names, survey.load()) or listed
     if not twinrun_command.WORKER.exists():
         parser.error(twinrun_command.NOT_BUILT)
     fetch_or_exit(models)

@@ -49,13 +49,13 @@ def _make(model: Model, file: Path) -> None:
 
 def fetch(model: Model) -> None:
     """Fills the model's folder, unless it is up to date. The folder appears whole or not at all."""
-    manifest.zoo_folder().mkdir(parents=True, exist_ok=True)
-    with FileLock(manifest.zoo_folder() / f".{model.name}.lock"):
+    model.folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(model.folder.with_name(f".{model.name}.lock")):
         if is_fetched(model):
             return
         print(f"{model.name}: making {model.file} ({model.recipe.exporter})", file=sys.stderr)
         start = time.monotonic()
-        with tempfile.TemporaryDirectory(prefix=f".{model.name}-", dir=manifest.zoo_folder()) as scratch:
+        with tempfile.TemporaryDirectory(prefix=f".{model.name}-", dir=model.folder.parent) as scratch:
             folder = Path(scratch) / "new"
             folder.mkdir()
             _make(model, folder / model.file.name)

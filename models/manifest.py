@@ -94,9 +94,9 @@ def load() -> list[Model]:
     return Manifest.model_validate_json(MANIFEST.read_text()).models
 
 
-def select(parser: argparse.ArgumentParser, names: Sequence[str]) -> list[Model]:
-    """The models of these names. An unknown name is a usage error of `parser`."""
-    models = {model.name: model for model in load()}
+def select(parser: argparse.ArgumentParser, names: Sequence[str], others: Sequence[Model] = ()) -> list[Model]:
+    """The models of these names, from the zoo or `others`. An unknown name is a usage error of `parser`."""
+    models = {model.name: model for model in (*load(), *others)}
     if unknown := [name for name in names if name not in models]:
-        parser.error(f"unknown model {', '.join(unknown)}; the zoo has {', '.join(models)}")
+        parser.error(f"unknown model {', '.join(unknown)}; there are {', '.join(models)}")
     return [models[name] for name in dict.fromkeys(names)]
