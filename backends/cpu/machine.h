@@ -14,6 +14,8 @@ bool has_vnni();
 bool has_bf16();
 /// Zen 1 and Zen 2 multiply vectors of integers in one pipe, and add them in three.
 bool has_one_integer_multiplier();
+/// Whether adding vectors of floats beside multiplying them is known to pay: on Zen 5, with AVX-512.
+bool has_spare_adders();
 
 /// True also where TWINRUN_EMULATE_BF16 asks for bfloat16 layers although they are slower, to see their error.
 bool runs_bf16();

@@ -63,6 +63,7 @@ LoweredOperands::LoweredOperands(const ErrorContext& c, Bounded given_data, Boun
   const Method* method = c.setting().method;
   if (method == nullptr || c.dtype(0) != DType::f32) return;
   if (method->pattern.block > 0) data = rounded_in_blocks(data, method->pattern.block, 4 * kUnit);
+  norm_roundings_ = method->pattern.norm_roundings;
   const LayerPrecision& precision = method->precision;
   is_int16_ = precision.arithmetic == Arithmetic::i16;
   if (precision.arithmetic == Arithmetic::bf16) {
@@ -79,6 +80,7 @@ void LoweredOperands::widen(Factor& data_factor, Factor& weights_factor) const {
   data_factor.unit += data_unit_;
   weights_factor.unit += weights_unit_;
   data_factor.is_int16 = weights_factor.is_int16 = is_int16_;
+  data_factor.norm_roundings = weights_factor.norm_roundings = norm_roundings_;
 }
 
 }  // namespace twinrun

@@ -16,7 +16,7 @@ class LoweredOperands {
   Bounded data, weights;
 
  private:
-  double data_unit_ = 0, weights_unit_ = 0;
+  double data_unit_ = 0, weights_unit_ = 0, norm_roundings_ = 0;
   bool is_int16_ = false;
 };
 

@@ -22,7 +22,7 @@ using Vector = std::vector<double>;
 class Tile {
  public:
   Tile(const Factor& left, const Factor& right, int64_t depth, const Rounding& rounding)
-      : a(left, depth, rounding), b(right, depth, rounding), depth_(depth), taps_(left.taps), rounding_(rounding) {
+      : a(left, depth, rounding), b(right, depth, rounding), depth_(depth), taps_(left.taps), norm_share_(left.norm_roundings * rounding.working_unit), rounding_(rounding) {
     const auto is_independent = [&](const Factor& factor) {
       // Few errors from a single sum can all be alike, as over a blank part of an image.
       return factor.is_exact || (factor.spread.is_independent() && (depth > kFewTerms || factor.spread.sums > 1));
@@ -64,6 +64,8 @@ class Tile {
     radii_.resize(width);
     note_squares(i);
     note_own_errors(i);
+    for (int64_t j = 0; j < width && norm_share_ > 0; ++j)
+      radii_[j] = in_quadrature(radii_[j], norm_share_ * a.norms[i] * b.norms[j]);
     for (int64_t j = 0, at = i * width; j < width && !carried_.empty(); ++j, ++at) {
       radii_[j] = in_quadrature_
                       ? in_quadrature(radii_[j], carried_error(carried_[at], sums_[at], std::sqrt(squares_[j])))
@@ -179,6 +181,7 @@ class Tile {
   }
 
   int64_t depth_, taps_;
+  double norm_share_;
   const Rounding& rounding_;
   bool in_quadrature_;
   /// An infinity may then meet a 0 where the reference has none. The second is set only if a panel is not finite.

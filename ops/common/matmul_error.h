@@ -37,6 +37,8 @@ struct Factor {
   int64_t taps = 1;
   /// Each line may be scaled by its norm and rounded to int16.
   bool is_int16 = false;
+  /// See ErrorPattern. Both operands have the same.
+  double norm_roundings = 0;
   /// Fills the panel from line `first` on, for the matmul with this number. Threads call it at once.
   std::function<void(int64_t product, int64_t first, Panel& panel)> read;
 };

@@ -29,6 +29,7 @@ void MatMulOperand::load(int64_t product, int64_t first, int64_t width) {
     each->assign(width, 0);
   specials.clear();
   if (!measure()) note_specials();
+  if (factor_.is_int16 || factor_.norm_roundings > 0) note_norms();
   if (factor_.is_int16) round_to_int16();
   note_excursions();
   square();
@@ -83,21 +84,25 @@ const MatMulOperand::Vector& MatMulOperand::by_tap(int64_t begin, int64_t end) {
   return mapped_;
 }
 
-void MatMulOperand::round_to_int16() {
+void MatMulOperand::note_norms() {
   const int64_t width = panel.width;
   norms.assign(width, 0);
+  for (int64_t t = 0; t < depth_; ++t) {
+    const double* x = &panel.values[t * width];
+    double* sums = norms.data();
+#pragma omp simd
+    for (int64_t i = 0; i < width; ++i) sums[i] += x[i] * x[i];
+  }
+  for (double& norm : norms) norm = norm < kOpen ? std::sqrt(norm) : 0;
+}
+
+void MatMulOperand::round_to_int16() {
+  const int64_t width = panel.width;
   steps.assign(width, 0);
   for (int64_t t = 0; t < depth_; ++t) {
-    for (int64_t i = 0; i < width; ++i) {
-      const double x = panel.values[t * width + i];
-      norms[i] += x * x;
-      steps[i] = std::max(steps[i], std::abs(x));
-    }
+    for (int64_t i = 0; i < width; ++i) steps[i] = std::max(steps[i], std::abs(panel.values[t * width + i]));
   }
-  for (int64_t i = 0; i < width; ++i) {
-    norms[i] = norms[i] < kOpen ? std::sqrt(norms[i]) : 0;
-    steps[i] = norms[i] > 0 ? int16_step(norms[i], steps[i], depth_) : 0;
-  }
+  for (int64_t i = 0; i < width; ++i) steps[i] = norms[i] > 0 ? int16_step(norms[i], steps[i], depth_) : 0;
   // A kernel sums the squares in float32, in lanes.
   const double step_error = (16 + static_cast<double>(depth_) / 64) * rounding_.working_unit;
   in_int16 = panel.values;

@@ -41,7 +41,7 @@ class MatMulOperand {
 
   Panel panel;
   /// Its values as int16 holds them, and a step for each that is near enough to a tie to be rounded the other way.
-  /// Empty unless the factor `is_int16`, and so are `norms` and `steps`.
+  /// Empty unless the factor `is_int16`, and so is `steps`.
   Vector in_int16, ties;
   /// Of each element's weight, over its line's entry in `scales`.
   std::vector<float> squares;
@@ -60,7 +60,7 @@ class MatMulOperand {
   Vector means, scales;
   /// How far its sum strays in the lanes of a vector.
   Vector excursions;
-  /// Its Euclidean norm, and what 1 in int16 stands for.
+  /// Its Euclidean norm, where the factor needs that, and what 1 in int16 stands for.
   Vector norms, steps;
   /// Empty if all is finite.
   std::vector<Specials> specials;
@@ -81,6 +81,7 @@ class MatMulOperand {
 
   /// Returns whether all elements and radii are finite.
   bool measure();
+  void note_norms();
   void round_to_int16();
   void note_excursions();
   void square();

@@ -15,6 +15,10 @@ struct ErrorPattern {
   double growth = 1;
   /// If it is positive, the data is rounded to 24 bits below the largest magnitude in each block of this many terms.
   int64_t block = 0;
+  /// A sum may also be off by this many unit roundoffs of the product of its two operands' Euclidean norms.
+  double norm_roundings = 0;
+
+  bool is_plain() const { return reach == 0 && block == 0 && norm_roundings == 0; }
 };
 
 }  // namespace twinrun

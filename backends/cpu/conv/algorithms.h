@@ -12,6 +12,8 @@ inline constexpr Layout kConvLayout = Layout::channels_last;
 
 /// For one group.
 Kernel make_direct_conv(const KernelRequest& request);
+/// The same by Winograd's inner product, where that pays.
+Offer make_paired_conv(const KernelRequest& request);
 /// For any groups and any filters.
 Kernel make_general_conv(const KernelRequest& request);
 /// Whether it has one group, 3×3 filters, and no stride or dilation.

@@ -97,10 +97,11 @@ Offer make_winograd(const KernelRequest& request) {
   return make_winograd_conv(request, Side);
 }
 
+template <auto Make>
 Offer make_direct(const KernelRequest& request) {
   if (request.int_attr("group", 1) != 1 || own_filters(request).empty())
     return refuse("needs one group of finite, constant filters");
-  return make_direct_conv(request);
+  return Make(request);
 }
 
 Offer make_depthwise(const KernelRequest& request) {
@@ -126,7 +127,8 @@ void add_conv_kernels(KernelTable& table) {
   };
   add("conv.winograd4", make_winograd<4>);
   add("conv.winograd2", make_winograd<2>);
-  add("conv.direct", make_direct);
+  add("conv.paired", make_direct<make_paired_conv>);
+  add("conv.direct", make_direct<make_direct_conv>);
   add("conv.depthwise", make_depthwise);
   add("conv.onednn", make_onednn);
   add("conv.general", make_general);

@@ -1,8 +1,10 @@
 #include "backends/cpu/conv/direct.h"
 #include "backends/cpu/conv/algorithms.h"
+#include "backends/cpu/gemm/paired_gemm.h"
 #include "backends/cpu/low_precision/half_panels.h"
 #include "backends/cpu/simd/rows.h"
 #include "runtime/core/shape.h"
+#include "runtime/core/storage.h"
 
 #include <algorithm>
 
@@ -148,6 +150,38 @@ Kernel make_direct_conv(const KernelRequest& request) {
       plan.after_kernel(r);
     };
     return {.run = run, .scratch_bytes = windows->scratch_bytes(), .shares_input = plan.overwritable_input()};
+  };
+  return kernel;
+}
+
+Offer make_paired_conv(const KernelRequest& request) {
+  const Tensor& filters = *request.constant(1);
+  const PanelLayout panels(PairedGemm::kernel(), filters.size() / filters.shape()[0], filters.shape()[0]);
+  const std::optional<Dims>& result = request.output_type().dims;
+  const std::optional<Shape> size = result ? to_shape(spatial_part(*result)) : std::nullopt;
+  if (const std::string_view obstacle =
+          obstacle_to_pairing(request, size ? element_count(*size) : kBlockRows, panels.rows, panels.columns);
+      !obstacle.empty())
+    return refuse("{}", obstacle);
+  if (request.algorithm().empty() && stays_in_16_bits(*request.node().input(1)))
+    return refuse("would widen the filters");
+  const auto gemm = PairedGemm::of(panels, filter_packer(filters, 0, panels));
+  if (!gemm) return refuse("needs filters of even sizes");
+  Kernel kernel = conv_layouts();
+  kernel.packed_inputs = {1};
+  kernel.error_pattern = PairedGemm::kErrorPattern;
+  kernel.prepare = [gemm](const PrepareContext& c) -> Prepared {
+    const auto windows = std::make_shared<const WindowRows>(
+        c.shape(0), kConvLayout, window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1))));
+    const EpiloguePlan plan = conv_epilogue(c);
+    const RowSlabs slabs = gemm->slabs_for(windows->count());
+    const size_t padded_bytes = aligned_size(windows->scratch_bytes());
+    const auto run = [=](const RunContext& r) {
+      gemm->multiply(windows->of(r.in(0), r.scratch()), windows->count(), slabs, plan.for_run(r),
+                     r.scratch() + padded_bytes);
+      plan.after_kernel(r);
+    };
+    return {.run = run, .scratch_bytes = padded_bytes + slabs.bytes(), .shares_input = plan.overwritable_input()};
   };
   return kernel;
 }

@@ -10,9 +10,8 @@
 namespace twinrun::cpu {
 namespace {
 
-/// MC. This many rows pass over each panel in turn: enough to hide the prefetch of the next, and few enough to stay
-/// cached. Where each block of B must be copied first, more rows share that cost.
-constexpr int64_t kBlockRows = 264, kBlockRowsAcross = 480;
+/// Where each block of B must be copied first, more rows than `kBlockRows` share that cost.
+constexpr int64_t kBlockRowsAcross = 480;
 /// The accumulators of this many rows stay in L1 until their epilogue.
 constexpr int64_t kChunkRows = 48;
 /// A larger result is prefetched: a panel touches one line of each of its rows, which the processor does not foresee.

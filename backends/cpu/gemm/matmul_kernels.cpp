@@ -3,6 +3,7 @@
 #include "backends/cpu/gemm/batched_matmul.h"
 #include "backends/cpu/gemm/driver.h"
 #include "backends/cpu/gemm/epilogue_plan.h"
+#include "backends/cpu/gemm/paired_gemm.h"
 #include "backends/cpu/gemm/used_rows.h"
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/onednn/weighted.h"
@@ -85,6 +86,40 @@ Offer make_packed_matmul(const KernelRequest& request) {
                 .skips_rows = has_unused_rows(request)};
 }
 
+Offer make_paired_matmul(const KernelRequest& request) {
+  const MatMulSettings settings(request);
+  if (const std::string_view obstacle = obstacle_to_packing(request, settings); !obstacle.empty())
+    return refuse("{}", obstacle);
+  const Tensor* weights = request.constant(1);
+  if (weights == nullptr) return refuse("needs constant weights");
+  auto [panels, view] = second_operand(PairedGemm::kernel(), weights->shape(), settings.perm_b == Shape{1, 0});
+  view.data = weights->values<float>().data();
+  const std::optional<Shape> data = request.type(0).shape();
+  const int64_t rows = data ? element_count(*data) / panels.rows : kTypicalRows;
+  if (const std::string_view obstacle = obstacle_to_pairing(request, rows, panels.rows, panels.columns);
+      !obstacle.empty())
+    return refuse("{}", obstacle);
+  const auto gemm = PairedGemm::of(panels, panels.packer_of(view));
+  if (!gemm) return refuse("needs finite weights of even sizes");
+  const auto prepare = [=](const PrepareContext& c) -> Prepared {
+    const EpiloguePlan plan(c, Layout::plain, panels.columns, -1, settings.addends);
+    const int64_t all = element_count(c.shape(0)) / panels.rows;
+    const RowSlabs slabs = gemm->slabs_for(all);
+    const auto run = [=, used = UsedRows(c, all)](const RunContext& r) {
+      used.multiply(r, {r.in<Word>(0), panels.rows}, plan.for_run(r),
+                    [&](const GemmRows& a, int64_t m, const Epilogue& epilogue) {
+                      gemm->multiply(a, m, slabs, epilogue, r.scratch());
+                    });
+      plan.after_kernel(r);
+    };
+    return {.run = run, .scratch_bytes = slabs.bytes(), .shares_input = plan.overwritable_input()};
+  };
+  return Kernel{.prepare = prepare,
+                .packed_inputs = {1},
+                .skips_rows = has_unused_rows(request),
+                .error_pattern = PairedGemm::kErrorPattern};
+}
+
 Prepared prepare_panels(const PrepareContext& c) {
   return {.run = [operand = second_operand(float32_micro_kernel(), c.shape(0), c.flag_attr("transposed"))](
                      const RunContext& r) {
@@ -160,6 +195,7 @@ Offer make_openblas_matmul(const KernelRequest& request) {
 }  // namespace
 
 void add_matmul_kernels(KernelTable& table) {
+  table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.paired", kFloat32, make_paired_matmul});
   table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.packed", {DType::f32, DType::i32}, make_packed_matmul});
   table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.onednn", kFloat32, make_onednn_matmul});
   table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.highway", kFloat32, make_highway_matmul});

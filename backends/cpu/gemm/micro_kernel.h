@@ -22,6 +22,9 @@ inline Word* as_words(void* elements) { return static_cast<Word*>(elements); }
 
 /// Limits on NR and KC. A K block of one panel and the next one share L2 with the rows that pass over them.
 inline constexpr int64_t kMostPanelWidth = 64, kMostK = 512;
+/// MC. This many rows pass over each packed panel in turn: enough to hide the prefetch of the next, and few enough to
+/// stay cached.
+inline constexpr int64_t kBlockRows = 264;
 
 /// A. Word (i, k) is at `data[start of row i + taps[k]]`, so a row can be a convolution's window.
 struct GemmRows {

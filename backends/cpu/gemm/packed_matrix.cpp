@@ -20,12 +20,12 @@ void PanelLayout::fill(Word* packed, const std::function<void(int64_t, Word*)>& 
   });
 }
 
-void PanelLayout::pack(const simd::MatrixView& source, Word* packed) const {
-  fill(packed, [&](int64_t index, Word* memory) {
+std::function<void(int64_t, Word*)> PanelLayout::packer_of(const simd::MatrixView& source) const {
+  return [this, source](int64_t index, Word* memory) {
     const Panel panel = (*this)[index];
     simd::pack_panel(source.from(0, panel.first_column), rows, panel.columns, reinterpret_cast<float*>(memory),
                      panel.stride);
-  });
+  };
 }
 
 PackedMatrix::PackedMatrix(const PanelLayout& layout)

@@ -38,8 +38,9 @@ class PanelLayout {
 
   /// Calls `fill` with the number of each panel and its memory, in parallel.
   void fill(Word* packed, const std::function<void(int64_t, Word*)>& fill) const;
-  /// For elements of four bytes.
-  void pack(const simd::MatrixView& source, Word* packed) const;
+  /// What writes each panel, for elements of four bytes.
+  std::function<void(int64_t, Word*)> packer_of(const simd::MatrixView& source) const;
+  void pack(const simd::MatrixView& source, Word* packed) const { fill(packed, packer_of(source)); }
 
   int64_t rows, columns;
 

@@ -47,4 +47,28 @@ class Prefetcher {
   int64_t groups_, groups_left_, lines_, stride_;
 };
 
+/// One tile's way through its share. It then repeats its last request, which costs less than a branch.
+class PrefetchWalk {
+ public:
+  /// `cached` is any address that is in the cache already.
+  PrefetchWalk(const Prefetcher::Share& share, const Word* cached)
+      : wanted_(share.groups > 0 ? share.start : cached),
+        last_(wanted_ + share.groups * share.stride),
+        lines_(share.lines),
+        stride_(share.stride) {}
+
+  [[gnu::always_inline]] void step() {
+    __builtin_prefetch(wanted_, 0, 2);
+    if (lines_ > 1) [[unlikely]] {
+#pragma GCC unroll 1
+      for (int64_t line = 1; line < lines_; ++line) __builtin_prefetch(wanted_ + line * kLineWords, 0, 2);
+    }
+    wanted_ = std::min(wanted_ + stride_, last_);
+  }
+
+ private:
+  const Word *wanted_, *last_;
+  int64_t lines_, stride_;
+};
+
 }  // namespace twinrun::cpu

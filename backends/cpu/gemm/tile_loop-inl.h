@@ -54,6 +54,13 @@ HWY_INLINE void prefetch_rows(const TypedRows<Void>& matrix, int64_t top, int ro
   }
 }
 
+HWY_INLINE void prefetch_output(const GemmBlock& p, int64_t top, int rows) {
+  if (p.prefetched_output == nullptr) return;
+  const Epilogue& e = *p.prefetched_output;
+  prefetch_rows(e.result, top, rows, p.n);
+  if (e.addend.data != nullptr && e.addend.data != e.result.data) prefetch_rows(e.addend, top, rows, p.n);
+}
+
 /// One word of each row by one row of B.
 template <class Kernel, int Pass = 0, class V, int Rows, int Vectors>
 HWY_INLINE void multiply_step(V (&tile)[Rows][Vectors], const Word* const* a, int64_t tap, const Word* b,
@@ -99,12 +106,7 @@ template <class Kernel, int Rows, int Vectors>
 HWY_NOINLINE void multiply_tiles(const GemmBlock& p, int64_t top, int64_t count, Prefetcher& prefetcher) {
   using Accumulator = typename Kernel::Accumulator;
   for (; count > 0; --count, top += Rows) {
-    if (p.prefetched_output != nullptr) {
-      prefetch_rows(p.prefetched_output->result, top, Rows, p.n);
-      if (p.prefetched_output->addend.data != nullptr &&
-          p.prefetched_output->addend.data != p.prefetched_output->result.data)
-        prefetch_rows(p.prefetched_output->addend, top, Rows, p.n);
-    }
+    prefetch_output(p, top, Rows);
     const Word* a[Rows];
     VectorOf<Accumulator> tile[Rows][Vectors];
     HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
@@ -116,19 +118,13 @@ HWY_NOINLINE void multiply_tiles(const GemmBlock& p, int64_t top, int64_t count,
     const int64_t b_stride = Kernel::kTakesAnyPanel ? p.b_stride : Vectors * kLanes, panel_stride = p.panel_stride;
     const int64_t *tap = p.a.taps != nullptr ? p.a.taps : kConsecutiveTaps.data(), *end = tap + p.k;
     const Prefetcher::Share share = prefetcher.next_share();
-    const Word* wanted = share.groups > 0 ? share.start : b;
+    PrefetchWalk walk(share, b);
     // Where A misses L1, as in an unpacked GEMM, a plain loop is faster for the steps that have nothing to prefetch.
     // A GEMV of several panels streams faster in the unrolled one. Other kernels keep to one loop, since the compiler
     // would give a second one other registers for the accumulators.
     const int64_t groups = Kernel::kTakesAnyPanel && Vectors <= kTileVectors ? share.groups : p.k / kStepsInGroup;
-    const Word* const last_wanted = wanted + share.groups * share.stride;
     for (const int64_t* last = tap + groups * kStepsInGroup; tap != last; tap += kStepsInGroup) {
-      __builtin_prefetch(wanted, 0, 2);
-      if (HWY_UNLIKELY(share.lines > 1)) {
-        HWY_UNROLL(1)
-        for (int64_t line = 1; line < share.lines; ++line) __builtin_prefetch(wanted + line * kLineWords, 0, 2);
-      }
-      wanted = std::min(wanted + share.stride, last_wanted);
+      walk.step();
       if constexpr (Kernel::kTakesAnyPanel) {
         HWY_UNROLL(4)
         for (int k = 0; k < kStepsInGroup; ++k, b += b_stride) multiply_step<Kernel>(tile, a, tap[k], b, panel_stride);

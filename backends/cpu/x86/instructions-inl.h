@@ -33,6 +33,12 @@ HWY_INLINE void multiply_add_in_place(Vector& sum, Vector a, Vector b) {
 #endif
 }
 
+/// Loads or computes the vector here. Otherwise the compiler may read it from memory at each use, or make it early.
+HWY_INLINE Vector in_register(Vector v) {
+  asm volatile("" : "+v"(v.raw));
+  return v;
+}
+
 HWY_INLINE void add_in_place(VectorOf<int32_t>& sum, VectorOf<int32_t> term) {
 #if HWY_TARGET <= HWY_AVX2
   // GCC would add into the term's register and copy the sum back.

@@ -1,5 +1,6 @@
 #include "backends/cpu/machine.h"
 
+#include <cpuid.h>
 #include <hwy/targets.h>
 #include <hwy/timer.h>
 #include <oneapi/dnnl/dnnl.h>
@@ -40,6 +41,17 @@ bool has_avx512_with(dnnl_cpu_isa_t wanted) {
 bool has_vnni() { return has_avx512_with(dnnl_cpu_isa_avx512_core_vnni); }
 bool has_bf16() { return has_avx512_with(dnnl_cpu_isa_avx512_core_bf16); }
 bool has_one_integer_multiplier() { return __builtin_cpu_is("amdfam17h") != 0; }
+
+bool has_spare_adders() {
+  // The compiler has no name for the family. Asking a virtual machine for it is slow, so that is done once.
+  static const bool is_zen5 = [] {
+    constexpr unsigned kFamily = 0x1A;
+    unsigned signature = 0, other = 0;
+    __get_cpuid(1, &signature, &other, &other, &other);
+    return __builtin_cpu_is("amd") != 0 && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) == kFamily;
+  }();
+  return is_zen5 && has_vnni();
+}
 
 /// The two bits of MXCSR that flush results and operands. Its exception flags are left as the work has set them.
 constexpr unsigned kFlushBits = 0x8040;
