@@ -57,7 +57,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         "./dev peers", description=__doc__, epilog="example: ./dev peers minilm --threads 1"
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="models of the zoo or the survey (default: the five core ones)")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="models of the zoo or the survey (default: the five core ones)"
+    )
     parser.add_argument(
         "--all", action="store_true", help="the whole table: every model, its timed cases and its stream"
     )

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "backends/common/fused/chain.h"
@@ -26,6 +27,11 @@ bool has_any(const Node& node, std::initializer_list<const char*> attributes);
 bool is_transposed(const Node& matmul, int operand);
 /// For a convolution with constant filters: whether `wire` is null, or a constant with a number for each filter.
 bool is_per_channel_or_absent(const Wire* wire, const Node& conv);
+
+inline constexpr auto kFusedActivations = std::to_array<std::string_view>(
+    {"Relu", "Clip", "LeakyRelu", "Gelu", "HardSigmoid", "HardSwish", "Swish", "Sigmoid", "Tanh"});
+/// The attributes by which a fused node names such an activation. Nothing if its bounds are not constant numbers.
+std::optional<Attributes> as_fused_activation(const Node& activation);
 
 /// Replaces any attribute of that name.
 void set_attribute(Attributes& attributes, const std::string& name, Attribute value);

@@ -22,6 +22,9 @@ bool suits_winograd(const Node& conv);
 bool winograd_pays(const Node& conv, int side);
 bool winograd_beats_bf16(const Node& conv);
 Kernel make_winograd_conv(const KernelRequest& request, int side);
+/// Whether it has narrow groups, and windows of two axes that are three pixels wide.
+bool suits_grouped(const Node& conv);
+Kernel make_grouped_conv(const KernelRequest& request);
 /// For one filter for each channel, along one or two axes.
 Kernel make_depthwise_conv(const KernelRequest& request);
 

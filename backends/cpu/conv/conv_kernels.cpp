@@ -112,6 +112,12 @@ Offer make_depthwise(const KernelRequest& request) {
   return make_depthwise_conv(request);
 }
 
+Offer make_grouped(const KernelRequest& request) {
+  if (!suits_grouped(request.node()) || own_filters(request).empty())
+    return refuse("needs narrow groups of finite, constant filters that are 3 wide, with strides of 1 or 2");
+  return make_grouped_conv(request);
+}
+
 Offer make_general(const KernelRequest& request) {
   if (request.algorithm().empty() && !request.is_reproducible())
     return refuse("runs only where the bits must be reproducible");
@@ -130,6 +136,7 @@ void add_conv_kernels(KernelTable& table) {
   add("conv.paired", make_direct<make_paired_conv>);
   add("conv.direct", make_direct<make_direct_conv>);
   add("conv.depthwise", make_depthwise);
+  add("conv.grouped", make_grouped);
   add("conv.onednn", make_onednn);
   add("conv.general", make_general);
   table.add({"FusedConvPair"}, {"convpair.banded", {DType::f32, DType::bf16}, make_conv_pair});

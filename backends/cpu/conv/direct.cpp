@@ -159,8 +159,8 @@ Offer make_paired_conv(const KernelRequest& request) {
   const PanelLayout panels(PairedGemm::kernel(), filters.size() / filters.shape()[0], filters.shape()[0]);
   const std::optional<Dims>& result = request.output_type().dims;
   const std::optional<Shape> size = result ? to_shape(spatial_part(*result)) : std::nullopt;
-  if (const std::string_view obstacle =
-          obstacle_to_pairing(request, size ? element_count(*size) : kBlockRows, panels.rows, panels.columns);
+  if (const std::string_view obstacle = obstacle_to_pairing(request, size ? element_count(*size) : kBlockRows, panels,
+                                                            panels.rows > filters.shape()[1]);
       !obstacle.empty())
     return refuse("{}", obstacle);
   if (request.algorithm().empty() && stays_in_16_bits(*request.node().input(1)))

@@ -48,9 +48,9 @@ int overwritable_input(const PrepareContext& c, std::initializer_list<int> input
 }
 
 void combine(simd::Binary kind, const StridedLoop& loop, const float* a, const float* b, float* y) {
-  const StridedLoop::Offsets& steps = loop.steps();
-  loop.for_each_run(1, [&](const StridedLoop::Offsets& at, int64_t length) {
-    simd::combine(kind, a + at[1], steps[1], b + at[2], steps[2], y + at[0], length);
+  const StridedLoop::Offsets &steps = loop.steps(), &strides = loop.row_strides();
+  loop.for_each_block(1, [&](const StridedLoop::Offsets& at, int64_t length, int64_t rows) {
+    simd::combine(kind, {a + at[1], steps[1], strides[1]}, {b + at[2], steps[2], strides[2]}, y + at[0], length, rows);
   });
 }
 

@@ -20,7 +20,7 @@ StridedLoop elementwise_loop(const PrepareContext& c, const Kernel& layouts, std
 /// The first of `inputs` that has the output's size and type, and may be overwritten; or -1.
 int overwritable_input(const PrepareContext& c, std::initializer_list<int> inputs);
 
-/// y = a ∘ b, for a loop over y, a and b.
+/// y = a ∘ b, for a loop over a dense y, a and b.
 void combine(simd::Binary kind, const StridedLoop& loop, const float* a, const float* b, float* y);
 
 }  // namespace twinrun::cpu

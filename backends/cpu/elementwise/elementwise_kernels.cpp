@@ -50,12 +50,11 @@ Prepared prepare_chain(const PrepareContext& c, const Kernel& layouts, const Cha
     }
   }
   const auto run = [=, loop = WideStridedLoop(shape, strides)](const RunContext& r) {
-    std::array<const float*, simd::kMostProgramInputs> bases;
-    for (int i = 0; i < count; ++i) bases[i] = r.in(i) + starts[i];
-    loop.for_each_run(std::ssize(*program), [&, y = r.out()](const WideStridedLoop::Offsets& at, int64_t length) {
-      std::array<const float*, simd::kMostProgramInputs> inputs;
-      for (int i = 0; i < count; ++i) inputs[i] = bases[i] + at[i + 1];
-      simd::run_program(*program, inputs, &loop.steps()[1], y + at[0], length);
+    loop.for_each_block(std::ssize(*program), [&](const WideStridedLoop::Offsets& at, int64_t length, int64_t rows) {
+      std::array<simd::Operand, simd::kMostProgramInputs> inputs;
+      for (int i = 0; i < count; ++i)
+        inputs[i] = {r.in(i) + starts[i] + at[i + 1], loop.steps()[i + 1], loop.row_strides()[i + 1]};
+      simd::run_program(*program, inputs.data(), r.out() + at[0], length, rows);
     });
   };
   return {.run = run, .shares_input = shared};

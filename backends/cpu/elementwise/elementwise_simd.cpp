@@ -125,18 +125,21 @@ void apply_function(const UnaryFunction& f, const float* x, float* y, int64_t co
     case Unary::sqrt: return map([](Vector v) HWY_ATTR { return hn::Sqrt(v); });
     case Unary::square: return map([](Vector v) HWY_ATTR { return hn::Mul(v, v); });
     case Unary::swish:
-      return map_long([&](auto v) TWINRUN_INLINED { return each::Mul(v, sigmoid(each::Mul(v, alpha))); });
+      if (f.alpha == 1) return map_long([](auto v) TWINRUN_INLINED { return gated(v, v); });
+      return map_long([&](auto v) TWINRUN_INLINED { return gated(v, each::Mul(v, alpha)); });
     case Unary::tanh: return map_long([](auto v) TWINRUN_INLINED { return tanh(v); });
   }
 }
 
-void combine_runs(Binary kind, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y,
-                  int64_t count) {
-  const Vector first_a = splat(*a), first_b = splat(*b);
-  const auto map = [&](const auto& function) HWY_ATTR {
-    for_each_vector(count, [&](auto part) HWY_ATTR {
-      part.store(function(a_step == 0 ? first_a : part.load(a), b_step == 0 ? first_b : part.load(b)), y);
-    });
+void combine_runs(Binary kind, const Operand& first, const Operand& second, float* y, int64_t count, int64_t rows) {
+  const auto map = [=, a = first, b = second](const auto& function) HWY_ATTR {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float *u = a.data + row * a.stride, *v = b.data + row * b.stride;
+      const Vector one_u = splat(*u), one_v = splat(*v);
+      for_each_vector(count, [&](auto part) TWINRUN_INLINED {
+        part.store(function(a.step == 0 ? one_u : part.load(u), b.step == 0 ? one_v : part.load(v)), y + row * count);
+      });
+    }
   };
   switch (kind) {
     case Binary::add: return map([](Vector u, Vector v) HWY_ATTR { return hn::Add(u, v); });
@@ -149,30 +152,48 @@ void combine_runs(Binary kind, const float* a, int64_t a_step, const float* b, i
   }
 }
 
-void run_instructions(std::span<const Instruction> program, std::span<const float* const> inputs, const int64_t* steps,
-                      float* y, int64_t count) {
-  constexpr int64_t kPiece = 512;
+constexpr int64_t kPiece = 512;
+
+struct Piece {
+  int64_t top, left, rows, count;
+};
+
+void run_on_piece(std::span<const Instruction> program, const Operand* inputs, const Piece& piece, float* y) {
   HWY_ALIGN float results[kMostInstructions][kPiece], gathered[2][kPiece];
-  for (int64_t at = 0; at < count; at += kPiece) {
-    const int64_t length = std::min(kPiece, count - at);
-    // Gives the operand's elements and their step, which is 1, or 0 if `may_repeat`.
-    const auto operand = [&](int number, float* spare, bool may_repeat) -> std::pair<const float*, int64_t> {
-      if (number < 0) return {results[-1 - number], 1};
-      const int64_t step = steps[number];
-      if (step == 1 || (step == 0 && may_repeat)) return {inputs[number] + at * step, step};
-      for (int64_t i = 0; i < length; ++i) spare[i] = inputs[number][(at + i) * step];
-      return {spare, 1};
-    };
-    for (size_t i = 0; i < program.size(); ++i) {
-      const Instruction& instruction = program[i];
-      float* result = i + 1 < program.size() ? results[i] : y + at;
-      const auto [a, a_step] = operand(instruction.a, gathered[0], instruction.is_binary);
-      if (instruction.is_binary) {
-        const auto [b, b_step] = operand(instruction.b, gathered[1], true);
-        combine_runs(instruction.binary, a, a_step, b, b_step, result, length);
-      } else {
-        apply_function(instruction.unary, a, result, length, 1, 0);
-      }
+  const auto [top, left, rows, count] = piece;
+  // A unary function needs dense rows, and a binary one steps of 0 or 1.
+  const auto operand = [&](int number, float* spare, bool is_binary) -> Operand {
+    if (number < 0) return {results[-1 - number], 1, count};
+    Operand x = inputs[number];
+    x.data += top * x.stride + left * x.step;
+    if (is_binary ? x.step == 0 || x.step == 1 : x.step == 1 && (rows == 1 || x.stride == count)) return x;
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* from = x.data + row * x.stride;
+      float* to = spare + row * count;
+      if (x.step == 1) for_each_vector(count, [&](auto part) HWY_ATTR { part.store(part.load(from), to); });
+      for (int64_t i = 0; i < count && x.step != 1; ++i) to[i] = from[i * x.step];
+    }
+    return {spare, 1, count};
+  };
+  for (size_t i = 0; i < program.size(); ++i) {
+    const Instruction& instruction = program[i];
+    float* result = i + 1 < program.size() ? results[i] : y;
+    const Operand a = operand(instruction.a, gathered[0], instruction.is_binary);
+    if (instruction.is_binary) {
+      combine_runs(instruction.binary, a, operand(instruction.b, gathered[1], true), result, count, rows);
+    } else {
+      apply_function(instruction.unary, a.data, result, rows * count, 1, 0);
+    }
+  }
+}
+
+void run_instructions(std::span<const Instruction> program, const Operand* inputs, float* y, int64_t count,
+                      int64_t rows) {
+  const int64_t height = std::max<int64_t>(1, kPiece / count);
+  for (int64_t top = 0; top < rows; top += height) {
+    for (int64_t left = 0; left < count; left += kPiece) {
+      run_on_piece(program, inputs, {top, left, std::min(height, rows - top), std::min(kPiece, count - left)},
+                   y + top * count + left);
     }
   }
 }
@@ -188,17 +209,16 @@ HWY_EXPORT(apply_function);
 HWY_EXPORT(combine_runs);
 HWY_EXPORT(run_instructions);
 
-void run_program(std::span<const Instruction> program, std::span<const float* const> inputs, const int64_t* steps,
-                 float* y, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(run_instructions)(program, inputs, steps, y, count);
+void run_program(std::span<const Instruction> program, const Operand* inputs, float* y, int64_t count, int64_t rows) {
+  HWY_DYNAMIC_DISPATCH(run_instructions)(program, inputs, y, count, rows);
 }
 
 void apply(const UnaryFunction& function, const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
   HWY_DYNAMIC_DISPATCH(apply_function)(function, x, y, count, rows, stride);
 }
 
-void combine(Binary kind, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y, int64_t count) {
-  if (count > 0) HWY_DYNAMIC_DISPATCH(combine_runs)(kind, a, a_step, b, b_step, y, count);
+void combine(Binary kind, const Operand& a, const Operand& b, float* y, int64_t count, int64_t rows) {
+  if (count > 0) HWY_DYNAMIC_DISPATCH(combine_runs)(kind, a, b, y, count, rows);
 }
 
 }  // namespace twinrun::cpu::simd

@@ -49,8 +49,18 @@ void apply(const UnaryFunction& function, const float* x, float* y, int64_t coun
 
 enum class Binary : uint8_t { add, subtract, multiply, divide, max, min, prelu };
 
-/// An operand whose step is 0 is one number; otherwise the step is 1.
-void combine(Binary kind, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y, int64_t count);
+/// Element `i` of row `row` is `data[row * stride + i * step]`.
+struct Operand {
+  const float* data;
+  int64_t step, stride = 0;
+};
+
+/// The steps are 0 or 1, and the rows of `y` are dense.
+void combine(Binary kind, const Operand& a, const Operand& b, float* y, int64_t count, int64_t rows);
+inline void combine(Binary kind, const float* a, int64_t a_step, const float* b, int64_t b_step, float* y,
+                    int64_t count) {
+  combine(kind, {a, a_step}, {b, b_step}, y, count, 1);
+}
 
 inline constexpr int kMostInstructions = 16;
 inline constexpr int kMostProgramInputs = 11;
@@ -63,8 +73,8 @@ struct Instruction {
   int a, b;
 };
 
-/// Runs the instructions on pieces that stay in the first-level cache. The last one's result goes to `y`.
-void run_program(std::span<const Instruction> program, std::span<const float* const> inputs, const int64_t* steps,
-                 float* y, int64_t count);
+/// Runs the instructions on pieces that stay in the first-level cache. The last one's result goes to `y`, whose
+/// rows are dense.
+void run_program(std::span<const Instruction> program, const Operand* inputs, float* y, int64_t count, int64_t rows);
 
 }  // namespace twinrun::cpu::simd

@@ -94,10 +94,11 @@ Offer make_paired_matmul(const KernelRequest& request) {
   if (weights == nullptr) return refuse("needs constant weights");
   auto [panels, view] = second_operand(PairedGemm::kernel(), weights->shape(), settings.perm_b == Shape{1, 0});
   view.data = weights->values<float>().data();
+  // A matrix with a row for each item of the batch is most often one row.
   const std::optional<Shape> data = request.type(0).shape();
-  const int64_t rows = data ? element_count(*data) / panels.rows : kTypicalRows;
-  if (const std::string_view obstacle = obstacle_to_pairing(request, rows, panels.rows, panels.columns);
-      !obstacle.empty())
+  const bool is_by_item = request.type(0).rank() == 2 && !request.type(0).dims->front().name().empty();
+  const int64_t rows = data ? element_count(*data) / panels.rows : is_by_item ? 1 : kTypicalRows;
+  if (const std::string_view obstacle = obstacle_to_pairing(request, rows, panels); !obstacle.empty())
     return refuse("{}", obstacle);
   const auto gemm = PairedGemm::of(panels, panels.packer_of(view));
   if (!gemm) return refuse("needs finite weights of even sizes");

@@ -6,13 +6,15 @@
 
 namespace twinrun::cpu {
 
-std::string_view obstacle_to_pairing(const KernelRequest& request, int64_t m, int64_t k, int64_t n) {
-  // Smaller layers gain less than scaling their rows costs.
-  constexpr int64_t kLeastRows = 16, kLeastTerms = 96, kLeastColumns = 128;
+std::string_view obstacle_to_pairing(const KernelRequest& request, int64_t m, const PanelLayout& weights,
+                                     bool has_windows) {
+  // Smaller layers gain less than scaling their rows costs. Windows must be copied too.
+  constexpr int64_t kLeastRows = 16, kLeastTerms = 96, kLeastColumns = 128, kLeastColumnsForWindows = 256;
   if (request.is_reproducible()) return "is not reproducible";
   if (!request.algorithm().empty()) return {};
   if (!has_spare_adders()) return "is no faster on this processor";
-  return m < kLeastRows || k < kLeastTerms || n < kLeastColumns ? "is slower for these sizes" : "";
+  const bool is_narrow = weights.columns < (has_windows ? kLeastColumnsForWindows : kLeastColumns);
+  return m < kLeastRows || weights.rows < kLeastTerms || is_narrow ? "is slower for these sizes" : "";
 }
 
 PairedGemm::PairedGemm(const PanelLayout& layout)

@@ -11,7 +11,8 @@
 namespace twinrun::cpu {
 
 /// Why a node should keep to the usual kernel, unless this one is forced; or nothing. `m` is a likely number of rows.
-std::string_view obstacle_to_pairing(const KernelRequest& request, int64_t m, int64_t k, int64_t n);
+std::string_view obstacle_to_pairing(const KernelRequest& request, int64_t m, const PanelLayout& weights,
+                                     bool has_windows = false);
 
 class PairedGemm {
  public:
@@ -19,7 +20,8 @@ class PairedGemm {
 
   static const MicroKernel& kernel() { return micro_kernel_named("float32_paired"); }
 
-  /// `fill` writes the panel of this number, of a `layout` for `kernel()`. Null if the weights are too uneven, or not finite.
+  /// `fill` writes the panel of this number, of a `layout` for `kernel()`. Null if the weights are too uneven, or not
+  /// finite.
   static std::shared_ptr<const PairedGemm> of(const PanelLayout& layout,
                                               const std::function<void(int64_t, Word*)>& fill);
   explicit PairedGemm(const PanelLayout& layout);

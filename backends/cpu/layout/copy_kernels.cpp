@@ -2,6 +2,7 @@
 #include "backends/cpu/elementwise/broadcast.h"
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/layout/strided_copy.h"
+#include "backends/cpu/simd/rows.h"
 #include "ops/tensor/concat.h"
 #include "ops/tensor/strided.h"
 #include "runtime/core/buffer.h"
@@ -20,12 +21,50 @@ Prepared read_with_strides(const PrepareContext& c, Layout layout, const Shape& 
   return {.run = [=](const RunContext& r) { copy(r.out<void>(), r.in<void>(0), 0, offset); }};
 }
 
+constexpr std::array<std::string_view, 5> kViews{"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"};
+
+bool is_view(const Node& node) {
+  return std::ranges::any_of(kViews, [&](std::string_view op) { return node.is(op); });
+}
+
+/// Whether a view seems to change only the spatial axes of an image.
+bool keeps_channels(const Node& view) {
+  const Type &from = view.input(0)->type, &to = view.output()->type;
+  return from.rank() >= 3 && to.rank() >= 3 && byte_width(to.dtype) > 0 && (*from.dims)[1] == (*to.dims)[1] &&
+         !(*from.dims)[0].conflicts_with((*to.dims)[0]);
+}
+
+Prepared prepare_channels_last_view(const PrepareContext& c) {
+  const Shape from = c.shape(0), to = c.output_shape();
+  if (from[0] == to[0]) return {.shares_input = 0};
+  const StridedCopy to_plain(from, strides_of(from), strides_of(from, Layout::channels_last), width_of(c)),
+      back(to, strides_of(to, Layout::channels_last), strides_of(to), width_of(c));
+  const auto run = [=](const RunContext& r) {
+    to_plain(r.scratch(), r.in<void>(0));
+    back(r.out<void>(), r.scratch());
+  };
+  return {.run = run, .scratch_bytes = element_count(to) * width_of(c)};
+}
+
+Offer make_view(const KernelRequest& request) {
+  if (request.layout(0) == Layout::plain || !keeps_channels(request.node()))
+    return Kernel{.prepare = [](const PrepareContext&) { return Prepared{.shares_input = 0}; }};
+  return Kernel{.prepare = prepare_channels_last_view,
+                .input_layouts = {Layout::channels_last},
+                .output_layout = Layout::channels_last};
+}
+
 Offer make_transpose(const KernelRequest& request) {
   // A move of the last axis to the channels' place needs no copy: the result is channels-last already.
   const Shape& perm = request.ints_attr("perm");
   const Layout from = request.stored_layout(0);
+  const auto makes_an_image = [](const Node* reader) {
+    return reader->is("Conv") || reader->is("FusedConv") || (is_view(*reader) && keeps_channels(*reader));
+  };
+  const bool is_image =
+      perm.size() > 3 || (perm.size() == 3 && std::ranges::any_of(request.node().output()->consumers, makes_an_image));
   const bool to_channels =
-      from == Layout::plain && perm.size() > 3 && std::ranges::is_sorted(memory_order(perm, Layout::channels_last));
+      from == Layout::plain && is_image && std::ranges::is_sorted(memory_order(perm, Layout::channels_last));
   const Layout to = to_channels ? Layout::channels_last : Layout::plain;
   const auto prepare = [=](const PrepareContext& c) {
     const Shape stored = strides_of(c.shape(0), from);
@@ -112,6 +151,28 @@ Prepared prepare_split(const PrepareContext& c, Layout layout) {
   }};
 }
 
+Prepared prepare_shuffle(const PrepareContext& c, Layout layout) {
+  const auto [batch, channels, plane] = split_at(c.shape(0), 1);
+  const int64_t groups = c.int_attr("groups"), each = channels / groups;
+  if (layout == Layout::channels_last) {
+    return {.run = [=](const RunContext& r) {
+      parallel_for(batch * plane, channels, [&](int64_t begin, int64_t end) {
+        simd::interleave(r.in(0) + begin * channels, r.out() + begin * channels, groups, each, end - begin);
+      });
+    }};
+  }
+  const Shape shape{batch, each, groups, plane};
+  const StridedCopy copy(shape, strides_of(shape), {channels * plane, plane, each * plane, 1}, sizeof(float));
+  return {.run = [=](const RunContext& r) { copy(r.out(), r.in(0)); }};
+}
+
+Offer make_shuffle(const KernelRequest& request) {
+  const Layout layout = request.layout(0);
+  return Kernel{.prepare = [layout](const PrepareContext& c) { return prepare_shuffle(c, layout); },
+                .input_layouts = {layout},
+                .output_layout = layout};
+}
+
 /// For a kernel whose data inputs and outputs take the layout of input 0.
 Algorithm in_arriving_layout(Prepared (*prepare)(const PrepareContext&, Layout)) {
   return {"copy.strided", kWholeBytes, [prepare](const KernelRequest& request) -> Offer {
@@ -153,8 +214,8 @@ Kernel make_append_kernel(int axis) {
 }
 
 void add_copy_kernels(KernelTable& table) {
-  table.add({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}, "view", kAllTypes,
-            [](const PrepareContext&) { return Prepared{.shares_input = 0}; });
+  table.add({kViews.begin(), kViews.end()}, {"view", kAllTypes, make_view});
+  table.add({"ChannelShuffle"}, {"copy.shuffle", kFloat32, make_shuffle});
   table.add({"Transpose"}, {"copy.strided", kWholeBytes, make_transpose});
   table.add({"Slice"}, in_arriving_layout(prepare_slice));
   table.add({"Concat"}, in_arriving_layout(prepare_concat));

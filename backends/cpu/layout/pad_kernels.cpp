@@ -16,6 +16,7 @@ Prepared prepare_pad(const PrepareContext& c, Layout layout) {
   const Shape input = c.shape(0), output = c.output_shape(), from = strides_of(input, layout),
               to = strides_of(output, layout);
   const size_t width = byte_width(c.dtype(0));
+  if (input == output && padding.begin == Shape(input.size(), 0)) return {.shares_input = 0};
   Shape filled(input.size());
   int64_t source = 0, corner = 0;
   for (size_t axis = 0; axis < input.size(); ++axis) {

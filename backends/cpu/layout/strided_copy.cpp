@@ -1,6 +1,8 @@
 #include "backends/cpu/layout/strided_copy.h"
 
+#include <bit>
 #include <cstring>
+#include <span>
 
 #include "backends/cpu/simd/rows.h"
 #include "runtime/core/shape.h"
@@ -11,22 +13,30 @@ namespace {
 template <size_t Width>
 void copy_apart(const StridedLoop& loop, std::byte* to, const std::byte* from) {
   using Element = std::array<std::byte, Width>;
-  const int64_t to_step = loop.steps()[0], from_step = loop.steps()[1];
-  loop.for_each_run(2, [=](const StridedLoop::Offsets& at, int64_t length) {
-    Element* target = reinterpret_cast<Element*>(to) + at[0];
-    const Element* source = reinterpret_cast<const Element*>(from) + at[1];
-    if (to_step == 1 && from_step == 0) return void(std::fill_n(target, length, Element(*source)));
-    for (int64_t i = 0; i < length; ++i) target[i * to_step] = source[i * from_step];
+  loop.for_each_block(2, [&](const StridedLoop::Offsets& at, int64_t length, int64_t rows) {
+    StridedLoop::Axis inner{length, loop.steps()}, outer{rows, loop.row_strides()};
+    if (constexpr int64_t kShortRun = 4; length <= kShortRun && rows > length) std::swap(inner, outer);
+    const int64_t to_step = inner.strides[0], from_step = inner.strides[1];
+    for (int64_t row = 0; row < outer.size; ++row) {
+      Element* target = reinterpret_cast<Element*>(to) + at[0] + row * outer.strides[0];
+      const Element* source = reinterpret_cast<const Element*>(from) + at[1] + row * outer.strides[1];
+      if (to_step == 1 && from_step == 0) {
+        std::fill_n(target, inner.size, Element(*source));
+        continue;
+      }
+      for (int64_t i = 0; i < inner.size; ++i) target[i * to_step] = source[i * from_step];
+    }
   });
 }
 
 }  // namespace
 
 StridedCopy::StridedCopy(const Shape& shape, const Shape& to_strides, const Shape& from_strides, size_t width)
-    : loop_(shape, {to_strides, from_strides}), width_(static_cast<int64_t>(width)) {
+    : loop_(shape, {to_strides, from_strides}), given_width_(static_cast<int64_t>(width)) {
+  take_short_runs_as_elements();
   const auto& axes = loop_.axes();
   const auto across = std::ranges::find(axes, 1, [](const StridedLoop::Axis& axis) { return axis.strides[1]; });
-  if (width != sizeof(float) || loop_.steps()[0] != 1 || loop_.steps()[1] <= 1 || across == axes.end()) return;
+  if (width_ != sizeof(float) || loop_.steps()[0] != 1 || loop_.steps()[1] <= 1 || across == axes.end()) return;
   Shape planes, to_planes, from_planes;
   for (auto axis = axes.begin(); axis + 1 != axes.end(); ++axis) {
     if (axis == across) continue;
@@ -35,6 +45,24 @@ StridedCopy::StridedCopy(const Shape& shape, const Shape& to_strides, const Shap
     from_planes.push_back(axis->strides[1]);
   }
   transposition_ = {StridedLoop(planes, {to_planes, from_planes}), *across};
+}
+
+void StridedCopy::take_short_runs_as_elements() {
+  constexpr int64_t kMostWidth = 16;
+  const auto& axes = loop_.axes();
+  const int64_t length = axes.back().size;
+  if (axes.size() == 1 || loop_.steps()[0] != 1 || loop_.steps()[1] != 1 || width_ * length > kMostWidth ||
+      !std::has_single_bit(static_cast<uint64_t>(length)))
+    return;
+  Shape shape, to, from;
+  for (const StridedLoop::Axis& axis : std::span(axes).first(axes.size() - 1)) {
+    if (axis.strides[0] % length != 0 || axis.strides[1] % length != 0) return;
+    shape.push_back(axis.size);
+    to.push_back(axis.strides[0] / length);
+    from.push_back(axis.strides[1] / length);
+  }
+  loop_ = {shape, {to, from}};
+  width_ *= length;
 }
 
 bool StridedCopy::is_contiguous() const {
@@ -63,10 +91,17 @@ void StridedCopy::transpose(float* to, const float* from) const {
 
 void StridedCopy::operator()(void* to, const void* from, int64_t to_offset, int64_t from_offset) const {
   if (loop_.size() == 0) return;
-  std::byte* target = static_cast<std::byte*>(to) + to_offset * width_;
-  const std::byte* source = static_cast<const std::byte*>(from) + from_offset * width_;
+  std::byte* target = static_cast<std::byte*>(to) + to_offset * given_width_;
+  const std::byte* source = static_cast<const std::byte*>(from) + from_offset * given_width_;
   if (transposition_) return transpose(reinterpret_cast<float*>(target), reinterpret_cast<const float*>(source));
   if (loop_.steps()[0] == 1 && loop_.steps()[1] == 1) {
+    constexpr int64_t kShortRun = 256;
+    if (width_ == sizeof(float) && loop_.axes().back().size <= kShortRun) {
+      return loop_.for_each_block(1, [&](const StridedLoop::Offsets& at, int64_t length, int64_t rows) {
+        simd::copy_rows(reinterpret_cast<const float*>(source) + at[1], loop_.row_strides()[1],
+                        reinterpret_cast<float*>(target) + at[0], loop_.row_strides()[0], rows, length);
+      });
+    }
     return loop_.for_each_run(1, [&](const StridedLoop::Offsets& at, int64_t length) {
       std::memcpy(target + at[0] * width_, source + at[1] * width_, length * width_);
     });

@@ -23,10 +23,12 @@ class StridedCopy {
     StridedLoop planes;
     StridedLoop::Axis across;
   };
+  void take_short_runs_as_elements();
   void transpose(float* to, const float* from) const;
 
   StridedLoop loop_;
-  int64_t width_;
+  /// Of the caller's elements, and of the loop's.
+  int64_t given_width_, width_ = given_width_;
   std::optional<Transposition> transposition_;
 };
 

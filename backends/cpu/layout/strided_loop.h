@@ -30,23 +30,31 @@ class BasicStridedLoop {
   const Offsets& steps() const { return axes_.back().strides; }
   int64_t size() const { return size_; }
 
-  /// Calls `body(offsets, length)` for each run, in parallel where that pays.
+  /// The strides from one run to the next.
+  const Offsets& row_strides() const { return axes_[axes_.size() - (axes_.size() > 1 ? 2 : 1)].strides; }
+
+  /// Calls `body(offsets, length, rows)` for blocks of neighbouring runs, in parallel where that pays.
+  template <class Body>
+  void for_each_block(int64_t work_per_element, const Body& body) const {
+    parallel_for(size_, work_per_element, [&](int64_t begin, int64_t end) {
+      const int64_t length = axes_.back().size, height = axes_.size() > 1 ? axes_[axes_.size() - 2].size : 1;
+      while (begin < end) {
+        const bool is_whole = begin % length == 0 && end - begin >= length;
+        const int64_t count = is_whole ? length : std::min(length - begin % length, end - begin),
+                      rows = is_whole ? std::min(height - begin / length % height, (end - begin) / length) : 1;
+        body(offsets_of(begin), count, rows);
+        begin += rows * count;
+      }
+    });
+  }
+
+  /// Calls `body(offsets, length)` for each run.
   template <class Body>
   void for_each_run(int64_t work_per_element, const Body& body) const {
-    parallel_for(size_, work_per_element, [&](int64_t begin, int64_t end) {
-      const int64_t length = axes_.back().size;
-      const Axis rows = axes_.size() > 1 ? axes_[axes_.size() - 2] : Axis{1, {}};
-      while (begin < end) {
-        // Finding the offsets takes divisions, so it is done once for all the rows of the next axis.
-        Offsets offsets = offsets_of(begin);
-        const bool is_whole = begin % length == 0 && end - begin >= length;
-        const int64_t count = is_whole ? length : std::min(length - begin % length, end - begin);
-        for (int64_t left = is_whole ? std::min(rows.size - begin / length % rows.size, (end - begin) / length) : 1;
-             left > 0; --left) {
-          body(offsets, count);
-          for (int i = 0; i < kMostOperands; ++i) offsets[i] += rows.strides[i];
-          begin += count;
-        }
+    for_each_block(work_per_element, [&, next = row_strides()](Offsets offsets, int64_t length, int64_t rows) {
+      for (; rows > 0; --rows) {
+        body(offsets, length);
+        for (int i = 0; i < kMostOperands; ++i) offsets[i] += next[i];
       }
     });
   }

@@ -73,6 +73,22 @@ void normalize_row(const float* x, float* y, int64_t count, const RowStatistics&
   (bias != nullptr ? normalize_with<true, true> : normalize_with<true, false>)(x, y, count, s, scale, bias);
 }
 
+void apply_stored(const StoredStatistics& given, const float* x, float* y, int64_t y_stride, int64_t count,
+                  int64_t rows) {
+  const StoredStatistics s = given;  // No store can change a copy.
+  const auto map = [&](const auto& read) TWINRUN_INLINED {
+    for (; rows > 0; --rows, x += count, y += y_stride) {
+      for_each_vector(count, [&](auto part) TWINRUN_INLINED {
+        const Vector v =
+            hn::MulAdd(hn::Sub(part.load(x), read(s.mean, part)), read(s.factor, part), read(s.bias, part));
+        part.store(clamp(v, splat(s.low), splat(s.high)), y);
+      });
+    }
+  };
+  if (s.step == 0) return map([](const float* number, auto) TWINRUN_INLINED { return splat(*number); });
+  map([](const float* row, auto part) TWINRUN_INLINED { return part.load(row); });
+}
+
 }  // namespace
 }  // namespace twinrun::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -82,6 +98,12 @@ namespace twinrun::cpu::simd {
 
 HWY_EXPORT(statistics_of);
 HWY_EXPORT(normalize_row);
+HWY_EXPORT(apply_stored);
+
+void normalize_rows(const StoredStatistics& statistics, const float* x, float* y, int64_t y_stride, int64_t count,
+                    int64_t rows) {
+  HWY_DYNAMIC_DISPATCH(apply_stored)(statistics, x, y, y_stride, count, rows);
+}
 
 RowStatistics row_statistics(const float* x, int64_t count, double epsilon, bool subtracts_mean) {
   return HWY_DYNAMIC_DISPATCH(statistics_of)(x, count, epsilon, subtracts_mean);

@@ -17,4 +17,14 @@ RowStatistics row_statistics(const float* x, int64_t count, double epsilon, bool
 void normalize(const float* x, float* y, int64_t count, const RowStatistics& statistics, const float* scale,
                const float* bias, int64_t step);
 
+/// y = clamp((x - mean) × factor + bias), in float32. The three are rows if `step` is 1, and single numbers if it is 0.
+struct StoredStatistics {
+  const float *mean, *factor, *bias;
+  int64_t step;
+  float low, high;
+};
+/// The rows of `x` are dense.
+void normalize_rows(const StoredStatistics& statistics, const float* x, float* y, int64_t y_stride, int64_t count,
+                    int64_t rows);
+
 }  // namespace twinrun::cpu::simd

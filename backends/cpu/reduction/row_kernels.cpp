@@ -45,12 +45,22 @@ Prepared prepare_normalization(const PrepareContext& c, const Normalization& n) 
   const int64_t rows = element_count(c.shape(0)) / n.length, piece_length = n.length / n.pieces;
   const auto run = [=, has_bias = c.has_input(2)](const RunContext& r) {
     parallel_for(rows, n.length * kWorkPerElement, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        const simd::RowStatistics statistics =
-            simd::row_statistics(r.in(0) + row * n.length, n.length, epsilon, n.subtracts_mean);
-        for (int64_t piece = row * n.pieces; piece < (row + 1) * n.pieces; ++piece) {
-          simd::normalize(r.in(0) + piece * piece_length, r.out() + piece * piece_length, piece_length, statistics,
-                          r.in(1) + piece % n.period, has_bias ? r.in(2) + piece % n.period : nullptr, n.step);
+      // A row's statistics are one long chain of operations, which can overlap with those of other short rows.
+      std::array<simd::RowStatistics, 8> statistics;
+      const int64_t most = std::clamp<int64_t>(2048 / n.length, 1, statistics.size());
+      int64_t parameter = begin * n.pieces % n.period;
+      for (int64_t top = begin; top < end; top += most) {
+        const float* x = r.in(0) + top * n.length;
+        float* y = r.out() + top * n.length;
+        const int64_t count = std::min(most, end - top);
+        for (int64_t i = 0; i < count; ++i)
+          statistics[i] = simd::row_statistics(x + i * n.length, n.length, epsilon, n.subtracts_mean);
+        for (int64_t i = 0; i < count; ++i) {
+          for (int64_t piece = 0; piece < n.pieces; ++piece, x += piece_length, y += piece_length) {
+            simd::normalize(x, y, piece_length, statistics[i], r.in(1) + parameter,
+                            has_bias ? r.in(2) + parameter : nullptr, n.step);
+            if (++parameter == n.period) parameter = 0;
+          }
         }
       }
     });

@@ -39,7 +39,7 @@ std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Preci
                   matmul_fusions(dequantizes_weights),
                   {activation_fusion()}}),
           // The rest take fused nodes as they finally are. Weights that are still quantized have found no kernel.
-          {constant_folding(transposes_large_weights), attention_fusion()},
+          joined({{constant_folding(transposes_large_weights), attention_fusion()}, channel_fusions()}),
           {precision_lowering(precisions), duplicate_merging()},
           joined({rounding_fusions(), {activation_fusion(), conv_pair_fusion()}}),
           {shared_packing()},

@@ -24,6 +24,8 @@ bool dequantizes_weights(const Node& node);
 Rewrite precision_lowering(const Precisions& precisions);
 /// Folds the conversions after a low-precision matmul or convolution into it, and the residual between two of them.
 RewritePass rounding_fusions();
+/// Finds channel shuffles, and joins a BatchNormalization that is not folded to its neighbours.
+RewritePass channel_fusions();
 /// Joins a convolution and the depthwise one after it.
 Rewrite conv_pair_fusion();
 /// Whether it would join these, of which `second` is the only reader of `first`.

@@ -51,7 +51,8 @@ HWY_INLINE V exp_in_range(V x) {
       polynomial(rest, 0.00137503731F, 0.00836680098F, 0.0416693097F, 0.166665376F, 0.499999905F, 1.0F, 1.0F), scale);
 }
 
-/// 2 to the power of x × factor, which lies from -127 to 127; 0 at the low end. The polynomial is a fit, good to 1e-7.
+/// 2 to the power of x × factor, which lies from -127 to 128; 0 at the low end and infinite at the high one. The
+/// polynomial is a fit, good to 1e-7.
 template <class V>
 HWY_INLINE V power_of_two(V x, Vector factor) {
   const Vector shifter = splat(0x1.8p23F + 127);
@@ -80,6 +81,13 @@ template <class V>
 HWY_INLINE V sigmoid(V x) {
   const V small = exp_of_negative(each::Neg(each::Abs(x)));
   return each::Div(each::IfThenElse(each::Lt(x, splat(0)), small, splat(1)), each::Add(splat(1), small));
+}
+
+/// x × sigmoid(gate). At the low end the power is infinite, and the sigmoid 0.
+template <class V>
+HWY_INLINE V gated(V x, V gate) {
+  const V power = power_of_two(at_most(at_least(gate, splat(-88.7F)), splat(80)), splat(-1.44269504F));
+  return each::Div(x, each::Add(power, splat(1)));
 }
 
 template <class V>
@@ -133,7 +141,7 @@ HWY_INLINE V gelu(V x) {
 /// (1 + tanh(u)) / 2 is the sigmoid of 2u, which does not cancel.
 template <class V>
 HWY_INLINE V gelu_by_tanh(V x) {
-  return each::Mul(x, sigmoid(each::Mul(x, polynomial(each::Mul(x, x), 1.59576912F * 0.044715F, 1.59576912F))));
+  return gated(x, each::Mul(x, polynomial(each::Mul(x, x), 1.59576912F * 0.044715F, 1.59576912F)));
 }
 
 }  // namespace twinrun::cpu::simd::HWY_NAMESPACE

@@ -183,6 +183,25 @@ void transpose_tiles(const float* from, int64_t from_stride, float* to, int64_t 
   }
 }
 
+void copy_short_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+                     int64_t columns) {
+  for (; rows > 0; --rows, from += from_stride, to += to_stride)
+    for_each_vector(columns, [&](auto part) TWINRUN_INLINED { part.store(part.load(from), to); });
+}
+
+void interleave_rows(const float* x, float* y, int64_t groups, int64_t count, int64_t rows) {
+  for (; rows > 0; --rows, x += groups * count, y += groups * count) {
+    if (groups != 2 || count < kLanes) {
+      transpose_tiles(x, count, y, groups, groups, count);
+      continue;
+    }
+    for (int64_t next = 0; next < count; next += kLanes) {
+      const Whole part{std::min(next, count - kLanes)};
+      hn::StoreInterleaved2(part.load(x), part.load(x + count), kFloats, y + 2 * part.at);
+    }
+  }
+}
+
 void copy_to_panel(const MatrixView& b, int64_t rows, int64_t columns, float* panel, int64_t stride) {
   if (b.column_stride == 1) {
     for (int64_t row = 0; row < rows; ++row) {
@@ -213,6 +232,8 @@ HWY_EXPORT(find_non_finite);
 HWY_EXPORT(softmax_rows);
 HWY_EXPORT(log_softmax_rows);
 HWY_EXPORT(transpose_tiles);
+HWY_EXPORT(copy_short_rows);
+HWY_EXPORT(interleave_rows);
 HWY_EXPORT(copy_to_panel);
 HWY_EXPORT(count_lanes);
 HWY_EXPORT(target_name);
@@ -233,6 +254,14 @@ void log_softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t 
 
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(transpose_tiles)(from, from_stride, to, to_stride, rows, columns);
+}
+
+void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(copy_short_rows)(from, from_stride, to, to_stride, rows, columns);
+}
+
+void interleave(const float* x, float* y, int64_t groups, int64_t count, int64_t rows) {
+  HWY_DYNAMIC_DISPATCH(interleave_rows)(x, y, groups, count, rows);
 }
 
 void add_up_rows(const RowSums& sums) { HWY_DYNAMIC_DISPATCH(add_listed_rows)(sums); }

@@ -30,6 +30,12 @@ struct RowSums {
 };
 void add_up_rows(const RowSums& sums);
 
+/// For rows of any elements of four bytes, which are too short for a call of memcpy.
+void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns);
+
+/// y[i × groups + group] = x[group × count + i], for each of some dense rows.
+void interleave(const float* x, float* y, int64_t groups, int64_t count, int64_t rows);
+
 /// to[column × to_stride + row] = from[row × from_stride + column], for any elements of four bytes.
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns);
 
