@@ -24,6 +24,9 @@ target_compile_definitions(twinrun-benchmarks PRIVATE TWINRUN_EIGEN_LEVEL="${TWI
 
 add_executable(twinrun-worker worker.cpp)
 target_link_libraries(twinrun-worker PRIVATE twinrun_bench)
+add_library(twinrun_avx2_only MODULE avx2_only.cpp)
+set_target_properties(twinrun_avx2_only PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_dependencies(twinrun-worker twinrun_avx2_only)
 
 if(TWINRUN_BUILD_PLUGINS)
   set(opencl ${PROJECT_SOURCE_DIR}/backends/opencl)

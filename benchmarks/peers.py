@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import peer_report, twinrun_command
+from benchmarks import peer_report, twinrun_command, worker
 from benchmarks.job import Job, clear_blas_overrides
 from benchmarks.measure import measure
 from benchmarks.worker import PEERS, TWINRUN
@@ -48,6 +48,7 @@ def describe_machine() -> dict[str, Any]:
     peers = {package: importlib.metadata.version(package) for package in ("onnxruntime", "openvino")}
     return {
         "processor": name[1] if name else platform.machine(),
+        "held_to_avx2": "TWINRUN_MAX_CPU_ISA" in worker.ENVIRONMENT,
         "cores": len(os.sched_getaffinity(0)),
         "versions": {TWINRUN: twinrun_command.version()} | peers,
     }
@@ -71,6 +72,7 @@ def main() -> int:
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="default: all")
     parser.add_argument("--rounds", type=int, default=8, metavar="N", help="turns for each runtime (default: 8)")
     parser.add_argument("--seconds", type=float, default=0.15, metavar="S", help="timed in each turn (default: 0.15)")
+    worker.add_avx2_option(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as .svg or .png")
     arguments = parser.parse_args()
@@ -89,6 +91,8 @@ def main() -> int:
         parser.error(twinrun_command.NOT_BUILT)
     fetch_or_exit(models)
     clear_blas_overrides()
+    if arguments.avx2:
+        worker.hold_to_avx2()
 
     peers, machine, rows = list(dict.fromkeys(arguments.peers)), describe_machine(), []
     with tempfile.TemporaryDirectory() as folder:

@@ -242,6 +242,7 @@ def main() -> int:
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], metavar="N", help="default: 1 2")
     models = [model.name for model in manifest.load()]
     parser.add_argument("--models", nargs="+", choices=models, default=models, metavar="NAME", help="only these")
+    worker.add_avx2_option(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(names):
@@ -253,6 +254,8 @@ def main() -> int:
     if not twinrun_command.WORKER.exists():
         parser.error(twinrun_command.NOT_BUILT)
     clear_blas_overrides()
+    if arguments.avx2:
+        worker.hold_to_avx2()
 
     rows = []
     with tempfile.TemporaryDirectory() as folder:

@@ -13,6 +13,7 @@ With the setting "decode", a request is a prompt for a language model with a KV 
 prompt, and gives the milliseconds of each of COUNT greedy tokens; `save` writes the tokens of the last `time`.
 """
 
+import argparse
 import os
 import pickle
 import signal
@@ -31,6 +32,21 @@ TWINRUN = "twinrun"
 OPTIMIZED = "onnxruntime-optimized"
 PEERS = ["onnxruntime", OPTIMIZED, "openvino"]
 ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[1])}
+
+
+def add_avx2_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--avx2", action="store_true", help="hold every runtime to AVX2, without VNNI")
+
+
+def hold_to_avx2() -> None:
+    """For the workers that start from now on. OpenBLAS looks at the processor before a preloaded library can act."""
+    ENVIRONMENT.update(
+        LD_PRELOAD=str(twinrun_command.BUILD / "lib" / "libtwinrun_avx2_only.so"),
+        ONEDNN_MAX_CPU_ISA="AVX2",
+        TWINRUN_MAX_CPU_ISA="AVX2",
+        OPENBLAS_CORETYPE="Haswell",
+        OPENBLAS_L2_SIZE="512",
+    )
 
 
 def _optimized_file(job: Job) -> Path:

@@ -110,7 +110,8 @@ def test_the_rule_that_chooses_a_convolution():
         conv("1,8,14,14", (32, 8, 3, 3), same, kernel="conv.direct"),
         conv("1,32,28,28", (32, 32, 3, 3), "strides=[2,1]", kernel="conv.direct"),
         conv("1,32,28,28", (32, 32, 3, 3), "dilations=[1,2]", kernel="conv.direct"),
-        conv("1,32,14,14", (32, 16, 3, 3), "group=2"),
+        conv("1,32,14,14", (32, 16, 3, 3), "group=2", kernel="conv.grouped"),
+        conv("1,32,14,14", (32, 16, 5, 5), "group=2"),
         conv("1,32,14,14", (64, 1, 3, 3), "group=32"),
         conv("1,32,14,14", (32, 32, 3, 3), same, is_constant=False),
     )
@@ -190,13 +191,12 @@ def test_max_pool_of_volumes_keeps_what_is_not_finite(special):
     check_pieces(Piece("pool.onednn", text, x=x, expected=lambda x: x.reshape(2, 5, 2, 2, 3, 2, 4, 2).max((3, 5, 7))))
 
 
-def test_batch_norm():
+@pytest.mark.parametrize("kernel", ["batchnorm.highway", "batchnorm.onednn"])
+def test_batch_norm(kernel):
     def normalized(x, channels, before="c = Identity(x)", plan=""):
         values = {name: random(channels, low=0.1, seed=seed) for seed, name in enumerate("sbmv")}
         text = f"(float[{x}] x) => (y) {{ {before} y = BatchNormalization(c, s, b, m, v) }}"
-        return Piece(
-            f"{plan} batchnorm.{'onednn' if 'Conv' in plan else 'highway'}", text, w=random(channels, 3, 1, 1), **values
-        )
+        return Piece(f"{plan} {kernel}", text, w=random(channels, 3, 1, 1), **values)
 
     check_pieces(
         normalized("5,7", 7),
@@ -205,6 +205,7 @@ def test_batch_norm():
         normalized("1,3,2,3,4", 3),
         normalized("2,3,9,5", 19, "t = Conv(x, w) c = Relu(t)", "FusedConv"),
         threads=(3,),
+        options=["--kernel", f"BatchNormalization={kernel}"],
     )
 
 

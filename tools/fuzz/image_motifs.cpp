@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "runtime/core/elements.h"
 #include "tools/fuzz/motifs.h"
@@ -114,6 +115,54 @@ void separable_block(Sketch& s) {
   }
 }
 
+/// As ResNeXt and RegNet have them.
+void grouped_conv(Sketch& s) {
+  Dice& d = s.dice();
+  const int64_t groups = d.between(2, 9), each = d.pick({2, 4, 8, 16, 3, 24});
+  Wire* x = s.operand(DType::f32, {d.pick({1, 1, 2}), groups * each, d.between(2, 9), d.between(3, 17)});
+  conv_tail(s, conv_of(s, x, groups, groups * (d.chance(0.7) ? each : d.between(8, 20)), {d.pick({3, 3, 1, 2}), 3},
+                       {{"strides", d.numbers(2, 1, 2)}, {"pads", d.numbers(4, 0, 2)}}));
+}
+
+/// An image that may be channels-last.
+Wire* arriving_image(Sketch& s, int64_t channels) {
+  Wire* x = image(s);
+  return conv_of(s, x, 1, channels, Shape(x->type.rank() - 2, 1), {});
+}
+
+/// As DenseNet has it.
+void joined_batch_norm(Sketch& s) {
+  Dice& d = s.dice();
+  std::vector<Wire*> parts{d.chance(0.6) ? arriving_image(s, d.size()) : image(s)};
+  const int64_t axis = s.near_miss() ? 0 : 1;
+  for (Shape shape = shape_of(parts[0]); d.chance(0.6); parts.push_back(s.operand(type_of(parts[0]), shape)))
+    shape[axis] = d.size();
+  add_activation(s, batch_norm_of(s, s.add("Concat", parts, {{"axis", axis}})));
+}
+
+void channel_shuffle(Sketch& s) {
+  Dice& d = s.dice();
+  const int64_t groups = d.pick({2, 2, 3, 1}), each = d.between(1, 20);
+  Wire* x = d.chance(0.7) ? arriving_image(s, groups * each) : s.operand(DType::f32, {2, groups * each, 3, 5});
+  Shape grouped = shape_of(x), perm(grouped.size() + 1);
+  grouped[1] = each;
+  grouped.insert(grouped.begin() + 1, groups);
+  std::iota(perm.begin(), perm.end(), 0);
+  std::swap(perm[s.near_miss() ? 3 : 1], perm[2]);
+  s.add("Reshape",
+        {s.add("Transpose", {s.add("Reshape", {x, s.ints(grouped)})}, {{"perm", perm}}), s.ints(shape_of(x))});
+}
+
+/// From an image to tokens and back, as vision transformers with convolutions go.
+void image_as_tokens(Sketch& s) {
+  Dice& d = s.dice();
+  Wire* x = arriving_image(s, d.between(1, 20));
+  const Shape shape = shape_of(x), swap{0, 2, 1};
+  Wire* tokens = s.add("Transpose", {s.add("Reshape", {x, s.ints({shape[0], shape[1], -1})})}, {{"perm", swap}});
+  if (d.chance(0.5)) tokens = add_activation(s, tokens);
+  conv_tail(s, s.add("Reshape", {s.add("Transpose", {tokens}, {{"perm", swap}}), s.ints(shape)}));
+}
+
 void conv_transpose(Sketch& s) {
   Dice& d = s.dice();
   Wire* x = image(s);
@@ -181,7 +230,20 @@ void resize(Sketch& s) {
 }  // namespace
 
 std::vector<Motif> image_motifs() {
-  return {conv, conv, conv, conv_block, separable_block, conv_transpose, pool, pool, normalization, resize};
+  return {conv,
+          conv,
+          conv,
+          conv_block,
+          separable_block,
+          grouped_conv,
+          joined_batch_norm,
+          channel_shuffle,
+          image_as_tokens,
+          conv_transpose,
+          pool,
+          pool,
+          normalization,
+          resize};
 }
 
 }  // namespace twinrun::fuzzing

@@ -38,7 +38,7 @@ HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) { return at_most(at_l
 /// Below this, the exponential is not a normal number.
 constexpr float kLeastExponent = -87.3F;
 
-/// For x from kLeastExponent to 88. The polynomial is a least-squares fit, good to 1e-8.
+/// For x from kLeastExponent to 88, and infinite at 88.7. The polynomial is a least-squares fit, good to 1e-8.
 template <class V>
 HWY_INLINE V exp_in_range(V x) {
   // Adding this rounds to a whole number, and leaves that number plus the exponent's bias in the low bits.
@@ -51,7 +51,7 @@ HWY_INLINE V exp_in_range(V x) {
       polynomial(rest, 0.00137503731F, 0.00836680098F, 0.0416693097F, 0.166665376F, 0.499999905F, 1.0F, 1.0F), scale);
 }
 
-/// 2 to the power of x × factor, which lies from -127 to 128; 0 at the low end and infinite at the high one. The
+/// 2 to the power of x × factor, which lies from -127 to 127; 0 at the low end. The
 /// polynomial is a fit, good to 1e-7.
 template <class V>
 HWY_INLINE V power_of_two(V x, Vector factor) {
@@ -83,10 +83,10 @@ HWY_INLINE V sigmoid(V x) {
   return each::Div(each::IfThenElse(each::Lt(x, splat(0)), small, splat(1)), each::Add(splat(1), small));
 }
 
-/// x × sigmoid(gate). At the low end the power is infinite, and the sigmoid 0.
+/// x × sigmoid(gate). At the low end the exponential is infinite, and the sigmoid 0.
 template <class V>
 HWY_INLINE V gated(V x, V gate) {
-  const V power = power_of_two(at_most(at_least(gate, splat(-88.7F)), splat(80)), splat(-1.44269504F));
+  const V power = exp_in_range(at_most(at_least(each::Neg(gate), splat(-80)), splat(88.7F)));
   return each::Div(x, each::Add(power, splat(1)));
 }
 
