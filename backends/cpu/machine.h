@@ -9,7 +9,8 @@ namespace twinrun::cpu {
 /// Holds Highway to the instruction set in TWINRUN_MAX_CPU_ISA, if that is set. Returns what each library will use.
 std::map<std::string, std::string> set_up_machine();
 
-/// Whether our kernels may use AVX512-VNNI and AVX512-BF16. The limits of Highway and of oneDNN both count.
+/// Whether our kernels may use VNNI, for AVX-512 or AVX2, and AVX512-BF16. The limits of Highway and of oneDNN both
+/// count.
 bool has_vnni();
 bool has_bf16();
 /// Zen 1 and Zen 2 multiply vectors of integers in one pipe, and add them in three.

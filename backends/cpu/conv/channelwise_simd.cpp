@@ -129,6 +129,20 @@ void slide(const PixelRun& r) {
 
 void slide_along(const PixelRun& run) { (run.weights == nullptr ? slide<true> : slide<false>)(run); }
 
+void largest_bytes(const ByteWindow& w, uint8_t* y) {
+  constexpr hn::Repartition<uint8_t, Floats> kBytes;
+  const auto flip = hn::Set(kBytes, w.flip);
+  for (int64_t first = 0; first < w.channels; first += 4 * kLanes) {
+    const auto count = static_cast<size_t>(std::min(4 * kLanes, w.channels - first));
+    auto peaks = hn::Zero(kBytes);
+    for (size_t tap = 0; tap < w.taps.size(); tap += w.tap_step) {
+      if (w.taps[tap] >= 0)
+        peaks = hn::Max(peaks, hn::Xor(hn::LoadN(kBytes, w.image + w.taps[tap] * w.channels + first, count), flip));
+    }
+    hn::StoreN(hn::Xor(peaks, flip), kBytes, y + first, count);
+  }
+}
+
 }  // namespace
 }  // namespace twinrun::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -137,6 +151,9 @@ HWY_AFTER_NAMESPACE();
 namespace twinrun::cpu::simd {
 
 HWY_EXPORT(slide_along);
+HWY_EXPORT(largest_bytes);
+
+void pool_bytes(const ByteWindow& window, uint8_t* y) { HWY_DYNAMIC_DISPATCH(largest_bytes)(window, y); }
 
 void slide_window(const PixelRun& run) { HWY_DYNAMIC_DISPATCH(slide_along)(run); }
 

@@ -36,4 +36,14 @@ inline bool can_share_loads(int64_t row_taps, int64_t stride) {
 
 void slide_window(const PixelRun& run);
 
+/// One pixel's window of bytes. Its taps are `tap_step` apart, count pixels, and are negative for padding.
+struct ByteWindow {
+  const uint8_t* image;
+  std::span<const int64_t> taps;
+  int64_t tap_step, channels;
+  /// With their top bit flipped, signed bytes are in the order of unsigned ones.
+  uint8_t flip;
+};
+void pool_bytes(const ByteWindow& window, uint8_t* y);
+
 }  // namespace twinrun::cpu::simd

@@ -133,45 +133,19 @@ Offer make_pool_by_taps(const KernelRequest& request) {
   return Kernel{.prepare = prepare_pool_by_taps, .input_layouts = {kLayout}, .output_layout = kLayout};
 }
 
-/// For one pixel of the result, whose taps are `tap_step` apart.
-struct ByteWindow {
-  const uint8_t* image;
-  std::span<const int64_t> taps;
-  int64_t tap_step, channels;
-  uint8_t flip;
-};
-
-/// Does as many runs of this many channels as fit, each in registers, and returns the first channel that is left.
-template <int Run>
-int64_t pool_channels(const ByteWindow& w, int64_t first, uint8_t* y) {
-  for (; first + Run <= w.channels; first += Run) {
-    std::array<uint8_t, Run> peaks{};
-    for (size_t tap = 0; tap < w.taps.size(); tap += w.tap_step) {
-      if (w.taps[tap] < 0) continue;
-      const uint8_t* x = w.image + w.taps[tap] * w.channels + first;
-      for (int i = 0; i < Run; ++i) peaks[i] = std::max<uint8_t>(peaks[i], x[i] ^ w.flip);
-    }
-    std::ranges::transform(peaks, y + first, [flip = w.flip](uint8_t peak) -> uint8_t { return peak ^ flip; });
-  }
-  return first;
-}
-
 Prepared prepare_byte_pool(const PrepareContext& c) {
   const Window window = pool_window(c);
   const auto taps = std::make_shared<const std::vector<int64_t>>(window_taps(window));
   const int64_t channels = c.shape(0)[1], pixels = element_count(window.output),
                 image_size = element_count(window.input) * channels;
-  // With their top bit flipped, signed bytes are in the order of unsigned ones.
   const uint8_t flip = c.dtype(0) == DType::i8 ? 128 : 0;
   return {.run = [=](const RunContext& r) {
     parallel_for(r.output().size() / channels, ceil_div(std::ssize(*taps) / pixels * channels, 8),
                  [=, x = r.in<uint8_t>(0), y = r.out<uint8_t>()](int64_t begin, int64_t end) {
                    for (int64_t pixel = begin; pixel < end; ++pixel) {
-                     const ByteWindow own{x + pixel / pixels * image_size, std::span(*taps).subspan(pixel % pixels),
-                                          pixels, channels, flip};
-                     uint8_t* written = y + pixel * channels;
-                     pool_channels<1>(own, pool_channels<16>(own, pool_channels<64>(own, 0, written), written),
-                                      written);
+                     simd::pool_bytes({x + pixel / pixels * image_size, std::span(*taps).subspan(pixel % pixels),
+                                       pixels, channels, flip},
+                                      y + pixel * channels);
                    }
                  });
   }};

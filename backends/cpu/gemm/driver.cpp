@@ -88,8 +88,8 @@ class PartRunner {
   /// `a` starts with the part's first row.
   void run_on_panels(const GemmPart& part, const GemmRows& a) const {
     const int64_t rows = part.bottom - part.top;
-    // A panel of several K blocks is read once for all the rows, and float32 needs no accumulators in memory.
-    const bool is_chunked = rows > kChunkRows && end_k_ - first_k_ <= kernel_.most_k && kernel_.a_type != DType::f32;
+    // A panel of several K blocks is read once for all the rows.
+    const bool is_chunked = rows > kChunkRows && end_k_ - first_k_ <= kernel_.most_k && !stays_in_registers();
     const int64_t chunks = is_chunked ? ceil_div(rows, kChunkRows) : 1;
     for (int64_t index = part.first_panel; index < part.end_panel;) {
       const auto [panel, joined] = next_panels(index, part.end_panel, rows);
@@ -154,6 +154,11 @@ class PartRunner {
     // An activation is applied to the result after a fused epilogue, and so needs a result of float32.
     return kernel_.fuses != nullptr && (!epilogue_.activation || epilogue_.result.dtype == DType::f32) &&
            kernel_.fuses(epilogue_, columns);
+  }
+
+  bool stays_in_registers() const {
+    return kernel_.a_type == DType::f32 || (!epilogue_.activation && fuses(kernel_.panel_width) &&
+                                            (g_.initial == nullptr || !g_.initial->uses_accumulators()));
   }
 
   /// Multiplies what is left of a block's K, and applies the epilogue.

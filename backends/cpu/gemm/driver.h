@@ -45,6 +45,7 @@ class InitialTerms {
   };
   /// Sets `initial` for a block that covers all of K, and may use its accumulators for that.
   virtual void set(GemmBlock& block, const Place& place) const = 0;
+  virtual bool uses_accumulators() const = 0;
 
  protected:
   ~InitialTerms() = default;

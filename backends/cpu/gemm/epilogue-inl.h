@@ -33,7 +33,7 @@ HWY_INLINE void add_byte_rows(const Epilogue& e, int64_t top, Vector (&tile)[Row
     for_each_in_tile(tile, e.addend.row<Byte>(top), e.addend.stride, last,
                      [&](Vector& y, const Byte* row, auto part) TWINRUN_INLINED {
                        const Vector other = hn::Mul(hn::Sub(load_bytes<Byte>(row, part), zero), scale);
-                       y = hn::MulAdd(hn::Round(at_most(at_least(y, least), most)), unit, other);
+                       y = in_register(hn::MulAdd(hn::Round(at_most(at_least(y, least), most)), unit, other));
                      });
   };
   e.addend.dtype == DType::u8 ? add(uint8_t{}) : add(int8_t{});
@@ -86,6 +86,10 @@ HWY_INLINE void store_converted(const Epilogue& e, int64_t top, Vector (&tile)[R
   } else if (q.factor != nullptr) {
     const auto lowest = static_cast<float>((e.result.dtype == DType::i8 ? -128 : 0) - q.zero);
     clamp_tile(tile, lowest, lowest + 255);
+  }
+  if constexpr (kIsAvx512 && Vectors == 4 && std::is_same_v<Last, Whole>) {
+    HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) store_as_bytes(tile[i], q.zero, e.result.row<uint8_t>(top + i));
+    return;
   }
   store_as(uint8_t{}, [zero = hn::Set(kInts, q.zero)](Vector y, uint8_t* row, auto part) HWY_ATTR {
     const auto rounded = hn::BitCast(kInts, hn::Add(y, splat(kRounder)));

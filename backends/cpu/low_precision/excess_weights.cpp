@@ -1,6 +1,11 @@
 #include "backends/cpu/low_precision/excess_weights.h"
 
 #include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "backends/cpu/gemm/driver.h"
+#include "backends/cpu/gemm/micro_kernels/int8_short_sums.h"
 
 namespace twinrun::cpu {
 namespace {
@@ -19,7 +24,53 @@ bool can_saturate(const int8_t* weights, int64_t count) {
   return any != 0;
 }
 
+/// Calls `visit(row, vector)` for those vectors of words without which each short sum fits, the largest first.
+template <class Visit>
+void for_each_too_long(const int8_t* packed, const Panel& panel, int64_t k, const Visit& visit) {
+  const int64_t lanes = simd::lanes(), block = even_block(k, kMostK), row_bytes = panel.stride * 4;
+  const auto size_of = [&](int64_t row, int64_t half) {
+    const int8_t* pair = packed + row * row_bytes + 2 * half;
+    return std::abs(pair[0]) + std::abs(pair[1]);
+  };
+  for (int64_t first = 0, end = 0; first < k; first = end) {
+    end = std::min({first + kWordsInShortSum, (first / block + 1) * block, k});
+    std::array<int16_t, 2 * kMostPanelWidth> sizes{};
+    const auto add = [&](int64_t row, int64_t from, int64_t to, int sign) {
+      for (int64_t half = from; half < to; ++half)
+        sizes[half] = static_cast<int16_t>(sizes[half] + sign * size_of(row, half));
+    };
+    for (int64_t row = first; row < end; ++row) add(row, 0, 2 * panel.stride, 1);
+    if (*std::ranges::max_element(sizes) <= kMostInShortSum) continue;
+    for (int64_t left = 0; left < 2 * panel.stride; left += 2 * lanes) {
+      std::array<bool, kWordsInShortSum> is_moved{};
+      for (;;) {
+        const int64_t worst = std::max_element(&sizes[left], &sizes[left] + 2 * lanes) - sizes.data();
+        if (sizes[worst] <= kMostInShortSum) break;
+        const int64_t row = std::ranges::max(std::views::iota(first, end), {}, [&](int64_t at) {
+          return is_moved[at - first] ? -1 : size_of(at, worst);
+        });
+        is_moved[row - first] = true;
+        add(row, left, left + 2 * lanes, -1);
+        visit(row, left / 2 / lanes);
+      }
+    }
+  }
+}
+
+int8_t* add_row(ExcessWeights& excess, int64_t row) {
+  const int64_t lanes = simd::lanes();
+  excess.rows.push_back(static_cast<int32_t>(row));
+  excess.words.resize(excess.words.size() + lanes);
+  return reinterpret_cast<int8_t*>(&excess.words[excess.words.size() - lanes]);
+}
+
 }  // namespace
+
+double long_sum_share(const int8_t* packed, const Panel& panel, int64_t k) {
+  int64_t count = 0;
+  for_each_too_long(packed, panel, k, [&](int64_t, int64_t) { ++count; });
+  return static_cast<double>(count * simd::lanes()) / static_cast<double>(k * panel.stride);
+}
 
 double saturating_share(std::span<const int8_t> packed) {
   const int64_t bytes = simd::lanes() * 4, vectors = std::ssize(packed) / bytes;
@@ -28,21 +79,24 @@ double saturating_share(std::span<const int8_t> packed) {
   return static_cast<double>(count) / static_cast<double>(vectors);
 }
 
-void take_excess(int8_t* packed, const Panel& panel, int64_t k, std::span<ExcessWeights> excess) {
+void take_excess(int8_t* packed, const Panel& panel, int64_t k, bool for_short_sums, std::span<ExcessWeights> excess) {
   const int64_t lanes = simd::lanes(), bytes = lanes * 4;
+  const auto weights_at = [&](int64_t row, int64_t vector) { return packed + row * panel.stride * 4 + vector * bytes; };
   for (int64_t row = 0; row < k; ++row) {
-    for (int64_t vector = 0; vector < panel.stride / lanes; ++vector, packed += bytes) {
-      if (!can_saturate(packed, bytes)) continue;
-      ExcessWeights& own = excess[vector];
-      own.rows.push_back(static_cast<int32_t>(row));
-      own.words.resize(own.words.size() + lanes);
-      auto* taken = reinterpret_cast<int8_t*>(&own.words[own.words.size() - lanes]);
+    for (int64_t vector = 0; vector < panel.stride / lanes; ++vector) {
+      int8_t* const weights = weights_at(row, vector);
+      if (!can_saturate(weights, bytes)) continue;
+      int8_t* const taken = add_row(excess[vector], row);
       for (int64_t i = 0; i < bytes; i += 2) {
-        taken[i] = static_cast<int8_t>(excess_of(packed + i));
-        packed[i] = static_cast<int8_t>(packed[i] - taken[i]);
+        taken[i] = static_cast<int8_t>(excess_of(weights + i));
+        weights[i] = static_cast<int8_t>(weights[i] - taken[i]);
       }
     }
   }
+  if (!for_short_sums) return;
+  for_each_too_long(packed, panel, k, [&](int64_t row, int64_t vector) {
+    std::swap_ranges(weights_at(row, vector), weights_at(row, vector + 1), add_row(excess[vector], row));
+  });
 }
 
 }  // namespace twinrun::cpu

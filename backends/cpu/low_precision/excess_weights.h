@@ -21,7 +21,11 @@ struct ExcessWeights {
 /// The share of a packed matrix's vectors of words that could saturate.
 double saturating_share(std::span<const int8_t> packed);
 
-/// Makes a panel of `k` rows safe, and gives an entry for each of its vectors of columns.
-void take_excess(int8_t* packed, const Panel& panel, int64_t k, std::span<ExcessWeights> excess);
+/// The share of a panel's vectors that `take_excess` would have to move for short sums.
+double long_sum_share(const int8_t* packed, const Panel& panel, int64_t k);
+
+/// Makes a panel of `k` rows safe, and gives an entry for each of its vectors of columns. For
+/// `int8_short_sums`, whole vectors of words join the excess until each group is small enough.
+void take_excess(int8_t* packed, const Panel& panel, int64_t k, bool for_short_sums, std::span<ExcessWeights> excess);
 
 }  // namespace twinrun::cpu

@@ -17,12 +17,6 @@ namespace {
 
 int64_t columns_of(const Tensor& weights) { return weights.shape()[weights.rank() > 2 ? 0 : 1]; }
 
-/// In elements. An odd number of cache lines keeps a tile's rows out of each other's cache sets.
-int64_t int16_stride(int64_t k) {
-  constexpr int64_t kInLine = kAlignment / sizeof(int16_t);
-  return (ceil_div(k, kInLine) | 1) * kInLine;
-}
-
 bool is_unheld(float step) { return std::isnan(step); }
 
 /// The weights in int16, column after column. A filter goes tap by tap, as a window does.
@@ -30,7 +24,7 @@ struct Int16Columns {
   explicit Int16Columns(const Tensor& weights)
       : steps(columns_of(weights)),
         k(weights.size() / std::ssize(steps)),
-        stride(int16_stride(k)),
+        stride(2 * RowSlabs(1, ceil_div(k, 2)).stride),
         scaled(TensorStorage::uninitialized(DType::i16, {std::ssize(steps), stride})) {
     constexpr int64_t kAtOnce = 16;
     const int64_t n = std::ssize(steps), channels = weights.shape()[1];
@@ -86,65 +80,62 @@ Int16Gemm::Int16Gemm(const Tensor& weights)
   steps_ = std::move(columns.steps);
 }
 
-Int16Gemm::Slabs Int16Gemm::slabs_for(int64_t m) const {
-  constexpr int64_t kLeastRows = 264;
-  const int64_t stride = int16_stride(k_),
-                rows = even_block(m, thread_count() * std::max(kLeastRows, kCachedWords / stride));
-  return {m, rows, rows * (stride * sizeof(int16_t) + sizeof(float))};
-}
-
-void Int16Gemm::multiply(const GemmRows& a, const Slabs& slabs, const Epilogue& epilogue, std::byte* scratch) const {
-  const int64_t m = slabs.m, slab = slabs.rows_in_each, stride = int16_stride(k_);
-  auto* const scaled = reinterpret_cast<int16_t*>(scratch);
-  auto* const steps = reinterpret_cast<float*>(scaled + slab * stride);
-  for (int64_t top = 0; top < m; top += slab) {
-    const int64_t rows = std::min(slab, m - top);
-    scale_rows(a.from(top, 0), rows, scaled, steps);
+void Int16Gemm::multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, const Epilogue& epilogue,
+                         std::byte* scratch) const {
+  auto* const steps = reinterpret_cast<float*>(scratch + slabs.bytes());
+  for (int64_t top = 0; top < m; top += slabs.rows) {
+    const int64_t rows = std::min(slabs.rows, m - top);
+    for_each_line(a.from(top, 0), rows, k_, [&](int64_t row, const float* line) {
+      steps[row] = simd::scale_to_int16(line, shares_.data(), k_,
+                                        reinterpret_cast<int16_t*>(as_words(scratch) + row * slabs.stride));
+    });
+    std::vector<int64_t> unheld;
+    for (int64_t row = 0; row < rows; ++row) {
+      if (is_unheld(steps[row])) unheld.push_back(top + row);
+    }
+    // These come first, since the addend may be the result.
+    const std::vector<float> exact = multiply_in_float32(a, unheld, epilogue);
     Epilogue own = epilogue.from(top, 0);
     own.scale = steps_.data();
     own.row_scale = steps;
     if (own.bias == nullptr) own.bias = zeros_.data();
     cpu::multiply({.kernel = kernel_,
                    .m = rows,
-                   .a = {as_words(scaled), stride / 2},
+                   .a = {as_words(scratch), slabs.stride},
                    .panels = packed_,
                    .b = packed_.data(),
                    .epilogue = own});
-    redo_in_float32(a.from(top, 0), {steps, static_cast<size_t>(rows)}, epilogue.from(top, 0));
+    for (int64_t i = 0; i < std::ssize(unheld); ++i)
+      std::copy_n(&exact[i * columns()], columns(), epilogue.result.row<float>(unheld[i]));
   }
 }
 
-void Int16Gemm::scale_rows(const GemmRows& a, int64_t m, int16_t* scaled, float* steps) const {
-  parallel_for(m, k_, [&, stride = int16_stride(k_)](int64_t begin, int64_t end) {
-    const DenormalsFlushed flushed;
-    std::vector<float> window(a.taps != nullptr ? k_ : 0);
-    for (int64_t row = begin; row < end; ++row) {
-      const auto* line = reinterpret_cast<const float*>(a.row(row));
-      for (int64_t at = 0; at < std::ssize(window); at += a.run_length)
-        std::copy_n(line + a.taps[at], a.run_length, &window[at]);
-      steps[row] =
-          simd::scale_to_int16(window.empty() ? line : window.data(), shares_.data(), k_, scaled + row * stride);
-    }
+std::vector<float> Int16Gemm::multiply_in_float32(const GemmRows& a, std::span<const int64_t> rows,
+                                                  Epilogue epilogue) const {
+  if (rows.empty()) return {};
+  std::call_once(has_floats_, [&] {
+    floats_ = weights_.rank() > 2 ? pack_filters(weights_)
+                                  : PackedMatrix({float32_micro_kernel(), k_, columns()},
+                                                 simd::MatrixView{weights_.values<float>().data(), columns(), 1});
   });
-}
-
-void Int16Gemm::redo_in_float32(const GemmRows& a, std::span<const float> steps, const Epilogue& epilogue) const {
-  for (auto first = std::ranges::find_if(steps, is_unheld); first != steps.end();) {
-    std::call_once(has_floats_, [&] {
-      floats_ = weights_.rank() > 2 ? pack_filters(weights_)
-                                    : PackedMatrix({float32_micro_kernel(), k_, columns()},
-                                                   simd::MatrixView{weights_.values<float>().data(), columns(), 1});
-    });
-    const auto end = std::find_if_not(first, steps.end(), is_unheld);
-    const int64_t top = first - steps.begin();
-    cpu::multiply({.kernel = float32_micro_kernel(),
-                   .m = end - first,
-                   .a = a.from(top, 0),
-                   .panels = *floats_,
-                   .b = floats_->data(),
-                   .epilogue = epilogue.from(top, 0)});
-    first = std::find_if(end, steps.end(), is_unheld);
+  std::vector<float> results(rows.size() * columns());
+  std::vector<int64_t> starts;
+  for (int64_t row : rows) {
+    if (epilogue.addend.data != nullptr)
+      std::copy_n(epilogue.addend.row<float>(row), columns(), &results[starts.size() * columns()]);
+    starts.push_back(a.row(row) - a.data);
   }
+  epilogue.result = {results.data(), columns()};
+  if (epilogue.addend.data != nullptr) epilogue.addend = {results.data(), columns()};
+  GemmRows gathered = a;
+  gathered.starts = starts.data();
+  cpu::multiply({.kernel = float32_micro_kernel(),
+                 .m = std::ssize(rows),
+                 .a = gathered,
+                 .panels = *floats_,
+                 .b = floats_->data(),
+                 .epilogue = epilogue});
+  return results;
 }
 
 }  // namespace twinrun::cpu

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "backends/cpu/gemm/driver.h"
+#include "backends/cpu/gemm/row_slabs.h"
 
 namespace twinrun::cpu {
 
@@ -19,19 +19,16 @@ class Int16Gemm {
   int64_t k() const { return k_; }
   int64_t columns() const { return packed_.columns; }
 
-  /// Rows are scaled a slab at a time, so that they are still cached when they are multiplied.
-  struct Slabs {
-    int64_t m, rows_in_each;
-    size_t scratch_bytes;
-  };
-  Slabs slabs_for(int64_t m) const;
+  RowSlabs slabs_for(int64_t m) const { return {m, packed_.rows}; }
+  static size_t scratch_bytes(const RowSlabs& slabs) { return slabs.bytes() + slabs.rows * sizeof(float); }
 
-  /// A row that int16 cannot hold is multiplied again in float32, so the addend must not be the result.
-  void multiply(const GemmRows& a, const Slabs& slabs, const Epilogue& epilogue, std::byte* scratch) const;
+  /// A row that int16 cannot hold is multiplied in float32.
+  void multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, const Epilogue& epilogue,
+                std::byte* scratch) const;
 
  private:
-  void scale_rows(const GemmRows& a, int64_t m, int16_t* scaled, float* steps) const;
-  void redo_in_float32(const GemmRows& a, std::span<const float> steps, const Epilogue& epilogue) const;
+  /// Gives the results of these rows, one after another.
+  std::vector<float> multiply_in_float32(const GemmRows& a, std::span<const int64_t> rows, Epilogue epilogue) const;
 
   const MicroKernel& kernel_;
   Tensor weights_;

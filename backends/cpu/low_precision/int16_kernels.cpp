@@ -14,15 +14,16 @@ Offer make_int16_matmul(const KernelRequest& request) {
   const auto prepare =
       [gemm = std::make_shared<const Int16Gemm>(*request.constant(1))](const PrepareContext& c) -> Prepared {
     const EpiloguePlan plan(c, Layout::plain, gemm->columns(), -1, MatMulSettings(c).addends);
-    const Int16Gemm::Slabs slabs = gemm->slabs_for(element_count(c.shape(0)) / gemm->k());
-    const auto run = [=, used = UsedRows(c, slabs.m)](const RunContext& r) {
+    const int64_t all = element_count(c.shape(0)) / gemm->k();
+    const RowSlabs slabs = gemm->slabs_for(all);
+    const auto run = [=, used = UsedRows(c, all)](const RunContext& r) {
       used.multiply(r, {r.in<Word>(0), gemm->k()}, plan.for_run(r),
                     [&](const GemmRows& a, int64_t m, const Epilogue& epilogue) {
-                      gemm->multiply(a, {m, slabs.rows_in_each}, epilogue, r.scratch());
+                      gemm->multiply(a, m, slabs, epilogue, r.scratch());
                     });
       plan.after_kernel(r);
     };
-    return {.run = run, .scratch_bytes = slabs.scratch_bytes};
+    return {.run = run, .scratch_bytes = Int16Gemm::scratch_bytes(slabs), .shares_input = plan.overwritable_input()};
   };
   return Kernel{.prepare = prepare, .skips_rows = has_unused_rows(request)};
 }
@@ -33,13 +34,17 @@ Offer make_int16_conv(const KernelRequest& request) {
                         std::make_shared<const Int16Gemm>(*request.constant(1))](const PrepareContext& c) -> Prepared {
     const auto windows = std::make_shared<const WindowRows>(
         c.shape(0), kConvLayout, window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1))));
-    const Int16Gemm::Slabs slabs = gemm->slabs_for(windows->count());
+    const RowSlabs slabs = gemm->slabs_for(windows->count());
+    const EpiloguePlan plan = conv_epilogue(c);
     const size_t padded_bytes = aligned_size(windows->scratch_bytes());
-    const auto run = [=, plan = conv_epilogue(c)](const RunContext& r) {
-      gemm->multiply(windows->of(r.in(0), r.scratch()), slabs, plan.for_run(r), r.scratch() + padded_bytes);
+    const auto run = [=](const RunContext& r) {
+      gemm->multiply(windows->of(r.in(0), r.scratch()), windows->count(), slabs, plan.for_run(r),
+                     r.scratch() + padded_bytes);
       plan.after_kernel(r);
     };
-    return {.run = run, .scratch_bytes = padded_bytes + slabs.scratch_bytes};
+    return {.run = run,
+            .scratch_bytes = padded_bytes + Int16Gemm::scratch_bytes(slabs),
+            .shares_input = plan.overwritable_input()};
   };
   return kernel;
 }

@@ -1,5 +1,7 @@
 #include "backends/cpu/low_precision/int16_simd.h"
 
+#include <utility>
+
 #include "backends/cpu/x86/targets.h"
 #include "ops/common/int16_scaling.h"
 
@@ -35,20 +37,20 @@ float line_to_int16(const float* x, const float* shares, int64_t count, int16_t*
 
   const hn::Rebind<int16_t, Floats> shorts;
   const Vector factor = splat(largest != 0 ? 1 / step : 0), few = splat(kFewSteps * step);
-  VectorOf<int32_t> nonzero = hn::Zero(kInts), fine = hn::Zero(kInts);
-  const auto count_up = [](VectorOf<int32_t>& counts, auto mask) TWINRUN_INLINED {
-    counts = hn::MaskedAddOr(counts, hn::RebindMask(kInts, mask), counts, hn::Set(kInts, 1));
-  };
+  VectorOf<int32_t> fine = hn::Zero(kInts);
   const float counted = sum_in_fixed_order(count, [&](Vector sum, auto part) TWINRUN_INLINED {
     const Vector v = part.load(x, 0);
-    count_up(nonzero, hn::Ne(v, splat(0)));
-    count_up(fine, hn::Gt(hn::Abs(v), few));
+    fine = hn::MaskedAddOr(fine, hn::RebindMask(kInts, hn::Gt(hn::Abs(v), few)), fine, hn::Set(kInts, 1));
     hn::StoreU(hn::DemoteTo(shorts, hn::NearestInt(hn::Mul(v, factor))), shorts, scaled + part.at);
     return hn::MulAdd(hn::Mul(v, v), shares != nullptr ? part.load(shares) : splat(1), sum);
   });
   if (counted < squares / kMostSquaresForEachCounted) return NAN;
-  const int64_t kept = hn::ReduceSum(kInts, fine);
-  return hn::ReduceSum(kInts, nonzero) - kept > kMostCoarseForEachFine * kept ? NAN : step;
+  const int64_t most = (kMostCoarseForEachFine + 1) * hn::ReduceSum(kInts, fine);
+  if (count <= most) return step;
+  size_t nonzero = 0;
+  for_each_vector(count,
+                  [&](auto part) HWY_ATTR { nonzero += hn::CountTrue(kFloats, hn::Ne(part.load(x, 0), splat(0))); });
+  return std::cmp_greater(nonzero, most) ? NAN : step;
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ class Int8Terms final : public InitialTerms {
     if (!weights_.zero_points().empty()) add_zero_points(block, place, &weights_.zero_points()[left]);
     if (!weights_.excess().empty()) add_excess(block, &weights_.excess()[left / kernel_.lanes]);
   }
+  bool uses_accumulators() const override { return !weights_.zero_points().empty() || !weights_.excess().empty(); }
 
  private:
   static void start_from_accumulators(GemmBlock& block) {
@@ -76,7 +77,7 @@ class Int8Terms final : public InitialTerms {
         part.k = std::min(std::ssize(taps), std::ssize(own.rows) - done);
         for (int64_t i = 0; i < part.k; ++i)
           taps[i] = block.a.taps != nullptr ? block.a.taps[own.rows[done + i]] : own.rows[done + i];
-        kernel_.run(part);
+        weights_.excess_kernel().run(part);
         part.b += part.k * lanes;
         start_from_accumulators(part);
       }

@@ -113,14 +113,19 @@ void LowPrecisionWeights::avoid_saturation(const WeightLayout& layout) {
     return sum_pair_products();
   }
   if (share > kMostShare) return;
-  kernel_ = &micro_kernel_named("int8_saturating");
-  if (share == 0) return;
+  // Short sums save a third, and each vector that they leave to the excess costs twice. One panel stands for all.
+  constexpr double kMostLongSums = 0.1;
+  const Panel sample = packed_[packed_.count() / 2];
+  const bool has_short_sums =
+      long_sum_share(bytes + sample.offset * sizeof(Word), sample, packed_.rows) <= kMostLongSums;
+  kernel_ = has_short_sums ? &micro_kernel_named("int8_short_sums") : excess_kernel_;
   excess_.resize(packed_.padded_columns() / kernel_->lanes);
   for (int64_t index = 0; index < packed_.count(); ++index) {
     const Panel panel = packed_[index];
-    take_excess(bytes + panel.offset * sizeof(Word), panel, packed_.rows,
+    take_excess(bytes + panel.offset * sizeof(Word), panel, packed_.rows, has_short_sums,
                 std::span(excess_).subspan(panel.first_column / kernel_->lanes));
   }
+  if (std::ranges::all_of(excess_, [](const ExcessWeights& each) { return each.rows.empty(); })) excess_.clear();
 }
 
 void LowPrecisionWeights::sum_pair_products() {

@@ -38,6 +38,7 @@ class LowPrecisionWeights {
   const Word* data() const { return packed_.data(); }
   /// For each vector of columns; empty if none has any.
   const std::vector<ExcessWeights>& excess() const { return excess_; }
+  const MicroKernel& excess_kernel() const { return *excess_kernel_; }
   /// For each column of int8, the sum of its weights less their zero point.
   const std::vector<uint32_t>& totals() const { return totals_; }
   /// For each column of int8, what the paired micro-kernel adds too much; empty if another is used.
@@ -51,7 +52,7 @@ class LowPrecisionWeights {
  private:
   void sum_pair_products();
 
-  const MicroKernel* kernel_;
+  const MicroKernel *kernel_, *excess_kernel_ = &micro_kernel_named("int8_saturating");
   PackedMatrix packed_;
   std::vector<ExcessWeights> excess_;
   std::vector<uint32_t> totals_, pair_products_;

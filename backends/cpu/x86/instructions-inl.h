@@ -12,6 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 
 constexpr bool kIsAvx512 = HWY_TARGET == HWY_AVX3;
+constexpr bool kMayHaveVnni = HWY_TARGET <= HWY_AVX2;
 constexpr int kVectorRegisters = kIsAvx512 ? 32 : 16;
 
 /// Without F16C, Highway imitates float16 with no infinities or NaN.
@@ -34,7 +35,8 @@ HWY_INLINE void multiply_add_in_place(Vector& sum, Vector a, Vector b) {
 }
 
 /// Loads or computes the vector here. Otherwise the compiler may read it from memory at each use, or make it early.
-HWY_INLINE Vector in_register(Vector v) {
+template <class V>
+HWY_INLINE V in_register(V v) {
   asm volatile("" : "+v"(v.raw));
   return v;
 }
@@ -48,20 +50,26 @@ HWY_INLINE void add_in_place(VectorOf<int32_t>& sum, VectorOf<int32_t> term) {
 #endif
 }
 
-/// Adds the dot product of four bytes to each lane. On AVX-512 it requires VNNI. It is in assembly, since Highway ties
-/// the instruction to others that some of its processors lack.
+/// Adds the dot product of four bytes to each lane. It requires AVX512-VNNI or AVX-VNNI. It is in assembly, since
+/// Highway ties the instruction to others that some of its processors lack.
 HWY_INLINE void add_int8_dots(VectorOf<int32_t>& sum, VectorOf<uint8_t> a, VectorOf<int8_t> b) {
 #if HWY_TARGET == HWY_AVX3
   asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#elif HWY_TARGET == HWY_AVX2
+  asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
 #else
   sum = hn::SumOfMulQuadAccumulate(kInts, a, b, sum);
 #endif
 }
 
-/// Adds the dot product of two int16 to each lane. Only for AVX512-VNNI.
+/// Adds the dot product of two int16 to each lane. Only with VNNI.
 template <class Pairs>
 HWY_INLINE void add_int16_dots(VectorOf<int32_t>& sum, Pairs a, Pairs b) {
+#if HWY_TARGET == HWY_AVX3
   asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#endif
 }
 
 /// Adds the dot product of two bfloat16 numbers to each lane. Only for AVX512-BF16.
@@ -69,6 +77,21 @@ template <class Pairs>
 HWY_INLINE void add_bf16_dots(Vector& sum, Pairs a, Pairs b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 }
+
+#if HWY_TARGET == HWY_AVX3
+/// Rounds four vectors that lie within a byte's range less `zero`, and adds that. It takes half the work of one by one.
+HWY_INLINE void store_as_bytes(const Vector (&four)[4], int32_t zero, uint8_t* to) {
+  const auto pair = [&](int first) TWINRUN_INLINED {
+    const __m512i both = _mm512_packs_epi32(_mm512_maskz_cvtps_epi32(0xFFFF, four[first].raw),
+                                            _mm512_maskz_cvtps_epi32(0xFFFF, four[first + 1].raw));
+    return _mm512_and_si512(_mm512_add_epi16(both, _mm512_set1_epi16(static_cast<int16_t>(zero))),
+                            _mm512_set1_epi16(0xFF));
+  };
+  // Packing works within blocks of 128 bits.
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  _mm512_storeu_si512(to, _mm512_maskz_permutexvar_epi32(0xFFFF, order, _mm512_packus_epi16(pair(0), pair(2))));
+}
+#endif
 
 HWY_INLINE bool has_native_bf16() { return kIsAvx512 && __builtin_cpu_supports("avx512bf16"); }
 

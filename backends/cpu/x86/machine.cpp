@@ -30,16 +30,17 @@ void limit_highway() {
   hwy::GetChosenTarget().Update(hwy::SupportedTargets());
 }
 
+constexpr int64_t kAvx2Lanes = 8, kAvx512Lanes = 16;
+
 /// Each of oneDNN's instruction sets has the bits of those that it includes.
-bool has_avx512_with(dnnl_cpu_isa_t wanted) {
-  constexpr int64_t kAvx512Lanes = 16;
-  return simd::lanes() == kAvx512Lanes && (dnnl_get_effective_cpu_isa() & wanted) == wanted;
+bool has(int64_t lanes, dnnl_cpu_isa_t wanted) {
+  return simd::lanes() == lanes && (dnnl_get_effective_cpu_isa() & wanted) == wanted;
 }
 
 }  // namespace
 
-bool has_vnni() { return has_avx512_with(dnnl_cpu_isa_avx512_core_vnni); }
-bool has_bf16() { return has_avx512_with(dnnl_cpu_isa_avx512_core_bf16); }
+bool has_vnni() { return has(kAvx512Lanes, dnnl_cpu_isa_avx512_core_vnni) || has(kAvx2Lanes, dnnl_cpu_isa_avx2_vnni); }
+bool has_bf16() { return has(kAvx512Lanes, dnnl_cpu_isa_avx512_core_bf16); }
 bool has_one_integer_multiplier() { return __builtin_cpu_is("amdfam17h") != 0; }
 
 bool has_spare_adders() {
@@ -50,7 +51,7 @@ bool has_spare_adders() {
     __get_cpuid(1, &signature, &other, &other, &other);
     return __builtin_cpu_is("amd") != 0 && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) == kFamily;
   }();
-  return is_zen5 && has_vnni();
+  return is_zen5 && simd::lanes() == kAvx512Lanes;
 }
 
 /// The two bits of MXCSR that flush results and operands. Its exception flags are left as the work has set them.

@@ -29,7 +29,7 @@ struct Int16Pairs : Int16Kernel {
 };
 
 std::optional<MicroKernel> describe_int16_vnni() {
-  if constexpr (kIsAvx512) return describe_tile_kernel<Int16Vnni>();
+  if constexpr (kMayHaveVnni) return describe_tile_kernel<Int16Vnni>();
   return std::nullopt;
 }
 

@@ -49,7 +49,7 @@ struct Saturating : Int8Kernel {
 };
 
 std::optional<MicroKernel> describe_int8_vnni() {
-  if constexpr (kIsAvx512) return describe_tile_kernel<Vnni>();
+  if constexpr (kMayHaveVnni) return describe_tile_kernel<Vnni>();
   return std::nullopt;
 }
 
