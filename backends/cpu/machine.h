@@ -1,6 +1,7 @@
 // What the backend asks of the processor. x86/machine.cpp answers for that family.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 
@@ -13,6 +14,8 @@ std::map<std::string, std::string> set_up_machine();
 /// count.
 bool has_vnni();
 bool has_bf16();
+/// The second-level cache of one core.
+int64_t l2_bytes();
 /// Zen 1 and Zen 2 multiply vectors of integers in one pipe, and add them in three.
 bool has_one_integer_multiplier();
 /// Whether adding vectors of floats beside multiplying them is known to pay: on Zen 5, with AVX-512.

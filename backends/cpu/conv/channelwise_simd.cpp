@@ -115,6 +115,75 @@ HWY_NOINLINE void slide_sharing(const PixelRun& given) {
   }
 }
 
+/// The commonest depthwise filter stays in registers, and each pixel is loaded once for a row of the result.
+template <int Rows, int Stride, class Part>
+HWY_INLINE void stream_three_wide(const PixelRun& r, Part part) {
+  Vector weights[Rows][3];
+  const float* rows[Rows];
+  HWY_UNROLL(4) for (int i = 0; i < Rows; ++i) {
+    rows[i] = r.x + r.taps[3 * i].data + part.at;
+    HWY_UNROLL(4)
+    for (int k = 0; k < 3; ++k) weights[i][k] = part.load(r.weights + r.taps[3 * i].weights + k * r.channels);
+  }
+  Part first = part;
+  first.at = 0;
+  const Vector bias = r.epilogue.bias != nullptr ? part.load(r.epilogue.bias) : splat(0), low = splat(r.epilogue.low),
+               high = splat(r.epilogue.high);
+  // The sums of the windows in which the column is the last, the middle and the first.
+  Vector sums[3]{bias, bias, bias};
+  int64_t at = 0;
+  const auto take_column = [&](std::initializer_list<int> taps) TWINRUN_INLINED {
+    HWY_UNROLL(4) for (int i = 0; i < Rows; ++i) {
+      const Vector value = in_register(first.load(rows[i] + at));
+      HWY_UNROLL(4) for (int k : taps) sums[2 - k] = hn::MulAdd(value, weights[i][k], sums[2 - k]);
+    }
+  };
+  const auto take_pixel = [&](const auto& exists) TWINRUN_INLINED {
+    if constexpr (Stride == 2) {
+      if (exists()) take_column({1});
+      at += r.channels;
+      sums[0] = sums[1];
+      if (exists()) take_column({2, 0});
+    } else {
+      if (exists()) take_column({2, 1, 0});
+    }
+    at += r.channels;
+    const Vector done = sums[0];
+    sums[0] = sums[1];
+    sums[1] = sums[2];
+    sums[2] = bias;
+    return clamp(done, low, high);
+  };
+  const int64_t begin = r.first_column * r.channels, end = r.end_column * r.channels;
+  const auto is_inside = [&]() TWINRUN_INLINED { return at >= begin && at < end; };
+  // The first steps only fill the sums.
+  if constexpr (Stride == 2) at = -r.channels;
+  HWY_UNROLL(2)
+  for (int step = 0; step < 3 - Stride; ++step) take_pixel([&]() TWINRUN_INLINED { return at >= 0 && is_inside(); });
+  float* y = r.y + part.at;
+  const int64_t inner = std::clamp<int64_t>((r.end_column - 3 + Stride) / Stride, 0, r.pixels);
+  HWY_UNROLL(3)
+  for (int64_t pixel = 0; pixel < inner; ++pixel, y += r.channels) first.store(take_pixel([] { return true; }), y);
+  HWY_UNROLL(1)
+  for (int64_t pixel = inner; pixel < r.pixels; ++pixel, y += r.channels) first.store(take_pixel(is_inside), y);
+}
+
+template <int Rows, int Stride>
+HWY_NOINLINE void stream_channels(const PixelRun& given) {
+  const PixelRun r = given;  // No store can change a copy.
+  for_each_vector(r.channels, [&](auto part) TWINRUN_INLINED { stream_three_wide<Rows, Stride>(r, part); });
+}
+
+template <int Rows = 3>
+bool try_streaming(const PixelRun& r) {
+  if (r.taps.size() == 3 * Rows) {
+    (r.x_step == r.channels ? stream_channels<Rows, 1> : stream_channels<Rows, 2>)(r);
+    return true;
+  }
+  if constexpr (Rows > 2) return try_streaming<Rows - 1>(r);
+  return false;
+}
+
 template <bool IsMax, int Width = 7>
 void slide(const PixelRun& r) {
   if (r.row_taps == Width)
@@ -127,7 +196,11 @@ void slide(const PixelRun& r) {
   }
 }
 
-void slide_along(const PixelRun& run) { (run.weights == nullptr ? slide<true> : slide<false>)(run); }
+void slide_along(const PixelRun& run) {
+  if (run.weights == nullptr) return slide<true>(run);
+  if (run.row_taps == 3 && run.first_column <= 1 && run.epilogue.addend == nullptr && try_streaming(run)) return;
+  slide<false>(run);
+}
 
 void largest_bytes(const ByteWindow& w, uint8_t* y) {
   constexpr hn::Repartition<uint8_t, Floats> kBytes;

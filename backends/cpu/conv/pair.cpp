@@ -17,12 +17,12 @@
 namespace twinrun::cpu {
 namespace {
 
-constexpr int64_t kBandFloats = 48 << 10;
-
 /// An image that nearly fits goes whole, since a thin last band would read all the filters again.
 int64_t band_rows_for(int64_t height, int64_t row_floats, int64_t rows_per_window) {
-  if (height * row_floats <= kBandFloats + kBandFloats / 4) return height;
-  return std::min(height, std::max(rows_per_window, kBandFloats / row_floats));
+  // The rest of the cache holds the data, the result and the filters.
+  const int64_t most = std::clamp<int64_t>(l2_bytes() * 3 / 8 / sizeof(float), 24 << 10, 96 << 10);
+  if (height * row_floats <= most + most / 4) return height;
+  return std::min(height, std::max(rows_per_window, most / row_floats));
 }
 
 /// The first convolution, for float32 data.

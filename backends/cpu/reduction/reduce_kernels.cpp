@@ -67,6 +67,7 @@ constexpr int64_t kStrip = 256;
 void reduce_strip(simd::Binary kind, const float* x, int64_t stride, int64_t length, float* y, int64_t width) {
   constexpr int64_t kShort = 64;
   if (length <= kShort) {
+    if (kind == simd::Binary::add) return simd::sum_columns(x, stride, length, y, width);
     std::copy_n(x, width, y);
     for (int64_t i = 1; i < length; ++i) simd::combine(kind, y, 1, x + i * stride, 1, y, width);
     return;

@@ -22,12 +22,13 @@ bool are_dense_and_depthwise(const Node& first, const Node& second) {
 
 /// Why those two stay apart, or nothing.
 std::string_view obstacle_to_pair(const Node& first, const Node& second) {
-  // A smaller image stays in the cache by itself.
-  constexpr int64_t kLeastElements = 50'000;
+  // A smaller image stays in the cache by itself. With few pixels, threads would repeat much of each other's bands.
+  constexpr int64_t kLeastElements = 50'000, kMostPixelsApart = 256;
   const Shape dense = *first.input(1)->type.shape();
   if (dense[1] >= 16 && dense[2] * dense[3] > 1) return "the first convolution has faster algorithms by itself";
   const std::optional<Shape> size = to_shape(spatial_part(*first.output()->type.dims));
-  if (size && element_count(*size) * dense[0] < kLeastElements) return "the image between them is small";
+  if (size && (element_count(*size) * dense[0] < kLeastElements || element_count(*size) <= kMostPixelsApart))
+    return "the image between them is small";
   // Only finite weights are lowered.
   return (first.is("LowPrecisionConv") || is_finite_constant(first.input(1)->type)) &&
                  is_finite_constant(second.input(1)->type)

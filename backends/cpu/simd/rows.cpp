@@ -183,6 +183,23 @@ void transpose_tiles(const float* from, int64_t from_stride, float* to, int64_t 
   }
 }
 
+template <int Vectors, class Part>
+HWY_INLINE void sum_down(const float* x, int64_t stride, int64_t rows, float* y, Part part) {
+  Vector sums[Vectors];
+  HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) sums[j] = part.load(x + j * kLanes);
+  for (int64_t row = 1; row < rows; ++row) {
+    HWY_UNROLL(4)
+    for (int j = 0; j < Vectors; ++j) sums[j] = hn::Add(sums[j], part.load(x + row * stride + j * kLanes));
+  }
+  HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) part.store(sums[j], y + j * kLanes);
+}
+
+void add_columns(const float* x, int64_t stride, int64_t rows, float* y, int64_t count) {
+  int64_t at = 0;
+  for (; at + 4 * kLanes <= count; at += 4 * kLanes) sum_down<4>(x, stride, rows, y, Whole{at});
+  for_each_vector(count - at, [&](auto part) TWINRUN_INLINED { sum_down<1>(x + at, stride, rows, y + at, part); });
+}
+
 void copy_short_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                      int64_t columns) {
   for (; rows > 0; --rows, from += from_stride, to += to_stride)
@@ -232,6 +249,7 @@ HWY_EXPORT(find_non_finite);
 HWY_EXPORT(softmax_rows);
 HWY_EXPORT(log_softmax_rows);
 HWY_EXPORT(transpose_tiles);
+HWY_EXPORT(add_columns);
 HWY_EXPORT(copy_short_rows);
 HWY_EXPORT(interleave_rows);
 HWY_EXPORT(copy_to_panel);
@@ -254,6 +272,10 @@ void log_softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t 
 
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(transpose_tiles)(from, from_stride, to, to_stride, rows, columns);
+}
+
+void sum_columns(const float* x, int64_t stride, int64_t rows, float* y, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(add_columns)(x, stride, rows, y, count);
 }
 
 void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows, int64_t columns) {

@@ -18,6 +18,9 @@ bool has_non_finite(const float* x, int64_t count);
 void softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride);
 void log_softmax(const float* x, float* y, int64_t count, int64_t rows, int64_t stride);
 
+/// y = the sum of `rows` rows, `stride` apart, added in their order.
+void sum_columns(const float* x, int64_t stride, int64_t rows, float* y, int64_t count);
+
 /// Row i of y is the bias, if there is one, plus the rows of x that `rows` lists from `starts[i]` to `starts[i + 1]`.
 struct RowSums {
   int64_t width;

@@ -5,6 +5,7 @@
 #include <hwy/timer.h>
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
@@ -42,6 +43,12 @@ bool has(int64_t lanes, dnnl_cpu_isa_t wanted) {
 bool has_vnni() { return has(kAvx512Lanes, dnnl_cpu_isa_avx512_core_vnni) || has(kAvx2Lanes, dnnl_cpu_isa_avx2_vnni); }
 bool has_bf16() { return has(kAvx512Lanes, dnnl_cpu_isa_avx512_core_bf16); }
 bool has_one_integer_multiplier() { return __builtin_cpu_is("amdfam17h") != 0; }
+
+int64_t l2_bytes() {
+  constexpr int64_t kUsual = 512 << 10;
+  static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return bytes > 0 ? bytes : kUsual;
+}
 
 bool has_spare_adders() {
   // The compiler has no name for the family. Asking a virtual machine for it is slow, so that is done once.

@@ -14,6 +14,8 @@ namespace {
 struct Float32 : TileKernel<float, float, float> {
   static constexpr Fusion kFusion = Fusion::floats;
   static constexpr bool kTakesAnyPanel = true;
+  /// One vector needs eight rows to hide the latency of its accumulators.
+  static constexpr int rows_for(int vectors) { return vectors == 1 ? 8 : kTileRows; }
   static HWY_INLINE void multiply_add(Vector& sum, Vector a, Vector b) { multiply_add_in_place(sum, a, b); }
 };
 
