@@ -4,12 +4,26 @@
 
 #include <algorithm>
 #include <exception>
+#include <optional>
+#include <utility>
 
 #include "runtime/core/address_space.h"
 #include "runtime/core/forks.h"
+#include "runtime/core/parallel_clock.h"
+#include "runtime/core/stopwatch.h"
 #include "runtime/core/watch.h"
 
 namespace twinrun {
+
+namespace {
+
+thread_local ParallelClock* parallel_clock = nullptr;
+
+}  // namespace
+
+ParallelClock::ParallelClock() : outer_(std::exchange(parallel_clock, this)) {}
+
+ParallelClock::~ParallelClock() { parallel_clock = outer_; }
 
 int thread_count() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
 
@@ -39,6 +53,7 @@ void run_in_parallel(int64_t count, int64_t work_per_item, void (*body)(const vo
   const auto useful = static_cast<int64_t>(std::min(static_cast<double>(count), work / kWorkPerThread));
   std::exception_ptr failure;
   const Watch* const watch = Watch::current();
+  const auto stopwatch = parallel_clock != nullptr ? std::optional(Stopwatch()) : std::nullopt;
 #pragma omp parallel default(shared)
   {
     const int64_t pieces = std::min<int64_t>(useful, omp_get_num_threads()), piece = omp_get_thread_num();
@@ -52,6 +67,7 @@ void run_in_parallel(int64_t count, int64_t work_per_item, void (*body)(const vo
     }
     Watch::adopt(own_watch);
   }
+  if (stopwatch) parallel_clock->ms += stopwatch->ms();
   if (failure) std::rethrow_exception(failure);
 }
 

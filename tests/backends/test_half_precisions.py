@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.checks import check, onnxruntime_outputs, outputs_of, plan_of
-from support.command import DIGITS, twinrun, twinrun_json
+from support.command import DIGITS, cpu_details, twinrun, twinrun_json
 from support.faulty import faulty
 from support.models import parse, random
 
@@ -35,13 +35,20 @@ def kernels_of(model, *options):
         ("conv.bf16", "y = Conv<pads = [3, 3, 3, 3], strides = [2, 2]>(x, w, b)", (1, 3, 20, 17), (24, 3, 7, 7)),
     ],
 )
-def test_a_layer_sums_rounded_operands_in_float32(kernel, nodes, data, weights):
+@pytest.mark.parametrize("on_onednn", [False, True])
+def test_a_layer_sums_rounded_operands_in_float32(kernel, nodes, data, weights, on_onednn):
+    options = [*BF16]
+    if on_onednn:
+        if cpu_details()["bf16"] == "no":
+            pytest.skip("oneDNN does not emulate bfloat16")
+        kernel = kernel.replace("bf16", "onednn")
+        options += ["--kernel", f"{nodes[4:].partition('(')[0].partition('<')[0]}={kernel}"]
     text = f"(float{list(data)} x) => (y) {{ {nodes} }}"
     x, w, b = random(*data), random(*weights), random(24)
     model = parse(text, w=w, b=b)
-    assert kernel in kernels_of(model, *BF16)
+    assert kernel in kernels_of(model, *options)
     expected = onnxruntime_outputs(parse(text, w=rounded(w), b=b), {"x": rounded(x)})
-    np.testing.assert_allclose(outputs_of(model, {"x": x}, *BF16)[0], expected[0], rtol=1e-5, atol=5e-5)
+    np.testing.assert_allclose(outputs_of(model, {"x": x}, *options)[0], expected[0], rtol=1e-5, atol=5e-5)
 
 
 @pytest.mark.parametrize(("channels", "activation"), [(3, "Relu"), (16, "Relu"), (9, "HardSwish")])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 from support.checks import check, onnxruntime_outputs, outputs_of, plan_of
+from support.command import cpu_details
 from support.kernels import check_kernel
 from support.models import parse, quantized, random, single_node
 
@@ -85,6 +86,17 @@ def test_a_few_large_weights_do_not_saturate_a_convolution(image, filters, attri
     check_kernel("conv.int8", model, feeds, expected.astype(np.int32), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(8, 16), (50, 131), (100, 2062)])
+def test_the_largest_sums_that_fit_in_16_bits_are_exact(rows, depth):
+    """Without VNNI, eight products are added in 16 bits if their weights' magnitudes add up to 255 at most."""
+    dice = np.random.default_rng(0)
+    b = np.resize(np.int8([32] * 14 + [31] * 2), (43, depth)).T * dice.choice(np.int8([-1, 1]), 43)
+    b[dice.integers(depth, size=depth // 50), dice.integers(43, size=depth // 50)] = -128
+    a = np.uint8(np.vstack([np.zeros(depth), np.full(depth, 255), dice.choice([0, 255], (rows - 2, depth))]))
+    model, feeds = single_node("MatMulInteger", [a, b], constants=(1,))
+    check_kernel("matmul.int8", model, feeds, a.astype(np.int32) @ b, rtol=0, atol=0)
+
+
 def requantized(sums, scale, zero):
     limits = np.iinfo(zero.dtype)
     return np.clip(np.rint(sums * scale) + zero, limits.min, limits.max).astype(zero.dtype)
@@ -137,6 +149,22 @@ def test_a_static_block_stays_in_bytes(dtype):
     model = residual_block(dtype)
     assert kernels_of(model) == ["quantize.highway", "conv.int8", "pool.bytes", "quantize.highway"]
     check(model, {"x": random(2, 12, 9, 9)}, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", BYTES)
+def test_bytes_on_onednn(dtype):
+    if cpu_details()["vnni"] == "no":
+        pytest.skip("oneDNN saturates without VNNI")
+    forced = ["--kernel", "Conv=conv.onednn", "--kernel", "MatMulInteger=matmul.onednn"]
+    block = residual_block(dtype)
+    text = """(float[N, 9, 40] x) => (y) {
+        q, s, z = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, z)  biased = Add(sums, bias)
+        wide = Cast<to = 1>(biased)  scaled = Mul(wide, s)  y = Relu(scaled) }"""
+    dynamic = parse(text, w=quantized(40, 97, dtype=np.int8), bias=random(97, dtype=np.int32, low=-9000, high=9000))
+    for model, feeds in [(block, {"x": random(2, 12, 9, 9)}), (dynamic, {"x": random(2, 9, 40)})]:
+        assert sum(step["kernel"].endswith(".onednn") for step in plan_of(model, *forced)) == 1
+        expected = onnxruntime_outputs(model, feeds)
+        check(model, feeds, expected, rtol=0, atol=0, options=[*forced, "--no-fallback"], backends=["cpu"])
 
 
 @pytest.mark.parametrize("dtype", BYTES)

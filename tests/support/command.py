@@ -59,3 +59,8 @@ def shared_folder(name):
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{folder} is absent; set TWINRUN_SHARED")
     return folder
+
+
+def cpu_details():
+    """What `twinrun backends` says of the processor."""
+    return next(each["details"] for each in twinrun_json("backends")["backends"] if each["name"] == "cpu")

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "api/session_access.h"
+#include "runtime/core/parallel_clock.h"
 #include "runtime/core/stopwatch.h"
 #include "runtime/execution/step_clock.h"
 #include "runtime/graph/op_registry.h"
@@ -63,13 +64,16 @@ class Profiler final : public TimingObserver {
 
 Profile profile(const Session& session, std::span<const Value> inputs, size_t runs) {
   Profiler profiler;
+  ParallelClock parallel;  // NOLINT(misc-const-correctness): parallel work adds to it.
   for (size_t run = 0; run < runs; ++run, profiler.counts_flops = false) {
     std::vector<Value> outputs(session.outputs().size());
     profiler.events.clear();
     run_session(session, inputs, outputs, {.observer = &profiler});
   }
   for (StepProfile& step : profiler.steps) step.ms /= static_cast<double>(runs);
-  return {std::move(profiler.steps), std::move(profiler.events)};
+  Profile result{std::move(profiler.steps), std::move(profiler.events)};
+  if (parallel.ms > 0) result.serial_share = std::max(0.0, 1 - parallel.ms / static_cast<double>(runs) / result.ms());
+  return result;
 }
 
 double Profile::ms() const {

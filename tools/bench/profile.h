@@ -35,6 +35,8 @@ struct Profile {
   /// In the order in which they first ran. A run that starts again in float32 has steps of both plans.
   std::vector<StepProfile> steps;
   std::vector<StepEvent> last_run;
+  /// Of the steps' time, that in which one thread works alone. Work in oneDNN and OpenBLAS counts as such.
+  double serial_share = 1;
 
   double ms() const;
   double flops() const;

@@ -48,6 +48,7 @@ Json figures_json(const BenchRow& row) {
 }
 
 void add_profile(const Profile& profile, Json& json) {
+  json["serial_share"] = profile.serial_share;
   for (const StepProfile& step : profile.steps) {
     json["profile"].push_back(to_json(step.step));
     json["profile"].back().update({{"result", step.result}, {"ms", step.ms}, {"flops", step.flops}});

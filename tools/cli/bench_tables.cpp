@@ -28,6 +28,8 @@ void print_profile(const BenchRow& row) {
   print(steps);
   print_line();
   print(operators);
+  if (profile.serial_share < 1)
+    print_line(message("One thread works alone for {}% of that time.", rounded(100 * profile.serial_share)));
 }
 
 std::string verdict_of(const BenchRow& row) {

@@ -12,15 +12,6 @@ namespace {
 /// Stands in for a spatial size that is not yet known, when the weights' layout is chosen.
 constexpr int64_t kTypicalSize = 64;
 
-/// oneDNN gives the groups an axis of their own.
-dnnl::memory::desc stored_filters(Shape shape, int64_t groups) {
-  if (groups > 1) {
-    shape[0] /= groups;
-    shape.insert(shape.begin(), groups);
-  }
-  return describe(shape);
-}
-
 WeightedNode convolution(const NodeView& node, const Shape& x, const Shape& filters) {
   const Window w = window_of(node, spatial_part(x), spatial_part(filters));
   Shape y{x[0], filters[0]};
@@ -33,7 +24,7 @@ WeightedNode convolution(const NodeView& node, const Shape& x, const Shape& filt
         result, w.strides, gaps_of(w.dilations), w.pads_begin, w.pads_end, attributes, /*allow_empty=*/true);
   };
   return {.descriptor_for = descriptor_for,
-          .stored_weights = stored_filters(filters, node.int_attr("group", 1)),
+          .stored_weights = describe_filters(filters, node.int_attr("group", 1), DType::f32),
           .result = result,
           .layout = kConvLayout,
           .bias = node.node().input(kFusedBias) != nullptr ? describe({filters[0]}) : dnnl::memory::desc()};

@@ -1,7 +1,10 @@
 #include "backends/cpu/onednn/primitive.h"
 
+#include <map>
+
 #include "runtime/core/address_space.h"
 #include "runtime/core/log.h"
+#include "runtime/core/storage.h"
 
 namespace twinrun::cpu {
 
@@ -10,14 +13,30 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-dnnl::memory::desc describe(const Shape& shape, const Shape& strides) {
-  return {shape, dnnl::memory::data_type::f32, strides};
+dnnl::memory::desc describe(const Shape& shape, const Shape& strides) { return describe(shape, strides, DType::f32); }
+
+dnnl::memory::desc describe(const Shape& shape, const Shape& strides, DType dtype) {
+  using Type = dnnl::memory::data_type;
+  static const std::map<DType, Type> types{{DType::f32, Type::f32},
+                                           {DType::bf16, Type::bf16},
+                                           {DType::u8, Type::u8},
+                                           {DType::i8, Type::s8},
+                                           {DType::i32, Type::s32}};
+  return {shape, types.at(dtype), strides};
 }
 
 dnnl::memory::desc describe(const Shape& shape, Layout layout) { return describe(shape, strides_of(shape, layout)); }
 
-dnnl::memory::desc any_layout(const Shape& shape) {
-  return {shape, dnnl::memory::data_type::f32, dnnl::memory::format_tag::any};
+dnnl::memory::desc describe_filters(Shape shape, int64_t groups, DType dtype) {
+  if (groups > 1) {
+    shape[0] /= groups;
+    shape.insert(shape.begin(), groups);
+  }
+  return describe(shape, strides_of(shape, Layout::plain), dtype);
+}
+
+dnnl::memory::desc any_layout(const dnnl::memory::desc& stored) {
+  return {stored.get_dims(), stored.get_data_type(), dnnl::memory::format_tag::any};
 }
 
 dnnl::primitive_attr base_attributes() {
@@ -54,7 +73,10 @@ Primitive::Binding Primitive::take_binding() const {
   }
   Binding binding{dnnl::stream(engine())};
   for (int argument : arguments_) {
-    binding.memories.emplace_back(descriptor_.query_md(dnnl::query::exec_arg_md, argument), engine(), nullptr);
+    const bool is_zero_point = (argument & DNNL_ARG_ATTR_ZERO_POINTS) != 0;
+    binding.memories.emplace_back(
+        is_zero_point ? describe({1}, {1}, DType::i32) : descriptor_.query_md(dnnl::query::exec_arg_md, argument),
+        engine(), nullptr);
     binding.arguments.push_back({argument, binding.memories.back().get()});
   }
   return binding;
@@ -77,6 +99,13 @@ std::shared_ptr<const Primitive> make_reorder(const dnnl::memory::desc& from, co
   return std::make_shared<const Primitive>(
       dnnl::reorder::primitive_desc(engine(), from, engine(), to, base_attributes()),
       std::vector{DNNL_ARG_SRC, DNNL_ARG_DST});
+}
+
+std::shared_ptr<std::byte> reordered(const void* source, const dnnl::memory::desc& from, const dnnl::memory::desc& to) {
+  const std::shared_ptr<const Primitive> reorder = make_reorder(from, to);
+  std::shared_ptr<std::byte> copy = allocate_bytes(to.get_size());
+  reorder->run({source, copy.get()}, allocate_bytes(reorder->scratch_bytes()).get());
+  return copy;
 }
 
 }  // namespace twinrun::cpu

@@ -16,8 +16,12 @@ const dnnl::engine& engine();
 /// Of float32.
 dnnl::memory::desc describe(const Shape& shape, const Shape& strides);
 dnnl::memory::desc describe(const Shape& shape, Layout layout = Layout::plain);
-/// Leaves the layout to the primitive.
-dnnl::memory::desc any_layout(const Shape& shape);
+/// Of bfloat16, bytes or int32 too.
+dnnl::memory::desc describe(const Shape& shape, const Shape& strides, DType dtype);
+/// oneDNN gives the groups an axis of their own.
+dnnl::memory::desc describe_filters(Shape shape, int64_t groups, DType dtype);
+/// The same shape and type, with the layout left to the primitive.
+dnnl::memory::desc any_layout(const dnnl::memory::desc& stored);
 
 /// Strict float32 arithmetic, and a scratchpad that the caller supplies: oneDNN's own is tied to one thread.
 dnnl::primitive_attr base_attributes();
@@ -53,5 +57,6 @@ class Primitive {
 
 /// Copies from one layout to another; its buffers are the source and the destination.
 std::shared_ptr<const Primitive> make_reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to);
+std::shared_ptr<std::byte> reordered(const void* source, const dnnl::memory::desc& from, const dnnl::memory::desc& to);
 
 }  // namespace twinrun::cpu

@@ -11,7 +11,7 @@ namespace twinrun::cpu {
 namespace {
 
 dnnl::primitive_desc preferred_descriptor(const DescriptorFor& descriptor_for, const dnnl::memory::desc& weights) {
-  dnnl::primitive_desc descriptor = descriptor_for(any_layout(weights.get_dims()));
+  dnnl::primitive_desc descriptor = descriptor_for(any_layout(weights));
   if (!descriptor) throw ModelError("oneDNN has no kernel for these shapes");
   return descriptor;
 }
@@ -29,11 +29,7 @@ PackedWeights::PackedWeights(const float* weights, const dnnl::memory::desc& sto
 
 const void* PackedWeights::add_copy(const void* source, const dnnl::memory::desc& from,
                                     const dnnl::memory::desc& to) const {
-  const std::shared_ptr<const Primitive> reorder = make_reorder(from, to);
-  const std::shared_ptr<std::byte> copy = allocate_bytes(to.get_size()),
-                                   scratch = allocate_bytes(reorder->scratch_bytes());
-  reorder->run({source, copy.get()}, scratch.get());
-  return copies_.emplace_back(to, copy).second.get();
+  return copies_.emplace_back(to, reordered(source, from, to)).second.get();
 }
 
 PackedWeights::Choice PackedWeights::choose(const DescriptorFor& descriptor_for) const {
