@@ -61,9 +61,10 @@ LoweredOperands::LoweredOperands(const ErrorContext& c, Bounded given_data, Boun
                                  int weights_axis)
     : data(std::move(given_data)), weights(std::move(given_weights)) {
   const Method* method = c.setting().method;
-  if (method == nullptr || c.dtype(0) != DType::f32) return;
-  if (method->pattern.block > 0) data = rounded_in_blocks(data, method->pattern.block, 4 * kUnit);
+  if (method == nullptr) return;
   norm_roundings_ = method->pattern.norm_roundings;
+  if (c.dtype(0) != DType::f32) return;
+  if (method->pattern.block > 0) data = rounded_in_blocks(data, method->pattern.block, 4 * kUnit);
   const LayerPrecision& precision = method->precision;
   is_int16_ = precision.arithmetic == Arithmetic::i16;
   if (precision.arithmetic == Arithmetic::bf16) {

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.checks import check, plan_of
+from support.checks import check, outputs_of, plan_of
 from support.models import ints, parse, random
 from support.pieces import Piece, check_pieces
 
@@ -102,3 +102,10 @@ def test_a_reshape_that_moves_the_batch_keeps_the_order():
         "(float[N,3,H,4] x) => (y) { c = Conv(x, w) y = Reshape(c, shape) }", w=random(5, 3, 1, 1), shape=ints(-1, 5, 8)
     )
     check(model, [{"x": random(*shape)} for shape in [(3, 3, 2, 4), (1, 3, 6, 4), (4, 3, 1, 4)]])
+
+
+def test_a_depthwise_layer_with_a_broadcast_addend_has_the_same_bits_in_any_batch():
+    text = "(float[N,16,8,8] x) => (y) { c = Conv<group=16, pads=[1,1,1,1]>(x, w, b) y = Add(c, k) }"
+    model, x = parse(text, w=random(16, 1, 3, 3), b=random(16), k=random(1, 16, 8, 8)), random(2, 16, 8, 8)
+    (alone,), (together,) = (outputs_of(model, {"x": x[:count]}, "--reproducible") for count in (1, 2))
+    np.testing.assert_array_equal(alone[0], together[0])

@@ -198,7 +198,7 @@ void slide(const PixelRun& r) {
 
 void slide_along(const PixelRun& run) {
   if (run.weights == nullptr) return slide<true>(run);
-  if (run.row_taps == 3 && run.first_column <= 1 && run.epilogue.addend == nullptr && try_streaming(run)) return;
+  if (run.row_taps == 3 && run.first_column <= 1 && run.may_stream && try_streaming(run)) return;
   slide<false>(run);
 }
 

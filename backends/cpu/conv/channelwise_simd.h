@@ -27,6 +27,8 @@ struct PixelRun {
   float* y;
   /// Its addend is dense.
   Epilogue::Stages epilogue;
+  /// Allows a kernel that takes no addend, and sums in another order.
+  bool may_stream;
 };
 
 /// Whether there is a kernel in which neighbouring windows of this width and stride share what they load.

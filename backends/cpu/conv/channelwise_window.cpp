@@ -6,7 +6,8 @@
 
 namespace twinrun::cpu {
 
-ChannelwiseWindow::ChannelwiseWindow(const Window& window, int64_t channels) : window_(window), channels_(channels) {
+ChannelwiseWindow::ChannelwiseWindow(const Window& window, int64_t channels, bool has_addend)
+    : window_(window), channels_(channels), has_addend_(has_addend) {
   Window& w = window_;
   if (w.kernel.size() == 1) {
     for (Shape* ones : {&w.input, &w.kernel, &w.strides, &w.dilations, &w.output}) ones->insert(ones->begin(), 1);
@@ -63,7 +64,7 @@ void ChannelwiseWindow::slide(int64_t row, const float* x, int64_t x_top, const 
     simd::slide_window({across.end - across.begin, channels_,
                         taps->empty() ? x : x + (top * w.input[1] + left) * channels_, w.strides[1] * channels_, *taps,
                         shares_loads_ ? w.kernel[1] : 0, -left, w.input[1] - left, weights,
-                        y + across.begin * channels_, stages.from(across.begin, 0)});
+                        y + across.begin * channels_, stages.from(across.begin, 0), !has_addend_});
     ++taps;
   }
 }

@@ -13,7 +13,8 @@ namespace twinrun::cpu {
 /// A window along one or two axes of a channels-last image, which treats each channel by itself. Padding is skipped.
 class ChannelwiseWindow {
  public:
-  ChannelwiseWindow(const Window& window, int64_t channels);
+  /// `has_addend` is the node's. Whether that reaches the epilogue depends on the batch, and the bits must not.
+  ChannelwiseWindow(const Window& window, int64_t channels, bool has_addend = false);
 
   /// Of one image of the result. With one axis, there is one row.
   int64_t height() const { return window_.output[0]; }
@@ -41,6 +42,7 @@ class ChannelwiseWindow {
 
   Window window_;
   int64_t channels_;
+  bool has_addend_;
   /// Then a whole row is one stretch, and the kernel skips its padding.
   bool shares_loads_;
   std::vector<Stretch> down_, across_;

@@ -18,7 +18,7 @@ Kernel make_depthwise_conv(const KernelRequest& request) {
   kernel.prepare = [weights = filters_by_tap(*request.constant(1))](const PrepareContext& c) -> Prepared {
     const Shape image = c.shape(0);
     const auto window = std::make_shared<const ChannelwiseWindow>(
-        window_of(c, spatial_part(image), spatial_part(c.shape(1))), image[1]);
+        window_of(c, spatial_part(image), spatial_part(c.shape(1))), image[1], c.has_input(kFusedAddend));
     const EpiloguePlan plan = conv_epilogue(c);
     const auto run = [=](const RunContext& r) {
       window->slide_over(image[0], r.in(0), weights.values<float>().data(), plan.for_run(r));

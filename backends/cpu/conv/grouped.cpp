@@ -167,7 +167,7 @@ class GroupedConv {
 
 bool suits_grouped(const Node& conv) {
   // Other groups would leave most lanes idle. Wider ones are fast as GEMMs, which also sum in blocks.
-  constexpr int64_t kLeastFilters = 8, kMostTerms = 1024, kMostStride = 2;
+  constexpr int64_t kLeastFilters = 8, kMostTerms = 512, kMostStride = 2;
   const NodeView view(conv);
   const Shape filters = conv.input(1)->type.shape().value_or(Shape{});
   const int64_t groups = view.int_attr("group", 1);

@@ -39,7 +39,7 @@ HWY_INLINE void add_byte_rows(const Epilogue& e, int64_t top, Vector (&tile)[Row
   e.addend.dtype == DType::u8 ? add(uint8_t{}) : add(int8_t{});
 }
 
-/// Adding this rounds, and leaves the integer in the lowest bits. It is quicker than store_bytes, but not for NaN.
+/// Adding this rounds, and leaves the integer in the lowest bits.
 constexpr float kRounder = 0x1.8p23F;
 
 /// Clamps to unsigned bytes less the zero point, and measures what that changes.
@@ -91,10 +91,8 @@ HWY_INLINE void store_converted(const Epilogue& e, int64_t top, Vector (&tile)[R
     HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) store_as_bytes(tile[i], q.zero, e.result.row<uint8_t>(top + i));
     return;
   }
-  store_as(uint8_t{}, [zero = hn::Set(kInts, q.zero)](Vector y, uint8_t* row, auto part) HWY_ATTR {
-    const auto rounded = hn::BitCast(kInts, hn::Add(y, splat(kRounder)));
-    store(hn::TruncateTo(kLanesOf<uint8_t>, hn::BitCast(kUnsigned, hn::Add(rounded, zero))), row, part);
-  });
+  store_as(uint8_t{}, [zero = hn::Set(kInts, q.zero)](Vector y, uint8_t* row, auto part)
+                          HWY_ATTR { store_bytes(y, zero, row, part); });
 }
 
 /// For the rows from `top` on. `last` is the last vector of a row. Without `Converts`, the result must be float32.

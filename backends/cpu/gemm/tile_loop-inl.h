@@ -72,7 +72,9 @@ HWY_INLINE void multiply_step(V (&tile)[Rows][Vectors], const Word* const* a, in
   HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
     const auto factor = splat_word<typename Kernel::A>(a[i] + tap);
     HWY_UNROLL(8) for (int j = 0; j < Vectors; ++j) {
-      if constexpr (Kernel::kPasses == 1) {
+      if constexpr (Vectors == 1 && std::is_same_v<typename Kernel::A, float>) {
+        multiply_add_in_place(tile[i][j], *reinterpret_cast<const float*>(a[i] + tap), row[j]);
+      } else if constexpr (Kernel::kPasses == 1) {
         Kernel::multiply_add(tile[i][j], factor, row[j]);
       } else {
         Kernel::template multiply_add<Pass>(tile[i][j], factor, row[j]);

@@ -34,6 +34,15 @@ HWY_INLINE void multiply_add_in_place(Vector& sum, Vector a, Vector b) {
 #endif
 }
 
+/// For a number that only one vector needs. AVX-512 broadcasts it as part of the instruction.
+HWY_INLINE void multiply_add_in_place(Vector& sum, const float& a, Vector b) {
+#if HWY_TARGET == HWY_AVX3
+  asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
+#else
+  multiply_add_in_place(sum, splat(a), b);
+#endif
+}
+
 /// Loads or computes the vector here. Otherwise the compiler may read it from memory at each use, or make it early.
 template <class V>
 HWY_INLINE V in_register(V v) {
