@@ -130,9 +130,12 @@ TEST(OpBenchmark, TimesAndChecksEveryAlgorithm) {
   std::map<std::string, int> calls;
   const auto count = [&](std::string_view algorithm) { ++calls[std::string(algorithm)]; };
   const auto results = OpBenchmark("MatMul").constant(1).runs(3).before_run(count).run({{8, 64}, {64, 48}});
-  EXPECT_EQ(calls, (std::map<std::string, int>{
-                       {"matmul.highway", 3}, {"matmul.onednn", 3}, {"matmul.openblas", 3}, {"matmul.packed", 3}}));
-  ASSERT_EQ(results.size(), 4);
+  EXPECT_EQ(calls, (std::map<std::string, int>{{"matmul.highway", 3},
+                                               {"matmul.onednn", 3},
+                                               {"matmul.openblas", 3},
+                                               {"matmul.packed", 3},
+                                               {"matmul.paired", 3}}));
+  ASSERT_EQ(results.size(), 5);
   EXPECT_TRUE(results[0].is_default && !results[1].is_default);
   for (const OpResult& result : results) {
     EXPECT_TRUE(result.ok) << result.mismatch;

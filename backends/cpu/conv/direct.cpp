@@ -159,7 +159,7 @@ Offer make_paired_conv(const KernelRequest& request) {
   const PanelLayout panels(PairedGemm::kernel(), filters.size() / filters.shape()[0], filters.shape()[0]);
   const std::optional<Dims>& result = request.output_type().dims;
   const std::optional<Shape> size = result ? to_shape(spatial_part(*result)) : std::nullopt;
-  if (const std::string_view obstacle = obstacle_to_pairing(request, size ? element_count(*size) : kBlockRows, panels,
+  if (const std::string_view obstacle = obstacle_to_pairing(request, size ? element_count(*size) : INT64_MAX, panels,
                                                             panels.rows > filters.shape()[1]);
       !obstacle.empty())
     return refuse("{}", obstacle);

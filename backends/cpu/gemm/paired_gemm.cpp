@@ -10,11 +10,14 @@ std::string_view obstacle_to_pairing(const KernelRequest& request, int64_t m, co
                                      bool has_windows) {
   // Smaller layers gain less than scaling their rows costs. Windows must be copied too.
   constexpr int64_t kLeastRows = 16, kLeastTerms = 96, kLeastColumns = 128, kLeastColumnsForWindows = 256;
+  constexpr int64_t kLeastWindows = 512;
   if (request.is_reproducible()) return "is not reproducible";
   if (!request.algorithm().empty()) return {};
   if (!has_spare_adders()) return "is no faster on this processor";
   const bool is_narrow = weights.columns < (has_windows ? kLeastColumnsForWindows : kLeastColumns);
-  return m < kLeastRows || weights.rows < kLeastTerms || is_narrow ? "is slower for these sizes" : "";
+  return m < (has_windows ? kLeastWindows : kLeastRows) || weights.rows < kLeastTerms || is_narrow
+             ? "is slower for these sizes"
+             : "";
 }
 
 PairedGemm::PairedGemm(const PanelLayout& layout)
