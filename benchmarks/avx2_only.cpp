@@ -22,9 +22,8 @@ constexpr unsigned without(unsigned features, std::initializer_list<int> bits) {
 
 void answer_cpuid(int signal, siginfo_t* info, void* context) {
   greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  if (info->si_code != SI_KERNEL ||
-      std::memcmp(reinterpret_cast<const void*>(registers[REG_RIP]), "\x0F\xA2", 2) != 0) {
+  const auto* code = reinterpret_cast<const void*>(registers[REG_RIP]);  // NOLINT(performance-no-int-to-ptr)
+  if (info->si_code != SI_KERNEL || std::memcmp(code, "\x0F\xA2", 2) != 0) {
     std::signal(signal, SIG_DFL);
     return;
   }

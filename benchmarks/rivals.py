@@ -44,7 +44,7 @@ def _classes() -> Iterator[tuple[str, list[str]]]:
 
 
 def _race(options: list[str], threads: int, rounds: int) -> tuple[str, float, dict[str, float]]:
-    """The default, its time, and each other algorithm's speed over it. Other work only adds time, so the least counts."""
+    """The default, its time, and each other algorithm's speed over it. Noise only adds time, so the least counts."""
     times = defaultdict(list)
     for _ in range(rounds):
         results = json.loads(twinrun_command.call("bench-op", *options, "--threads", threads, "--json"))["results"]

@@ -22,7 +22,12 @@ using Vector = std::vector<double>;
 class Tile {
  public:
   Tile(const Factor& left, const Factor& right, int64_t depth, const Rounding& rounding)
-      : a(left, depth, rounding), b(right, depth, rounding), depth_(depth), taps_(left.taps), norm_share_(left.norm_roundings * rounding.working_unit), rounding_(rounding) {
+      : a(left, depth, rounding),
+        b(right, depth, rounding),
+        depth_(depth),
+        taps_(left.taps),
+        norm_share_(left.norm_roundings * rounding.working_unit),
+        rounding_(rounding) {
     const auto is_independent = [&](const Factor& factor) {
       // Few errors from a single sum can all be alike, as over a blank part of an image.
       return factor.is_exact || (factor.spread.is_independent() && (depth > kFewTerms || factor.spread.sums > 1));

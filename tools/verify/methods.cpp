@@ -21,8 +21,8 @@ size_t number_of_constant(const Tensor& constant) {
 void Methods::note(const Step& step, const Graph& source, const Precisions& precisions) {
   if (!step.node->def->flops) return;
   const Method method{step.kernel.error_pattern, precision_of(*step.node, precisions), is_partition(*step.node)};
-  const bool is_plain = method.pattern.is_plain() &&
-                        method.precision.arithmetic == Arithmetic::f32 && !method.takes_liberties;
+  const bool is_plain =
+      method.pattern.is_plain() && method.precision.arithmetic == Arithmetic::f32 && !method.takes_liberties;
   if (!is_plain && numbered_.insert(&source).second) number_nodes(source);
   for (const SourceNode& node : step.node->sources) {
     by_id_[node.id] = is_plain ? std::nullopt : std::optional(method);

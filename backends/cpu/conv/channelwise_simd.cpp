@@ -159,7 +159,7 @@ HWY_INLINE void stream_three_wide(const PixelRun& r, Part part) {
   // The first steps only fill the sums.
   if constexpr (Stride == 2) at = -r.channels;
   HWY_UNROLL(2)
-  for (int step = 0; step < 3 - Stride; ++step) take_pixel([&]() TWINRUN_INLINED { return at >= 0 && is_inside(); });
+  for (int step = 0; step < 3 - Stride; ++step) take_pixel(is_inside);
   float* y = r.y + part.at;
   const int64_t inner = std::clamp<int64_t>((r.end_column - 3 + Stride) / Stride, 0, r.pixels);
   HWY_UNROLL(3)

@@ -71,7 +71,8 @@ void scale_row(const PairedBlock& block, const float* x, float* paired) {
   }
   const hn::CappedTag<float, 1> one;
   const float factor = hn::GetLane(factor_for(one, hn::Set(one, mean_square))), scale = 1 / factor;
-  for_each_vector(terms, [&](auto part) TWINRUN_INLINED { part.store(hn::Mul(part.load(paired), splat(scale)), paired); });
+  for_each_vector(terms,
+                  [&](auto part) TWINRUN_INLINED { part.store(hn::Mul(part.load(paired), splat(scale)), paired); });
   // Both lanes of a pair hold its product.
   trailer[kOwnProducts] = hn::ReduceSum(kFloats, products) * scale * scale / 2;
   trailer[kScaleFactor] = factor;
@@ -96,7 +97,8 @@ bool scale_columns(const PairedBlock& block, const float* panel, int64_t stride,
                scale = hn::Div(splat(1), factor);
   Vector products = splat(0), lost = splat(0), straying = splat(0), tiny = splat(0);
   const auto place = [&](int64_t k) TWINRUN_INLINED {
-    const Vector v = k < block.terms ? hn::Mul(part.load(panel + k * stride), hn::Mul(scale, splat(kSigns[k]))) : splat(0);
+    const Vector v =
+        k < block.terms ? hn::Mul(part.load(panel + k * stride), hn::Mul(scale, splat(kSigns[k]))) : splat(0);
     if (k < block.terms) tiny = hn::MaskedAddOr(tiny, hn::Lt(hn::Abs(v), splat(kTiny)), tiny, splat(1));
     part.store(v, paired + k * stride);
     return v;
@@ -111,7 +113,8 @@ bool scale_columns(const PairedBlock& block, const float* panel, int64_t stride,
   const auto is_zero = hn::Eq(sizes, splat(0));
   part.store(products, paired + (block.padded + kOwnProducts) * stride);
   part.store(hn::IfThenZeroElse(is_zero, factor), paired + (block.padded + kScaleFactor) * stride);
-  const Vector most = hn::Mul(hn::Mul(hn::Mul(squares, scale), scale), splat(kMostStraying * kMostStraying * terms / 2));
+  const Vector most =
+      hn::Mul(hn::Mul(hn::Mul(squares, scale), scale), splat(kMostStraying * kMostStraying * terms / 2));
   const auto is_in_range = hn::And(hn::Gt(mean_square, splat(kLeastSquare)), hn::Lt(mean_square, splat(kMostSquare))),
              is_even = hn::And(hn::Le(tiny, splat(kMostTiny)), hn::Le(straying, most));
   return hn::AllTrue(kFloats, hn::Or(is_zero, hn::And(is_in_range, is_even)));

@@ -54,7 +54,8 @@ HWY_INLINE void add_term(Vector (&tile)[Rows][Vectors], const float* const* a, i
 }
 
 template <int Rows, int Vectors>
-HWY_INLINE void undo_pairing(Vector (&tile)[Rows][Vectors], const float* const* a, int64_t terms, const float* trailer) {
+HWY_INLINE void undo_pairing(Vector (&tile)[Rows][Vectors], const float* const* a, int64_t terms,
+                             const float* trailer) {
   HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) {
     const Vector products = Whole{(kOwnProducts * Vectors + j) * kLanes}.load(trailer),
                  factors = Whole{(kScaleFactor * Vectors + j) * kLanes}.load(trailer);
@@ -142,7 +143,8 @@ void run_paired(const GemmBlock& p) {
   std::array<int16_t, kBlockRows> scaled, others;
   int64_t count = 0;
   const float* factor = as_floats(p.a.data) + p.k - kTrailerWords + kScaleFactor;
-  for (int16_t row = 0; row < p.m; ++row, factor += p.a.stride) (*factor >= 0 ? scaled[count++] : others[row - count]) = row;
+  for (int16_t row = 0; row < p.m; ++row, factor += p.a.stride)
+    (*factor >= 0 ? scaled[count++] : others[row - count]) = row;
   Prefetcher prefetcher(p.prefetch, tiles_for(count) + tiles_for(p.m - count), p.k / kStepsInGroup);
   multiply_evenly<true, Vectors>(p, scaled.data(), count, prefetcher);
   multiply_evenly<false, Vectors>(p, others.data(), p.m - count, prefetcher);
