@@ -126,6 +126,12 @@ def test_large_features_with_small_weights_drown_no_others():
     assert np.linalg.norm(paired_product(x, w) - exact) < 0.6 * 16 * UNIT * np.linalg.norm(exact)
 
 
+def test_threads_take_slabs_of_a_tall_matrix():
+    x, w = normal(6000, 200), normal(200, 40, seed=1)
+    x[::97, 3] = 1e4
+    np.testing.assert_allclose(paired_product(x, w, "--threads", 3), np.float64(x) @ w, rtol=1e-5, atol=1e-4)
+
+
 def test_a_row_has_the_same_bits_in_any_batch_and_on_any_threads():
     x, w = np.vstack([awkward_rows(1100), normal(300, 1100)]), normal(1100, 100)
     whole = paired_product(x, w, "--threads", 1)

@@ -111,10 +111,16 @@ class PartRunner {
         block.k = end_k_ - first_k_;
         block.a = block.a.from(0, first_k_);
         block.b += first_k_ * panel.stride;
-        finish(block, part.top + top, panel.first_column, {chunk++, g_.prefetches_panels ? chunks : 0});
+        if (prefetches_later_) block.prefetch = share_of_later(part.top + top, count, index);
+        finish(block, part.top + top, panel.first_column, {chunk++, prefetches_panels_ ? chunks : 0});
       });
       index += joined;
     }
+  }
+
+  Prefetch share_of_later(int64_t top, int64_t rows, int64_t panel) const {
+    const int64_t each = ceil_div(g_.later.length, g_.m * g_.panels.count());
+    return {g_.later.start + (top * g_.panels.count() + panel * rows) * each, rows * each};
   }
 
   void run_on_source(const GemmPart& part) const {
@@ -179,6 +185,8 @@ class PartRunner {
   const Epilogue& epilogue_;
   int64_t first_k_, end_k_;
   bool prefetches_output_ = g_.m * epilogue_.result.stride * epilogue_.result.element_bytes() >= kCachedResultBytes;
+  bool prefetches_later_ = g_.later.length > 0 && g_.panels.words() <= kCachedWords;
+  bool prefetches_panels_ = g_.prefetches_panels && !prefetches_later_;
   Workspace& memory_ = Workspace::of_this_thread();
 };
 

@@ -67,6 +67,8 @@ struct Gemm {
   const int64_t* a_offsets = nullptr;
   const BlockFormat* format = nullptr;
   bool prefetches_panels = true;
+  /// One run of memory that the caller reads next. It is prefetched in place of panels that stay cached anyway.
+  Prefetch later;
 };
 
 /// Divides the work among threads where that pays. Denormals are flushed.

@@ -63,10 +63,9 @@ std::shared_ptr<const PairedGemm> PairedGemm::of(const PanelLayout& layout,
 
 void PairedGemm::multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, const Epilogue& epilogue,
                           std::byte* scratch) const {
-  for (int64_t top = 0; top < m; top += slabs.rows) {
-    const int64_t rows = std::min(slabs.rows, m - top);
-    for_each_line(a.from(top, 0), rows, k_, [&](int64_t row, const float* line) {
-      float* paired = reinterpret_cast<float*>(scratch) + row * slabs.stride;
+  slabs.for_each(a, m, scratch, [&](const Slab& slab) {
+    for_each_line(a.from(slab.top, 0), slab.rows, k_, [&](int64_t row, const float* line) {
+      auto* paired = reinterpret_cast<float*>(slab.memory + row * slabs.stride);
       for (int64_t number = 0; number < blocks_; ++number, paired += block_words()) {
         const simd::PairedBlock own = block(number);
         simd::pair_row(own, line, paired);
@@ -74,12 +73,13 @@ void PairedGemm::multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, c
       }
     });
     cpu::multiply({.kernel = kernel_,
-                   .m = rows,
-                   .a = {as_words(scratch), slabs.stride},
+                   .m = slab.rows,
+                   .a = {slab.memory, slabs.stride},
                    .panels = packed_,
                    .b = packed_.data(),
-                   .epilogue = epilogue.from(top, 0)});
-  }
+                   .epilogue = epilogue.from(slab.top, 0),
+                   .later = slab.next});
+  });
 }
 
 }  // namespace twinrun::cpu

@@ -24,7 +24,7 @@ struct Int16Columns {
   explicit Int16Columns(const Tensor& weights)
       : steps(columns_of(weights)),
         k(weights.size() / std::ssize(steps)),
-        stride(2 * RowSlabs(1, ceil_div(k, 2)).stride),
+        stride(2 * copied_row_stride(ceil_div(k, 2))),
         scaled(TensorStorage::uninitialized(DType::i16, {std::ssize(steps), stride})) {
     constexpr int64_t kAtOnce = 16;
     const int64_t n = std::ssize(steps), channels = weights.shape()[1];
@@ -82,12 +82,12 @@ Int16Gemm::Int16Gemm(const Tensor& weights)
 
 void Int16Gemm::multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, const Epilogue& epilogue,
                          std::byte* scratch) const {
-  auto* const steps = reinterpret_cast<float*>(scratch + slabs.bytes());
-  for (int64_t top = 0; top < m; top += slabs.rows) {
-    const int64_t rows = std::min(slabs.rows, m - top);
+  slabs.for_each(a, m, scratch, [&](const Slab& slab) {
+    const int64_t top = slab.top, rows = slab.rows;
+    float* const steps = slab.row_numbers;
     for_each_line(a.from(top, 0), rows, k_, [&](int64_t row, const float* line) {
-      steps[row] = simd::scale_to_int16(line, shares_.data(), k_,
-                                        reinterpret_cast<int16_t*>(as_words(scratch) + row * slabs.stride));
+      steps[row] =
+          simd::scale_to_int16(line, shares_.data(), k_, reinterpret_cast<int16_t*>(slab.memory + row * slabs.stride));
     });
     std::vector<int64_t> unheld;
     for (int64_t row = 0; row < rows; ++row) {
@@ -101,13 +101,14 @@ void Int16Gemm::multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, co
     if (own.bias == nullptr) own.bias = zeros_.data();
     cpu::multiply({.kernel = kernel_,
                    .m = rows,
-                   .a = {as_words(scratch), slabs.stride},
+                   .a = {slab.memory, slabs.stride},
                    .panels = packed_,
                    .b = packed_.data(),
-                   .epilogue = own});
+                   .epilogue = own,
+                   .later = slab.next});
     for (int64_t i = 0; i < std::ssize(unheld); ++i)
       std::copy_n(&exact[i * columns()], columns(), epilogue.result.row<float>(unheld[i]));
-  }
+  });
 }
 
 std::vector<float> Int16Gemm::multiply_in_float32(const GemmRows& a, std::span<const int64_t> rows,

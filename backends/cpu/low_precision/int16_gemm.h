@@ -20,7 +20,6 @@ class Int16Gemm {
   int64_t columns() const { return packed_.columns; }
 
   RowSlabs slabs_for(int64_t m) const { return {m, packed_.rows}; }
-  static size_t scratch_bytes(const RowSlabs& slabs) { return slabs.bytes() + slabs.rows * sizeof(float); }
 
   /// A row that int16 cannot hold is multiplied in float32.
   void multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, const Epilogue& epilogue,

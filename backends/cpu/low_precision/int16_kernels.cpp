@@ -23,7 +23,7 @@ Offer make_int16_matmul(const KernelRequest& request) {
                     });
       plan.after_kernel(r);
     };
-    return {.run = run, .scratch_bytes = Int16Gemm::scratch_bytes(slabs), .shares_input = plan.overwritable_input()};
+    return {.run = run, .scratch_bytes = slabs.bytes(), .shares_input = plan.overwritable_input()};
   };
   return Kernel{.prepare = prepare, .skips_rows = has_unused_rows(request)};
 }
@@ -42,9 +42,7 @@ Offer make_int16_conv(const KernelRequest& request) {
                      r.scratch() + padded_bytes);
       plan.after_kernel(r);
     };
-    return {.run = run,
-            .scratch_bytes = padded_bytes + Int16Gemm::scratch_bytes(slabs),
-            .shares_input = plan.overwritable_input()};
+    return {.run = run, .scratch_bytes = padded_bytes + slabs.bytes(), .shares_input = plan.overwritable_input()};
   };
   return kernel;
 }
