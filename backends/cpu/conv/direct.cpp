@@ -1,10 +1,10 @@
 #include "backends/cpu/conv/direct.h"
 #include "backends/cpu/conv/algorithms.h"
+#include "backends/cpu/conv/slab_conv.h"
 #include "backends/cpu/gemm/paired_gemm.h"
 #include "backends/cpu/low_precision/half_panels.h"
 #include "backends/cpu/simd/rows.h"
 #include "runtime/core/shape.h"
-#include "runtime/core/storage.h"
 
 #include <algorithm>
 
@@ -167,22 +167,9 @@ Offer make_paired_conv(const KernelRequest& request) {
     return refuse("would widen the filters");
   const auto gemm = PairedGemm::of(panels, filter_packer(filters, 0, panels));
   if (!gemm) return refuse("needs filters of even sizes");
-  Kernel kernel = conv_layouts();
+  Kernel kernel = make_slab_conv(gemm);
   kernel.packed_inputs = {1};
   kernel.error_pattern = PairedGemm::kErrorPattern;
-  kernel.prepare = [gemm](const PrepareContext& c) -> Prepared {
-    const auto windows = std::make_shared<const WindowRows>(
-        c.shape(0), kConvLayout, window_of(c, spatial_part(c.shape(0)), spatial_part(c.shape(1))));
-    const EpiloguePlan plan = conv_epilogue(c);
-    const RowSlabs slabs = gemm->slabs_for(windows->count());
-    const size_t padded_bytes = aligned_size(windows->scratch_bytes());
-    const auto run = [=](const RunContext& r) {
-      gemm->multiply(windows->of(r.in(0), r.scratch()), windows->count(), slabs, plan.for_run(r),
-                     r.scratch() + padded_bytes);
-      plan.after_kernel(r);
-    };
-    return {.run = run, .scratch_bytes = padded_bytes + slabs.bytes(), .shares_input = plan.overwritable_input()};
-  };
   return kernel;
 }
 

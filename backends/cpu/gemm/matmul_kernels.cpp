@@ -4,6 +4,7 @@
 #include "backends/cpu/gemm/driver.h"
 #include "backends/cpu/gemm/epilogue_plan.h"
 #include "backends/cpu/gemm/paired_gemm.h"
+#include "backends/cpu/gemm/slab_matmul.h"
 #include "backends/cpu/gemm/used_rows.h"
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/onednn/weighted.h"
@@ -102,20 +103,7 @@ Offer make_paired_matmul(const KernelRequest& request) {
     return refuse("{}", obstacle);
   const auto gemm = PairedGemm::of(panels, panels.packer_of(view));
   if (!gemm) return refuse("needs finite weights of even sizes");
-  const auto prepare = [=](const PrepareContext& c) -> Prepared {
-    const EpiloguePlan plan(c, Layout::plain, panels.columns, -1, settings.addends);
-    const int64_t all = element_count(c.shape(0)) / panels.rows;
-    const RowSlabs slabs = gemm->slabs_for(all);
-    const auto run = [=, used = UsedRows(c, all)](const RunContext& r) {
-      used.multiply(r, {r.in<Word>(0), panels.rows}, plan.for_run(r),
-                    [&](const GemmRows& a, int64_t m, const Epilogue& epilogue) {
-                      gemm->multiply(a, m, slabs, epilogue, r.scratch());
-                    });
-      plan.after_kernel(r);
-    };
-    return {.run = run, .scratch_bytes = slabs.bytes(), .shares_input = plan.overwritable_input()};
-  };
-  return Kernel{.prepare = prepare,
+  return Kernel{.prepare = [gemm](const PrepareContext& c) { return prepare_slab_matmul(c, gemm); },
                 .packed_inputs = {1},
                 .skips_rows = has_unused_rows(request),
                 .error_pattern = PairedGemm::kErrorPattern};

@@ -26,6 +26,9 @@ class PairedGemm {
                                               const std::function<void(int64_t, Word*)>& fill);
   explicit PairedGemm(const PanelLayout& layout);
 
+  int64_t k() const { return k_; }
+  int64_t columns() const { return packed_.columns; }
+
   RowSlabs slabs_for(int64_t m) const { return {m, packed_.rows}; }
   /// `scratch` has room for a slab.
   void multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, const Epilogue& epilogue,
