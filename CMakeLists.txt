@@ -60,7 +60,8 @@ twinrun_layer(cpu backends/cpu USES twinrun_common LIBRARIES DNNL::dnnl BLAS::BL
 twinrun_layer(api api USES twinrun_execution twinrun_serializer LIBRARIES twinrun_ops twinrun_interpreter twinrun_cpu
               twinrun_plugin_host)
 twinrun_layer(inputs tools/inputs USES twinrun_api)
-twinrun_layer(verify tools/verify USES twinrun_inputs LIBRARIES nlohmann_json::nlohmann_json)
+twinrun_layer(generation tools/generation USES twinrun_inputs)
+twinrun_layer(verify tools/verify USES twinrun_generation LIBRARIES nlohmann_json::nlohmann_json)
 twinrun_layer(reduce tools/reduce USES twinrun_verify)
 twinrun_layer(fuzz tools/fuzz USES twinrun_reduce)
 twinrun_layer(report tools/report USES twinrun_core LIBRARIES twinrun_verify)

@@ -51,7 +51,7 @@ struct Internals {
   static Model wrap(std::shared_ptr<const ModelImpl> impl) { return Model(std::move(impl)); }
   static Session wrap(std::shared_ptr<const SessionImpl> impl) { return Session(std::move(impl)); }
   /// `whole` may be null.
-  static std::vector<Value> run(StatefulSession& session, const Inputs& inputs, WholeRun* whole);
+  static std::vector<Value> run(StatefulSession& session, const Inputs& inputs, WholeRun* whole, const RunTerms& terms);
 };
 
 Model model_of(LoadedModel loaded, IndependentLoader load_independent = nullptr);

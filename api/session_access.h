@@ -31,6 +31,12 @@ struct RunTerms {
 void run_session(const Session& session, std::span<const Value> inputs, std::span<Value> outputs,
                  const RunTerms& terms);
 
+/// `StatefulSession::run`, on these terms.
+std::vector<Value> run_session(StatefulSession& session, const Inputs& inputs, const RunTerms& terms);
+
+/// The shape of a state before the first run. It has -1 for a size that only the other inputs can tell.
+Shape first_shape_of(const Model& model, const Feedback& feedback);
+
 /// A run of a StatefulSession as one of its whole model, and what it takes to compile the same plan again.
 struct WholeRun {
   std::vector<Value> inputs, outputs;

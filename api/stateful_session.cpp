@@ -39,6 +39,26 @@ int64_t size_of_symbol(const std::string& symbol, const std::vector<Port>& ports
 
 }  // namespace
 
+Shape first_shape_of(const Model& model, const Feedback& feedback) {
+  const Wire* past = graph_of(model).inputs()[feedback.input];
+  const Type& present = graph_of(model).outputs()[feedback.output].wire->type;
+  const std::optional<CacheAppend> append = cache_append_of(graph_of(model), feedback);
+  Shape shape;
+  for (int axis = 0; axis < past->type.rank(); ++axis) {
+    // Exporters may give a cache's head size only a name, but the graph tells that of its output.
+    Dim size = (*past->type.dims)[axis];
+    if (!size.is_number() && present.rank() == past->type.rank()) size = (*present.dims)[axis];
+    const bool is_open = !(*past->type.dims)[axis].is_number();
+    shape.push_back(is_open && append && append->axis == axis ? 0 : size.is_number() ? size.number() : -1);
+  }
+  for (const Node* reader : past->consumers) {
+    constexpr size_t kTokenAxis = 2;
+    if (reader->attribute("least_length") != nullptr && shape.size() > kTokenAxis && shape[kTokenAxis] < 0)
+      shape[kTokenAxis] = NodeView(*reader).int_attr("least_length");
+  }
+  return shape;
+}
+
 struct StatefulSession::Impl {
   const Port& port_of(size_t state) const { return session->inputs()[feedback[state].input]; }
 
@@ -52,20 +72,17 @@ struct StatefulSession::Impl {
   Tensor first_state(size_t state, std::span<const Value> given) const {
     const Port& port = port_of(state);
     if (!port.shape) throw UsageError(message("the input '{}' has no known rank; give it a state", port.name));
-    Shape shape;
-    for (const Dimension& dimension : *port.shape) {
-      const bool grows = cache_axes[state] == std::ssize(shape);
-      shape.push_back(dimension.size >= 0 ? dimension.size
-                      : grows             ? 0
-                                          : size_of_symbol(dimension.symbol, inputs, given));
+    Shape shape = first_shapes[state];
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] < 0) shape[axis] = size_of_symbol((*port.shape)[axis].symbol, inputs, given);
     }
     return {port.dtype, shape};
   }
 
   SessionOptions options;
-  /// One of each for each state. An axis is -1 for a state that does not grow.
+  /// One of each for each state. A size is -1 where the given inputs must tell it.
   std::vector<Feedback> feedback;
-  std::vector<int> cache_axes;
+  std::vector<Shape> first_shapes;
   /// Those that are not bound, and where the session has each of them.
   std::vector<Port> inputs, outputs;
   std::vector<size_t> input_places, output_places;
@@ -83,7 +100,7 @@ StatefulSession::StatefulSession(Model model, const Bindings& bindings, const Se
     const std::optional<CacheAppend> append = cache_append_of(graph_of(model), feedback);
     if (append && first_backend(options)->make_append(append->axis)) feedback.layout = with_outermost(append->axis);
     impl->feedback.push_back(feedback);
-    impl->cache_axes.push_back(append ? append->axis : -1);
+    impl->first_shapes.push_back(first_shape_of(model, feedback));
   }
   const auto list_unbound = [&](const std::vector<Port>& all, size_t Feedback::* place, std::vector<Port>& ports,
                                 std::vector<size_t>& places) {
@@ -101,13 +118,18 @@ const std::vector<Port>& StatefulSession::inputs() const { return impl_->inputs;
 const std::vector<Port>& StatefulSession::outputs() const { return impl_->outputs; }
 const std::vector<std::string>& StatefulSession::notices() const { return impl_->session->notices(); }
 
-std::vector<Value> StatefulSession::run(const Inputs& inputs) { return Internals::run(*this, inputs, nullptr); }
+std::vector<Value> StatefulSession::run(const Inputs& inputs) { return Internals::run(*this, inputs, nullptr, {}); }
 
 std::vector<Value> run_and_keep(StatefulSession& session, const Inputs& inputs, WholeRun& whole) {
-  return Internals::run(session, inputs, &whole);
+  return Internals::run(session, inputs, &whole, {});
 }
 
-std::vector<Value> Internals::run(StatefulSession& session, const Inputs& inputs, WholeRun* whole) {
+std::vector<Value> run_session(StatefulSession& session, const Inputs& inputs, const RunTerms& terms) {
+  return Internals::run(session, inputs, nullptr, terms);
+}
+
+std::vector<Value> Internals::run(StatefulSession& session, const Inputs& inputs, WholeRun* whole,
+                                  const RunTerms& terms) {
   const ForkHold hold;
   const StatefulSession::Impl& impl = *session.impl_;
   const std::vector<Value> given = in_order(impl.inputs, inputs);
@@ -117,7 +139,7 @@ std::vector<Value> Internals::run(StatefulSession& session, const Inputs& inputs
   for (size_t i = 0; i < impl.feedback.size(); ++i)
     fed[impl.feedback[i].input] = session.states_[i].is_tensor() ? session.states_[i] : impl.first_state(i, given);
   check_inputs(impl.session->inputs(), fed);
-  const uint64_t number = of(*impl.session).run(fed, results, {}, /*for_caller=*/false);
+  const uint64_t number = of(*impl.session).run(fed, results, terms, /*for_caller=*/false);
 
   // A result may be the caller's own memory, unless it is in a buffer that the run has extended.
   std::vector<Value> outputs, states;

@@ -191,15 +191,15 @@ Outcome merge_duplicates(Patch& p) {
 
 }  // namespace
 
-Rewrite constant_folding(NodeTest stays_unfolded) {
+Rewrite constant_folding(const PatchTest& stays_unfolded) {
   return {"fold-constants", {any()}, [stays_unfolded](Patch& p) {
-            return stays_unfolded != nullptr && stays_unfolded(p.node()) ? Outcome{} : fold_constants(p);
+            return stays_unfolded != nullptr && stays_unfolded(p) ? Outcome{} : fold_constants(p);
           }};
 }
 
 Rewrite duplicate_merging() { return {"merge-duplicates", {any()}, merge_duplicates}; }
 
-RewritePass simplifications(const HasKernel& has_kernel, NodeTest stays_unfolded) {
+RewritePass simplifications(const HasKernel& has_kernel, const PatchTest& stays_unfolded) {
   const auto decompose = [has_kernel](Patch& p) -> Outcome {
     if (!p.node().def->expand || has_kernel(p.node())) return {};
     try {

@@ -9,11 +9,12 @@ namespace twinrun {
 
 using HasKernel = std::function<bool(const Node&)>;
 using NodeTest = bool (*)(const Node&);
+using PatchTest = std::function<bool(const Patch&)>;
 
 /// Removes work that need not be done in a run, and decomposes operators that have no kernel.
-RewritePass simplifications(const HasKernel& has_kernel, NodeTest stays_unfolded = nullptr);
+RewritePass simplifications(const HasKernel& has_kernel, const PatchTest& stays_unfolded = nullptr);
 /// Computes nodes whose inputs are all constants.
-Rewrite constant_folding(NodeTest stays_unfolded = nullptr);
+Rewrite constant_folding(const PatchTest& stays_unfolded = nullptr);
 Rewrite duplicate_merging();
 
 /// The producer of `wire`, if it is this operator.

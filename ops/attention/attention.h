@@ -26,6 +26,21 @@ struct Window {
 };
 Window window_of(const NodeView& node);
 
+/// What an expansion starts from. Queries, keys and values have rank 4, and the last two have their past in front.
+struct Operands {
+  Wire *q, *k, *v;
+  /// The query heads for each key head.
+  int64_t group;
+  double scale;
+};
+/// Whether the types, the numbers of heads and the head size are known, as `operands_of` requires.
+bool has_known_heads(const Expansion& e);
+Operands operands_of(Expansion& e);
+/// What the mask adds to the scores, in the type of `like`; or null.
+Wire* mask_bias(Expansion& e, const Operands& x, Wire* like);
+/// Each query's position among the keys, as [1 or batch, queries].
+Wire* query_positions(Expansion& e, const Operands& x);
+
 /// Two matmuls around a Softmax. Declines unless the numbers of heads and the head size are known.
 std::vector<Wire*> expand_to_matmuls(Expansion& e);
 

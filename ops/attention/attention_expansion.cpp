@@ -41,33 +41,16 @@ Wire* padded(Expansion& e, Wire* bias, Wire* k) {
   return reshape(e, concat(e, {bias, filler}, -1), {rows, keys});
 }
 
-/// Each query's position among the keys, as [queries, 1] or [batch, 1, queries, 1].
-Wire* query_positions(Expansion& e, Wire* q) {
-  Wire *length = size_of(e, q, 2), *first = nullptr;
-  if (e.has_input(kPastKey)) {
-    first = size_of(e, e.input(kPastKey), 2);
-  } else if (e.has_input(kKeyCounts)) {
-    first = unsqueeze(e, e.add("Sub", {e.input(kKeyCounts), length}), {1, 2});
-  }
-  return unsqueeze(e, plus(e, positions_below(e, length), first), {-1});
-}
-
 /// What the mask, the window and the counts of keys add to the scores, or null.
-Wire* score_bias(Expansion& e, Wire* q, Wire* k) {
-  Wire* bias = nullptr;
+Wire* score_bias(Expansion& e, const Operands& x, Wire* like) {
+  Wire* bias = mask_bias(e, x, like);
   const auto keep_only = [&](Wire* visible) {
-    bias = e.add("Where", {visible, bias != nullptr ? bias : e.scalar_like(q, 0), e.scalar_like(q, -kInfinity)});
+    bias = e.add("Where", {visible, bias != nullptr ? bias : e.scalar_like(like, 0), e.scalar_like(like, -kInfinity)});
   };
-  const auto key_positions = [&] { return positions_below(e, size_of(e, k, 2)); };
-  if (Wire* mask = e.node().input(kMask)) {
-    if (mask->type.dtype == DType::boolean) {
-      keep_only(mask);
-    } else {
-      bias = cast(e, mask, q->type.dtype);
-    }
-    bias = padded(e, bias, k);
-  }
-  const auto moved = [&](int64_t by) { return plus(e, query_positions(e, q), by != 0 ? e.ints({by}) : nullptr); };
+  const auto key_positions = [&] { return positions_below(e, size_of(e, x.k, 2)); };
+  const auto moved = [&](int64_t by) {
+    return plus(e, unsqueeze(e, query_positions(e, x), {1, 3}), by != 0 ? e.ints({by}) : nullptr);
+  };
   const Window window = window_of(e);
   if (window.after) keep_only(e.add("LessOrEqual", {key_positions(), moved(*window.after)}));
   if (window.before) keep_only(e.add("GreaterOrEqual", {key_positions(), moved(-*window.before)}));
@@ -95,16 +78,47 @@ Wire* in_groups(Expansion& e, Wire* x, int64_t group) {
 
 }  // namespace
 
+bool has_known_heads(const Expansion& e) {
+  return has_known_types(e) && known_heads(e, kQuery, "q_num_heads") && known_heads(e, kKey, "kv_num_heads");
+}
+
+Operands operands_of(Expansion& e) {
+  const auto [heads, head_size] = known_heads(e, kQuery, "q_num_heads").value();
+  return {.q = with_heads(e, kQuery, "q_num_heads"),
+          .k = present(e, kKey, kPastKey),
+          .v = present(e, kValue, kPastValue),
+          .group = heads / known_heads(e, kKey, "kv_num_heads").value().first,
+          .scale = scale_of(e, head_size)};
+}
+
+Wire* mask_bias(Expansion& e, const Operands& x, Wire* like) {
+  Wire* mask = e.node().input(kMask);
+  if (mask == nullptr) return nullptr;
+  return padded(e,
+                mask->type.dtype == DType::boolean
+                    ? e.add("Where", {mask, e.scalar_like(like, 0), e.scalar_like(like, -kInfinity)})
+                    : cast(e, mask, like->type.dtype),
+                x.k);
+}
+
+Wire* query_positions(Expansion& e, const Operands& x) {
+  Wire *length = size_of(e, x.q, 2), *first = nullptr;
+  if (e.has_input(kPastKey)) {
+    first = size_of(e, e.input(kPastKey), 2);
+  } else if (e.has_input(kKeyCounts)) {
+    first = unsqueeze(e, e.add("Sub", {e.input(kKeyCounts), length}), {1});
+  }
+  return plus(e, unsqueeze(e, positions_below(e, length), {0}), first);
+}
+
 std::vector<Wire*> expand_to_matmuls(Expansion& e) {
-  if (!has_known_types(e)) return {};
-  const auto query_heads = known_heads(e, kQuery, "q_num_heads"), key_heads = known_heads(e, kKey, "kv_num_heads");
-  if (!query_heads || !key_heads) return {};
-  const int64_t group = query_heads->first / key_heads->first;
+  if (!has_known_heads(e)) return {};
+  const Operands operands = operands_of(e);
+  const int64_t group = operands.group;
   const DType dtype = e.input(kQuery)->type.dtype;
   const DType working = e.dtype_attr("softmax_precision", dtype) == DType::f64 ? DType::f64 : working_type(dtype);
 
-  Wire* q = cast(e, with_heads(e, kQuery, "q_num_heads"), working);
-  Wire *k = present(e, kKey, kPastKey), *v = present(e, kValue, kPastValue);
+  Wire *q = cast(e, operands.q, working), *k = operands.k, *v = operands.v;
   const auto shared = [&](Wire* x) {
     return group == 1 ? cast(e, x, working) : unsqueeze(e, cast(e, x, working), {2});
   };
@@ -113,10 +127,10 @@ std::vector<Wire*> expand_to_matmuls(Expansion& e) {
   };
   Wire* products = e.add("MatMul", {in_groups(e, q, group),
                                     transpose(e, shared(k), group == 1 ? Shape{0, 1, 3, 2} : Shape{0, 1, 2, 4, 3})});
-  Wire* scaled = times(e, products, scale_of(e, query_heads->second));
+  Wire* scaled = times(e, products, operands.scale);
   const double cap = e.float_attr("softcap", 0);
   Wire* capped = cap > 0 ? times(e, e.add("Tanh", {times(e, scaled, 1 / cap)}), cap) : scaled;
-  Wire* bias = score_bias(e, q, k);
+  Wire* bias = score_bias(e, operands, q);
   Wire* masked = plus(e, capped, in_groups(e, bias, group));
   Wire* weights = e.add("Softmax", {masked});
   Wire* y = without_blind_rows(e, ungrouped(e.add("MatMul", {weights, shared(v)})), bias);

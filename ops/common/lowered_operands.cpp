@@ -1,5 +1,6 @@
 #include "ops/common/lowered_operands.h"
 
+#include "ops/common/block_bytes.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 
@@ -41,6 +42,27 @@ Bounded in_bytes(const Bounded& weights, const std::vector<float>& scales, int s
   return {.value = writer.values(), .radii = writer.radii(), .spread = {.has_jumps = true}};
 }
 
+/// Data that is exact tells which way each element goes, so the bound stays as close as one for float32.
+Bounded through_byte_blocks(const Bounded& x) {
+  // Half a step either way has a deviation of 0.29 steps, and the unit holds six of those.
+  if (!x.is_exact()) return rounded_in_blocks(x, kByteBlock, 2 / kMostByteSteps);
+  const Tensor& given = x.value.tensor();
+  const int64_t length = given.shape().back();
+  Tensor rounded = given.clone();
+  for (int64_t first = 0; first < given.size(); first += length) {
+    const std::span<float> row = rounded.values<float>().subspan(first, length);
+    if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) continue;
+    for (int64_t start = 0; start < length; start += kByteBlock) {
+      const std::span<float> block = row.subspan(start, std::min(kByteBlock, length - start));
+      const float peak = std::abs(std::ranges::max(block, {}, [](float value) { return std::abs(value); }));
+      for (float& value : block)
+        value =
+            peak > kLeastByteBlockPeak ? std::nearbyint(value * (kMostByteSteps / peak)) * (peak / kMostByteSteps) : 0;
+    }
+  }
+  return {rounded};
+}
+
 }  // namespace
 
 Bounded rounded_in_blocks(const Bounded& x, int64_t block, double unit) {
@@ -64,7 +86,13 @@ LoweredOperands::LoweredOperands(const ErrorContext& c, Bounded given_data, Boun
   if (method == nullptr) return;
   norm_roundings_ = method->pattern.norm_roundings;
   if (c.dtype(0) != DType::f32) return;
-  if (method->pattern.block > 0) data = rounded_in_blocks(data, method->pattern.block, 4 * kUnit);
+  if (method->pattern.has_byte_blocks) {
+    data = through_byte_blocks(data);
+    // A kernel scales whole sums, and not each term.
+    data_unit_ = weights_unit_ = kUnit;
+  } else if (method->pattern.block > 0) {
+    data = rounded_in_blocks(data, method->pattern.block, 4 * kUnit);
+  }
   const LayerPrecision& precision = method->precision;
   is_int16_ = precision.arithmetic == Arithmetic::i16;
   if (precision.arithmetic == Arithmetic::bf16) {

@@ -90,14 +90,22 @@ std::vector<double> dequantized(const ShapeContext& c, int first) {
   }
   const PackedRows fields(c.input(first + kFields), blocks * block, bits);
   std::vector<double> weights = working_space<double>(k, n);
-  for (int64_t row = 0; row < k && n > 0; ++row) {
-    const int64_t group =
+  std::vector<int64_t> groups(n > 0 ? k : 0);
+  for (int64_t row = 0; row < std::ssize(groups); ++row)
+    groups[row] =
         c.has_input(first + kGroups) ? checked_index(c, get_int(c.input(first + kGroups), row), blocks) : row / block;
-    for (int64_t column = 0; column < n; ++column) {
-      const int64_t parameter = column * blocks + group;
-      weights[row * n + column] = (fields.at(column, row) - zero_points[parameter]) * scales[parameter];
+  // The fields lie column by column, so a few columns at a time keep both sides in the cache.
+  constexpr int64_t kStrip = 32;
+  parallel_for(ceil_div(n, kStrip), kStrip * k, [&, n = n, k = k, blocks = blocks](int64_t begin, int64_t end) {
+    for (int64_t left = begin * kStrip; left < end * kStrip; left += kStrip) {
+      for (int64_t row = 0; row < k; ++row) {
+        for (int64_t column = left; column < std::min(n, left + kStrip); ++column) {
+          const int64_t parameter = column * blocks + groups[row];
+          weights[row * n + column] = (fields.at(column, row) - zero_points[parameter]) * scales[parameter];
+        }
+      }
     }
-  }
+  });
   return weights;
 }
 
@@ -154,7 +162,7 @@ std::vector<Wire*> expand_matmul(Expansion& e) {
     return {e.add("Expand", {e.has_input(kBias) ? e.input(kBias) : e.scalar_like(e.input(0), 0), shape})};
   }
   Wire* weights = e.add("twinrun::DequantizeNBits", {e.input(1), e.input(2), node.input(3), node.input(4)},
-                        attributes_named(e, "K N bits block_size"));
+                        attributes_named(e, "K N accuracy_level bits block_size"));
   return {plus(e, e.add("MatMul", {e.input(0), weights}), node.input(kBias))};
 }
 
@@ -189,6 +197,15 @@ Dims block_dims(const ShapeContext& c) {
   return dims;
 }
 
+void check_parameters(const ShapeContext& c) {
+  Dims blocks = block_dims(c);
+  c.require_rank(kScales, c.rank(kData));
+  if (is_float(c.dtype(kData))) return c.require_broadcasts_to(kScales, blocks);
+  c.require_dims(kScales, blocks);
+  if (is_packed(c)) blocks.back() = PackedRows::row_bytes(c.number(blocks.back()), bits_of(c));
+  c.require_dims(kZeroPoints, blocks);
+}
+
 void shape(ShapeContext& c) {
   c.set_dtype(0, c.type(kScales).dtype);
   c.require_type(kIndex, kIndices);
@@ -197,16 +214,13 @@ void shape(ShapeContext& c) {
   const bool has_floats = is_float(c.dtype(kData));
   if (has_floats && c.has_input(kZeroPoints)) c.fail("data of {} takes no zero points", c.dtype(kData));
   if (!is_packed(c) && !has_floats) require_default(c, "bits", 4);
+  // A kernel packs the table even if nothing is known of the indices.
+  if (c.type(kData).shape() && c.type(kScales).shape()) check_parameters(c);
   const int axis = gather_axis(c);
   Dims dims = unpacked_dims(c);
   dims.insert(dims.erase(dims.begin() + axis), c.dims(kIndex).begin(), c.dims(kIndex).end());
   c.set_dims(0, std::move(dims));
-  Dims blocks = block_dims(c);
-  c.require_rank(kScales, c.rank(kData));
-  if (has_floats) return c.require_broadcasts_to(kScales, blocks);
-  c.require_dims(kScales, blocks);
-  if (is_packed(c)) blocks.back() = PackedRows::row_bytes(c.number(blocks.back()), bits_of(c));
-  c.require_dims(kZeroPoints, blocks);
+  check_parameters(c);
 }
 
 /// Reads the data or its zero points by row-major position, as if they were not packed.
@@ -244,10 +258,11 @@ void reference(ReferenceContext& c) {
 }  // namespace
 
 void add_block_quantized_ops(OpRegistry& ops) {
+  // Its accuracy_level is for the matmul that reads it.
   ops.add({.name = "DequantizeNBits",
            .domain = kTwinrunDomain,
            .inputs = {2, 4},
-           .attributes = "K N bits block_size",
+           .attributes = "K N accuracy_level bits block_size",
            .types = {DType::u8},
            .shape = nbits::dequantize_shape,
            .reference = [](ReferenceContext& c) { c.store(0, nbits::dequantized(c, 0)); },

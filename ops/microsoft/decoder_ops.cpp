@@ -7,46 +7,6 @@
 namespace twinrun {
 namespace {
 
-// AppendToCache(fresh, starts, total, past) gives each sequence its first `starts[b]` entries of `past`, then those of
-// `fresh`, then zeros. The result is as long as `past` or as `total`, whichever is more. `past` may be left out.
-namespace cache {
-
-enum Input : uint8_t { kFresh, kStarts, kTotal, kPast };
-
-int64_t past_length(const ShapeContext& c) { return c.has_input(kPast) ? c.number(c.dim(kPast, 2)) : 0; }
-
-void shape(ShapeContext& c) {
-  c.require_same_type({kFresh, kPast});
-  c.require_rank(kFresh, 4);
-  Dims dims = c.dims(kFresh);
-  dims[2] = Dim::symbol();
-  c.set_dims(0, dims);
-  c.require_dims(kPast, dims);
-  c.require_dims(kStarts, {dims[0]});
-  const int64_t total = c.int_scalar(kTotal), most = past_length(c) + c.number(c.dim(kFresh, 2));
-  if (total < 0 || total > most) c.fail("the total length is {}, but there are {} past and new tokens", total, most);
-  dims[2] = std::max(total, past_length(c));
-  c.set_dims(0, dims);
-}
-
-void reference(ReferenceContext& c) {
-  const Tensor& fresh = c.input(kFresh);
-  Tensor& present = c.output();
-  const int64_t heads = fresh.shape()[1], length = fresh.shape()[2], size = fresh.shape()[3];
-  const int64_t past = past_length(c), total = c.int_scalar(kTotal);
-  for (int64_t head = 0; head < fresh.shape()[0] * heads; ++head) {
-    const int64_t start = get_int(c.input(kStarts), head / heads), first = head * present.shape()[2];
-    if (start < 0 || start > past || start + length > total) {
-      c.fail("{} new tokens cannot follow {} past ones: the past has room for {}, and the total length is {}", length,
-             start, past, total);
-    }
-    if (start > 0) copy_elements(present, first * size, c.input(kPast), head * past * size, start * size);
-    copy_elements(present, (first + start) * size, fresh, head * length * size, length * size);
-  }
-}
-
-}  // namespace cache
-
 namespace group_query {
 
 enum Input : uint8_t {
@@ -75,7 +35,6 @@ void refuse_unsupported(const Expansion& e) {
   require_default(e, "kv_cache_bit_width");
   require_absent(e, kKeyScale, "k_scale");
   require_absent(e, kValueScale, "v_scale");
-  require_default(e, "sliding_window_cache");
   require_absent(e, kQueryNorm, "q_norm_weight");
   require_absent(e, kKeyNorm, "k_norm_weight");
   require_absent(e, kQueryLengths, "query_seqlens");
@@ -128,25 +87,108 @@ Wire* rotated(Expansion& e, Wire* x, Wire* positions) {
   return reshape(e, concat(e, {front, rest}, 3), {e.add("Shape", {x})});
 }
 
-/// Which keys each query sees, as [batch, 1, queries or 1, total]. `last` is each sequence's last real token.
-Wire* visible_keys(Expansion& e, Wire* positions, Wire* last, Wire* total) {
-  Wire *queries = unsqueeze(e, positions, {1, 3}), *keys = positions_below(e, total);
+/// The keys that each query sees, as ops/attention/cache.h has them. `firsts` may be null.
+struct Ranges {
+  Wire *ends, *firsts;
+};
+
+/// `last` is each sequence's last real token.
+Ranges visible_keys(Expansion& e, Wire* positions, Wire* last) {
   const int64_t window = e.int_attr("local_window_size", -1);
-  last = unsqueeze(e, last, {1, 2, 3});
+  last = unsqueeze(e, last, {1});
   if (!binary_attr(e, "causal", true)) {
     if (window != -1) e.fail("local_window_size = {} needs causal = 1", window);
-    return e.add("LessOrEqual", {keys, last});
+    return {plus(e, last, e.ints({1})), nullptr};
   }
-  Wire* visible = e.add("LessOrEqual", {keys, e.add("Where", {e.add("Less", {queries, last}), queries, last})});
-  if (window < 0) return visible;
-  return e.add("And", {visible, e.add("Greater", {keys, e.add("Sub", {queries, e.ints({window})})})});
+  return {plus(e, e.add("Min", {positions, last}), e.ints({1})),
+          window < 0 ? nullptr : e.add("Sub", {positions, e.ints({window - 1})})};
 }
+
+/// A cache of a fixed length, which holds the last `local_window_size` tokens or more. Once it is full, it drops all
+/// that it can at once.
+class WindowedCache {
+ public:
+  WindowedCache(Expansion& e, Wire* starts, Wire* last)
+      : e_(&e), window_(e.int_attr("local_window_size", -1)), capacity_(size_of(e, e.input(kPastKey), 2)) {
+    if (window_ < 1) e.fail("sliding_window_cache = 1 needs a positive local_window_size");
+    capacity_ = checked(e, capacity_, e.add("GreaterOrEqual", {capacity_, e.ints({window_})}),
+                        "with sliding_window_cache = 1, the past must be at least local_window_size long");
+    Wire* total = plus(e, last, e.ints({1}));
+    dropped_before = dropped_of(starts);
+    Wire* dropped_after = dropped_of(total);
+    dropped_now_ = e.add("Sub", {dropped_after, dropped_before});
+    kept_ = e.add("Sub", {total, dropped_after});
+  }
+
+  /// The cache with the new tokens behind it, and none dropped yet.
+  Wire* extended(Wire* fresh, Wire* starts, Input past) const {
+    Expansion& e = *e_;
+    return e.add(
+        "twinrun::AppendToCache",
+        {fresh, e.add("Sub", {starts, dropped_before}), plus(e, capacity_, size_of(e, fresh, 2)), e.input(past)},
+        {{"least_length", window_}});
+  }
+
+  Wire* present(Wire* extended) const {
+    return e_->add("twinrun::CutFromCache", {extended, dropped_now_, kept_, size_of(*e_, e_->input(kPastKey), 2)});
+  }
+
+  /// For each sequence, the tokens that lie before the past.
+  Wire* dropped_before;
+
+ private:
+  Wire* dropped_of(Wire* tokens) const {
+    Expansion& e = *e_;
+    Wire* stride = e.add("Sub", {capacity_, e.ints({window_ - 1})});
+    Wire* beyond = e.add("Max", {e.add("Sub", {tokens, e.ints({window_})}), e.ints({0})});
+    return e.add("Mul", {e.add("Div", {beyond, stride}), stride});
+  }
+
+  Expansion* e_;
+  int64_t window_;
+  Wire *capacity_, *dropped_now_, *kept_;
+};
 
 /// Puts `value` in front of the rest, along one axis.
 Wire* prepended(Expansion& e, Wire* value, Wire* x, int64_t axis) {
   Wire* shape =
       concat(e, {e.add("Shape", {x}, {{"end", axis}}), e.ints({1}), e.add("Shape", {x}, {{"start", axis + 1}})}, 0);
   return concat(e, {e.add("Expand", {value, shape}), x}, axis);
+}
+
+/// The result with its heads apart, and then the scores if those are wanted.
+std::vector<Wire*> attend(Expansion& e, Wire* q, Wire* k, Wire* v, const Ranges& ranges, Wire* total) {
+  const int64_t wanted = e.int_attr("qk_output", kNone);
+  if (wanted < kNone || wanted > kAfterSoftmax) e.fail("qk_output is {}; expected 0, 1 or 2", wanted);
+  Attributes attributes = attributes_named(e, e.float_attr("scale", 0) != 0 ? "scale softcap" : "softcap");
+  // The default of smooth_softmax is -1, and ONNX Runtime's optimizer writes it out.
+  const bool has_sink =
+      e.has_input(kSinks) || (e.int_attr("smooth_softmax", -1) != -1 && binary_attr(e, "smooth_softmax"));
+  const bool is_plain = !has_sink && !e.has_input(kScoreBias) && wanted == kNone;
+  Wire* length = is_plain ? size_of(e, k, 2) : e.add("Reshape", {total, e.ints({1})});
+  Wire* visible = e.add("twinrun::KeyMask", {length, ranges.ends, ranges.firsts});
+  k = e.add("twinrun::SeenKeys", {k, ranges.ends, ranges.firsts}, {{"repeats_first", int64_t{1}}});
+  v = e.add("twinrun::SeenKeys", {v, ranges.ends, ranges.firsts});
+  if (is_plain) return {e.add("Attention", {q, k, v, visible}, std::move(attributes))};
+
+  Wire* zero = e.scalar_like(q, 0);
+  Wire* bias =
+      e.add("Where", {visible, e.has_input(kScoreBias) ? e.input(kScoreBias) : zero, e.scalar_like(q, -kInfinity)});
+  // A sink takes a share of each softmax and gives nothing back: it acts as one more key, whose value is zero.
+  if (has_sink) {
+    Wire* sinks = e.has_input(kSinks) ? unsqueeze(e, e.input(kSinks), {1, 2}) : zero;
+    bias = prepended(e, sinks, e.add("Expand", {bias, e.ints({head_count(e, "num_heads"), 1, 1})}), 3);
+    k = prepended(e, zero, k, 2);
+    v = prepended(e, zero, v, 2);
+  }
+  attributes.emplace_back("qk_matmul_output_mode",
+                          int64_t{wanted == kAfterSoftmax ? attention::kNormalized : attention::kMasked});
+  const std::vector<Wire*> attended =
+      e.add_multiple("Attention", {q, k, v, bias}, wanted == kNone ? 1 : 4, std::move(attributes));
+  if (wanted == kNone) return {attended[attention::kResult]};
+  Wire* first = e.ints({has_sink ? 1 : 0});
+  Wire* scores = e.add("Slice", {attended[attention::kScores], first, plus(e, first, total), e.ints({3})});
+  return {attended[attention::kResult], e.add("Where", {visible, scores, zero})};
 }
 
 std::vector<Wire*> expand(Expansion& e) {
@@ -163,37 +205,24 @@ std::vector<Wire*> expand(Expansion& e) {
       angles = e.add("Slice", {angles, e.ints({0}), size_of(e, x[kKey], 2), e.ints({1})});
     x[kKey] = rotated(e, x[kKey], angles);
   }
-  Wire* present_key = e.add("twinrun::AppendToCache", {x[kKey], starts, total, e.node().input(kPastKey)});
-  Wire* present_value = e.add("twinrun::AppendToCache", {x[kValue], starts, total, e.node().input(kPastValue)});
 
-  Wire *q = x[kQuery], *k = present_key, *v = present_value, *zero = e.scalar_like(q, 0);
-  Wire* visible = visible_keys(e, positions, last, total);
-  Wire* bias =
-      e.add("Where", {visible, e.has_input(kScoreBias) ? e.input(kScoreBias) : zero, e.scalar_like(q, -kInfinity)});
-  // A sink takes a share of each softmax and gives nothing back: it acts as one more key, whose value is zero.
-  // The default of smooth_softmax is -1, and ONNX Runtime's optimizer writes it out.
-  const bool has_sink =
-      e.has_input(kSinks) || (e.int_attr("smooth_softmax", -1) != -1 && binary_attr(e, "smooth_softmax"));
-  if (has_sink) {
-    Wire* sinks = e.has_input(kSinks) ? unsqueeze(e, e.input(kSinks), {1, 2}) : zero;
-    bias = prepended(e, sinks, e.add("Expand", {bias, e.ints({head_count(e, "num_heads"), 1, 1})}), 3);
-    k = prepended(e, zero, k, 2);
-    v = prepended(e, zero, v, 2);
+  std::optional<WindowedCache> windowed;
+  if (binary_attr(e, "sliding_window_cache")) {
+    require_absent(e, kScoreBias, "attention_bias beside sliding_window_cache");
+    require_default(e, "qk_output");
+    windowed.emplace(e, starts, last);
+    positions = e.add("Sub", {positions, unsqueeze(e, windowed->dropped_before, {1})});
+    last = e.add("Sub", {last, windowed->dropped_before});
   }
-
-  const int64_t wanted = e.int_attr("qk_output", kNone);
-  if (wanted < kNone || wanted > kAfterSoftmax) e.fail("qk_output is {}; expected 0, 1 or 2", wanted);
-  Attributes attributes = attributes_named(e, e.float_attr("scale", 0) != 0 ? "scale softcap" : "softcap");
-  attributes.emplace_back("qk_matmul_output_mode",
-                          int64_t{wanted == kAfterSoftmax ? attention::kNormalized : attention::kMasked});
+  const auto extended = [&](Input fresh, Input past) {
+    return windowed ? windowed->extended(x[fresh], starts, past)
+                    : e.add("twinrun::AppendToCache", {x[fresh], starts, total, e.node().input(past)});
+  };
+  Wire *k = extended(kKey, kPastKey), *v = extended(kValue, kPastValue);
   const std::vector<Wire*> attended =
-      e.add_multiple("Attention", {q, k, v, bias}, wanted == kNone ? 1 : 4, std::move(attributes));
-  std::vector<Wire*> outputs{merge_heads(e, attended[attention::kResult]), present_key, present_value};
-  if (wanted == kNone) return outputs;
-  Wire* first = e.ints({has_sink ? 1 : 0});
-  Wire* scores = e.add("Slice", {attended[attention::kScores], first, plus(e, first, total), e.ints({3})});
-  outputs.push_back(e.add("Where", {visible, scores, zero}));
-  return outputs;
+      attend(e, x[kQuery], k, v, visible_keys(e, positions, last), windowed ? size_of(e, k, 2) : total);
+  return {merge_heads(e, attended[0]), windowed ? windowed->present(k) : k, windowed ? windowed->present(v) : v,
+          attended.size() > 1 ? attended[1] : nullptr};
 }
 
 }  // namespace group_query
@@ -234,12 +263,6 @@ std::vector<Wire*> expand_rotary(Expansion& e) {
 }  // namespace
 
 void add_decoder_ops(OpRegistry& ops) {
-  ops.add({.name = "AppendToCache",
-           .domain = kTwinrunDomain,
-           .inputs = {3, 4},
-           .types = kFloats,
-           .shape = cache::shape,
-           .reference = cache::reference});
   add_microsoft_op(ops,
                    {.name = "GroupQueryAttention",
                     .inputs = {7, 17},

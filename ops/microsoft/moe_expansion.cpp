@@ -134,8 +134,10 @@ class MixtureWriter {
     };
     Wire* scales = repeated(cast(e, pick(e, e.input(layer.scales), 0, expert), DType::f32));
     Wire* zero_points = e.has_input(layer.zero_points) ? repeated(unpacked_zero_points(layer, expert)) : nullptr;
-    // ONNX Runtime may round the data to bytes for blocks of 8-bit weights, whatever the level.
-    const int64_t level = layer.bits == 8 && e.has_attr("block_size") ? 4 : e.int_attr("accuracy_level", 0);
+    // ONNX Runtime may round the data to bytes for blocks of 8-bit weights, whatever the level. A level of 2 lets it
+    // in the error rule, and asks nothing of a kernel.
+    const int64_t level =
+        std::max<int64_t>(e.int_attr("accuracy_level", 0), layer.bits == 8 && e.has_attr("block_size") ? 2 : 0);
     return e.add("com.microsoft::MatMulNBits", {x, weights, scales, zero_points},
                  {{"K", layer.columns},
                   {"N", layer.rows},

@@ -26,11 +26,15 @@ void attach(Tensor& tensor, Buffer buffer) {
   TensorStorage::adopt(tensor, address, {owned, std::move(buffer)});
 }
 
-void extend(Tensor& whole, const Tensor& head) {
-  const size_t bytes = whole.byte_size();
-  if (claim_room(head, bytes)) return TensorStorage::share(whole, head);
+void allocate_with_room(Tensor& tensor) {
+  const size_t bytes = tensor.byte_size();
   // Doubling keeps the copies to one for each element, on average. Room that is never used takes no memory.
-  attach(whole, {.memory = allocate_bytes(2 * bytes), .capacity = 2 * bytes, .used = bytes});
+  attach(tensor, {.memory = allocate_bytes(2 * bytes), .capacity = 2 * bytes, .used = bytes});
+}
+
+void extend(Tensor& whole, const Tensor& head) {
+  if (claim_room(head, whole.byte_size())) return TensorStorage::share(whole, head);
+  allocate_with_room(whole);
   copy_contents(whole, head);
 }
 

@@ -29,6 +29,9 @@ const Buffer* buffer_of(const Tensor& tensor);
 /// Makes `buffer` the memory of `tensor`. On a device, the tensor's `data()` is null.
 void attach(Tensor& tensor, Buffer buffer);
 
+/// Gives `tensor` host memory that is not initialized, with room behind it.
+void allocate_with_room(Tensor& tensor);
+
 /// Gives `whole` host memory that starts with the bytes of `head`; the caller fills the rest. If `head` is itself such
 /// a result, and nothing has been appended to it yet, the two share a buffer and nothing is copied.
 void extend(Tensor& whole, const Tensor& head);

@@ -7,6 +7,8 @@
 
 namespace twinrun {
 
+constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+
 double decode_minifloat(DType dtype, uint32_t bits);
 
 /// Rounds to nearest, ties to even. A value past the largest finite one becomes that one if `saturate` is set, and

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,9 @@
 
 namespace twinrun {
 
+/// Weights that one kernel of a plan has packed, for others that read the same constants. The key is the backend's own.
+using SharedWeights = std::map<std::string, std::weak_ptr<const void>>;
+
 /// What a request says beyond the node.
 struct RequestTerms {
   /// The algorithm that the user forces, or nothing.
@@ -18,6 +22,8 @@ struct RequestTerms {
   bool depends_on_shapes_only = false;
   /// See `SessionOptions::reproducible`.
   bool is_reproducible = false;
+  /// Null where no kernel is made.
+  SharedWeights* shared_weights = nullptr;
 };
 
 /// A node that needs a kernel. Its inputs' types are what is known before any run: sizes may be symbols.

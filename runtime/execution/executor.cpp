@@ -71,17 +71,13 @@ class Executor::Workspace {
 
  private:
   void select_schedule(std::span<const Value> inputs) {
-    next_key_.clear();
-    for (const Value& input : inputs) {
-      next_key_.push_back(-1 - static_cast<int>(input.kind()) - 4 * static_cast<int>(input.dtype()));
-      if (input.is_tensor())
-        next_key_.insert(next_key_.end(), input.tensor().shape().begin(), input.tensor().shape().end());
-    }
+    executor_.lengths_.write_key(inputs, next_key_);
     if (schedule_ && next_key_ == key_) return;
 
     schedule_.reset();
-    auto schedule = executor_.schedules_.get(
-        next_key_, [&] { return std::make_shared<const Schedule>(make_schedule(plan_, inputs)); });
+    auto schedule = executor_.schedules_.get(next_key_, [&] {
+      return std::make_shared<const Schedule>(make_schedule(plan_, executor_.lengths_.types_of(inputs)));
+    });
     if (!arena_ || schedule->arena_bytes > arena_bytes_) {
       arena_.reset();
       arena_ = allocate_bytes(schedule->arena_bytes);
@@ -154,6 +150,7 @@ class Executor::Workspace {
                              arena_.get() + schedule_->scratch_offset, &outcome);
     if (prepared.shares_input >= 0) TensorStorage::share(context.output(), context.input(prepared.shares_input));
     if (prepared.run) prepared.run(context);
+    if (outcome.declined) run_declined_step(step, values_, state, outcome);
   }
 
   void deliver(std::span<Value> outputs) {
@@ -187,7 +184,7 @@ class Executor::Workspace {
   std::vector<size_t> handed_over_;
 };
 
-Executor::Executor(Plan plan) : plan_(std::move(plan)), schedules_(kCachedSchedules) {}
+Executor::Executor(Plan plan) : plan_(std::move(plan)), lengths_(plan_.graph), schedules_(kCachedSchedules) {}
 
 Executor::~Executor() = default;
 

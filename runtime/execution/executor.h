@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/core/bounded_cache.h"
+#include "runtime/execution/growing_lengths.h"
 #include "runtime/execution/observer.h"
 #include "runtime/execution/plan.h"
 
@@ -37,6 +38,7 @@ class Executor {
   void give_back(std::unique_ptr<Workspace> workspace) const;
 
   Plan plan_;
+  GrowingLengths lengths_;
   BoundedCache<Shape, Schedule> schedules_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_workspaces_;

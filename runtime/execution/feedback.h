@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "runtime/execution/layout.h"
-#include "runtime/graph/graph.h"
+#include "runtime/graph/kv_cache.h"
 
 namespace twinrun {
 
@@ -14,11 +14,7 @@ struct Feedback {
   Layout layout = Layout::plain;
 };
 
-/// An output that is its input with one more value concatenated to it.
-struct CacheAppend {
-  const Node* concat;
-  int axis;
-};
+/// Nothing unless the output is the input with more behind it.
 std::optional<CacheAppend> cache_append_of(const Graph& graph, const Feedback& feedback);
 
 }  // namespace twinrun

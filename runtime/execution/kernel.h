@@ -23,6 +23,8 @@ struct StepOutcome {
   std::string_view other_kernel;
   /// The step has quantized data that lies too far beyond its calibrated range.
   bool clipped = false;
+  /// See `RunContext::decline`.
+  bool declined = false;
   /// Set before the step: nobody will look at the rows of its result that no output depends on.
   bool may_skip_rows = false;
 };
@@ -35,6 +37,8 @@ class RunContext {
 
   const Tensor& input(int index) const { return values_[inputs_[index]].tensor(); }
   Tensor& output(int index = 0) const { return values_[outputs_[index]].tensor(); }
+  /// For a kernel that `appends`.
+  void set_output(Tensor tensor) const { values_[outputs_[0]] = std::move(tensor); }
   template <class T = float>
   const T* in(int index) const {
     return static_cast<const T*>(input(index).data());
@@ -60,6 +64,11 @@ class RunContext {
   }
   void report_clipping() const {
     if (outcome_ != nullptr) outcome_->clipped = true;
+  }
+  /// Leaves the step to the reference kernel, which also reports any fault in its inputs. It is for a kernel of one
+  /// output that `takes_open_lengths`, since no shape rule has seen the lengths of this run.
+  void decline() const {
+    if (outcome_ != nullptr) outcome_->declined = true;
   }
   /// For a kernel that wraps another, to pass on.
   StepOutcome* outcome() const { return outcome_; }
@@ -115,8 +124,11 @@ struct Kernel {
   /// The host's past the end. The plan copies where a value is in another.
   std::vector<MemorySpace> input_spaces;
   MemorySpace output_space = MemorySpace::host;
-  /// Output 0 is input 0 with more behind it, and the kernel gives it memory by `extend`.
+  /// Output 0 is an input with more behind it, and the kernel makes it, by `extend`.
   bool appends = false;
+  /// `prepare` is also called where some sizes are symbols, as the length of a KV cache is while a model decodes. It
+  /// throws NotYetKnown if it needs those. The shape of the output is known, unless the kernel `appends`.
+  bool takes_open_lengths = false;
   /// Where it `may_skip_rows`, it leaves some uncomputed. The model's outputs have the same bits either way.
   bool skips_rows = false;
   ErrorPattern error_pattern;

@@ -155,6 +155,19 @@ void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, Ou
   if (!prepared.run) return;
   const auto scratch = prepared.scratch_bytes > 0 ? allocate_bytes(prepared.scratch_bytes) : nullptr;
   prepared.run(RunContext(values.data(), step.inputs.data(), step.outputs.data(), scratch.get(), &outcome));
+  if (outcome.declined) run_declined_step(step, values, state, outcome);
+}
+
+void run_declined_step(const Step& step, std::span<Value> values, RunState& state, StepOutcome& outcome) {
+  Value& output = values[step.outputs[0]];
+  Value place = output;
+  // A fault in the inputs is a better reason to stop than the lack of a fallback.
+  run_unprepared(step, values, state);
+  require_fallback(step, "cannot take these lengths");
+  outcome.ran_reference = true;
+  if (step.kernel.allocates_outputs()) return;
+  copy_contents(place.tensor(), output.tensor());
+  output = std::move(place);
 }
 
 }  // namespace twinrun

@@ -21,6 +21,9 @@ struct LateMemo {
 void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, OutputMemory& memory, RunState& state,
                    StepOutcome& outcome);
 
+/// Runs the reference kernel for one that has called `RunContext::decline`. Outputs that have memory keep it.
+void run_declined_step(const Step& step, std::span<Value> values, RunState& state, StepOutcome& outcome);
+
 /// `value`, with a copy in place of each tensor that `needs_copy` picks.
 /// A map offers its tensors only for reading, so maps may share them: they are copied only if they are borrowed.
 Value with_copies(const Value& value, bool (*needs_copy)(const Tensor&));

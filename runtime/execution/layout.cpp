@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/core/buffer.h"
 #include "runtime/core/elements.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
@@ -38,7 +39,7 @@ Tensor from_plain(const Tensor& tensor, Placement to) {
   Tensor placed = tensor;
   if (to.device != nullptr) to.device->upload(tensor, placed);
   if (to.layout == Layout::plain) return placed;
-  TensorStorage::reallocate(placed);
+  outermost_axis(to.layout) > 0 ? allocate_with_room(placed) : TensorStorage::reallocate(placed);
   copy_strided(placed, memory_order(tensor.shape(), to.layout), tensor, 0,
                memory_order(strides_of(tensor.shape()), to.layout));
   return placed;

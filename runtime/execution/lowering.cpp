@@ -40,7 +40,8 @@ class Lowering {
     for (const Feedback& bound : feedback) {
       inputs[bound.input].layout = outputs[bound.output].layout = bound.layout;
       const std::optional<CacheAppend> append = cache_append_of(plan_.graph, bound);
-      if (append && with_outermost(append->axis) == bound.layout) cache_axes_[append->concat] = append->axis;
+      if (append && append->node->is("Concat") && with_outermost(append->axis) == bound.layout)
+        cache_axes_[append->node] = append->axis;
     }
     // Only the first backend's kernels give those a layout.
     const Backend* first = backends_.front().get();
@@ -125,7 +126,9 @@ class Lowering {
     placements.reserve(node.inputs.size());
     for (const Wire* input : node.inputs)
       placements.push_back(input != nullptr ? plan_.slots[first_slot(input)].placement : Placement{});
-    const KernelRequest request(node, placements, terms_for(node, options_, hooks_, step.depends_on_shapes_only));
+    RequestTerms terms = terms_for(node, options_, hooks_, step.depends_on_shapes_only);
+    terms.shared_weights = &shared_weights_;
+    const KernelRequest request(node, placements, terms);
     for (const auto& backend : backends_) {
       Offer offer;
       try {
@@ -205,6 +208,7 @@ class Lowering {
   std::unordered_map<const Wire*, WireState> wires_;
   std::unordered_map<const Backend*, std::string> backend_names_;
   std::unordered_map<const Node*, int> cache_axes_;
+  SharedWeights shared_weights_;
   bool has_interpreter_;
   size_t untrimmed_bytes_ = 0;
 };

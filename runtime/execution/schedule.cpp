@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/core/dtype.h"
+#include "runtime/core/log.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/arena_planner.h"
@@ -72,7 +73,7 @@ class Scheduler {
 
     ScheduledStep scheduled{.step = &step};
     const auto is_concrete = [](const Type* type) { return type == nullptr || type->shape(); };
-    if (step.kernel.prepare && std::ranges::all_of(inputs, is_concrete)) {
+    if (step.kernel.prepare && (step.kernel.takes_open_lengths || std::ranges::all_of(inputs, is_concrete))) {
       for (Slot slot : step.inputs) context.overwritable.push_back(is_overwritable(slot, step));
       if (std::optional<Prepared> prepared = prepare_step(step, context)) {
         if (prepared->is_reference() && !step.kernel.compute) refusals_[&step] = prepared->refusal;
@@ -203,9 +204,9 @@ std::optional<Prepared> prepare_step(const Step& step, const PrepareContext& con
   for (int i = 0; i < context.output_count(); ++i) {
     if (!context.has_output(i)) continue;
     const std::optional<Shape> shape = context.output_type(i).shape();
-    if (!shape) return std::nullopt;
+    if (!shape && !step.kernel.appends) return std::nullopt;
     has_strings = has_strings || context.output_type(i).dtype == DType::string;
-    has_elements = has_elements || element_count(*shape) > 0;
+    has_elements = has_elements || !shape || element_count(*shape) > 0;
   }
   if (!has_elements) return has_strings ? no_strings : Prepared{.run = [](const RunContext&) {}};
   try {
@@ -220,12 +221,13 @@ std::optional<Prepared> prepare_step(const Step& step, const PrepareContext& con
   }
 }
 
-Schedule make_schedule(const Plan& plan, std::span<const Value> inputs) {
-  std::vector<Type> types(inputs.size());
-  std::ranges::transform(inputs, types.begin(), Type::of);
+Schedule make_schedule(const Plan& plan, std::span<const Type> inputs) {
   Scheduler scheduler(plan);
-  scheduler.add_steps(types);
-  return scheduler.finish();
+  scheduler.add_steps(inputs);
+  Schedule schedule = scheduler.finish();
+  log_debug("scheduled {} steps, of which {} are late", schedule.steps.size(),
+            std::ranges::count(schedule.steps, true, &ScheduledStep::is_late));
+  return schedule;
 }
 
 std::map<const Step*, std::string_view> refusing_steps(const Plan& plan, std::span<const Type> inputs) {

@@ -38,7 +38,8 @@ struct Schedule {
   size_t arena_bytes = 0;
 };
 
-Schedule make_schedule(const Plan& plan, std::span<const Value> inputs);
+/// The inputs' sizes may be symbols. Steps that need those are late.
+Schedule make_schedule(const Plan& plan, std::span<const Type> inputs);
 
 /// The steps that are sure to run their reference kernel in place of the planned one, each with `Prepared::refusal`.
 /// The inputs' sizes may be symbols.

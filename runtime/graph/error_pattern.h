@@ -15,6 +15,8 @@ struct ErrorPattern {
   double growth = 1;
   /// If it is positive, the data is rounded to 24 bits below the largest magnitude in each block of this many terms.
   int64_t block = 0;
+  /// Those blocks are rounded to int8 instead, as ops/common/block_bytes.h says.
+  bool has_byte_blocks = false;
   /// A sum may also be off by this many unit roundoffs of the product of its two operands' Euclidean norms.
   double norm_roundings = 0;
 

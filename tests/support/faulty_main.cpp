@@ -4,7 +4,8 @@
 // in its kernel: see faults.h; the default is "scale", by TWINRUN_FAULT_FACTOR or 1.001. TWINRUN_FAULTY_RUNS confines
 // it to the "first" run of a kernel, to "later" ones, to every "second", or to those "skipping" unused rows. With
 // TWINRUN_FAULTY_REWRITE, that rewrite scales its result at the node instead, by default by 1.01. A fault that changes
-// a result says "planted" on standard error, with the first of the step's nodes.
+// a result says "planted" on standard error, with the first of the step's nodes. TWINRUN_FAULTY_KERNEL spares the
+// node's other steps.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -34,7 +35,8 @@ const char* setting(const char* name, const char* fallback = "") {
 }
 
 const std::string_view kNode = setting("TWINRUN_FAULTY_NODE"), kFault = setting("TWINRUN_FAULT", "scale"),
-                       kRewrite = setting("TWINRUN_FAULTY_REWRITE"), kRuns = setting("TWINRUN_FAULTY_RUNS");
+                       kRewrite = setting("TWINRUN_FAULTY_REWRITE"), kRuns = setting("TWINRUN_FAULTY_RUNS"),
+                       kKernel = setting("TWINRUN_FAULTY_KERNEL");
 const double kFactor = std::strtod(setting("TWINRUN_FAULT_FACTOR", kRewrite.empty() ? "1.001" : "1.01"), nullptr);
 
 bool is_chosen(const Node& node) {
@@ -55,15 +57,19 @@ bool is_faulty_run(int64_t number, const RunContext& context) {
 struct Site {
   std::string node;
   Layout layout;
+  bool appends;
   std::atomic<int64_t> runs = 0;
 };
 
 Prepared with_wrong_output(Prepared prepared, const std::shared_ptr<Site>& site) {
   prepared.run = [right = std::move(prepared.run), site](const RunContext& context) {
-    Tensor& output = context.output();
-    const bool is_float32 = output.dtype() == DType::f32 && output.size() > 0;
-    const float last_before = is_float32 ? output.values<float>().back() : 0;
+    const auto holds_float32 = [&] { return context.output().dtype() == DType::f32 && context.output().size() > 0; };
+    // A kernel that appends has no output yet.
+    const float last_before =
+        kFault == "unwritten" && !site->appends && holds_float32() ? context.output().values<float>().back() : 0;
     right(context);
+    Tensor& output = context.output();
+    const bool is_float32 = holds_float32();
     if (!is_faulty_run(site->runs++, context) || output.size() == 0) return;
     const Tensor before = output.clone();
     if (kFault == "index") {
@@ -124,6 +130,19 @@ Offer without_bias(const Backend& cpu, const KernelRequest& request) {
   return offer;
 }
 
+/// The kernel packs its weights with one block's scale off by the factor.
+Offer with_wrong_block(const Backend& cpu, const KernelRequest& request) {
+  constexpr int kScales = 7;
+  Node node = request.node();
+  if (!node.is("BlockMatMul")) return cpu.make_kernel(request);
+  Tensor scales = request.constant(kScales)->clone();
+  scales.values<float>()[scales.size() * 2 / 3] *= static_cast<float>(kFactor);
+  Wire wrong{.type = Type::of(scales)};
+  node.inputs[kScales] = &wrong;
+  announce(node.sources.front().name);
+  return cpu.make_kernel(KernelRequest(node, std::vector<Placement>(node.inputs.size()), request.terms()));
+}
+
 void spoil(Rewrite& rewrite) {
   rewrite.apply = [right = std::move(rewrite.apply)](Patch& patch) {
     Outcome outcome = right(patch);
@@ -141,6 +160,7 @@ class FaultyBackend final : public Backend {
   BackendInfo info() const override { return {"faulty", true, "the CPU backend, with a planted fault"}; }
   std::vector<std::string> algorithms() const override { return cpu_->algorithms(); }
   Kernel make_reorder(Layout from, Layout to) const override { return cpu_->make_reorder(from, to); }
+  std::optional<Kernel> make_append(int axis) const override { return cpu_->make_append(axis); }
 
   bool computes_in(Arithmetic arithmetic) const override { return cpu_->computes_in(arithmetic); }
 
@@ -159,9 +179,11 @@ class FaultyBackend final : public Backend {
     if (!is_chosen(request.node()) || !kRewrite.empty() || !request.algorithm().empty())
       return cpu_->make_kernel(request);
     if (kFault == "bias") return without_bias(*cpu_, request);
+    if (kFault == "block") return with_wrong_block(*cpu_, request);
     Offer offer = cpu_->make_kernel(request);
-    if (!offer.kernel || !offer.kernel->prepare) return offer;
-    const auto site = std::make_shared<Site>(request.node().sources.front().name, offer.kernel->output_layout);
+    if (!offer.kernel || !offer.kernel->prepare || (!kKernel.empty() && offer.kernel->name != kKernel)) return offer;
+    const auto site =
+        std::make_shared<Site>(request.node().sources.front().name, offer.kernel->output_layout, offer.kernel->appends);
     offer.kernel->prepare = [right = std::move(offer.kernel->prepare), site](const PrepareContext& context) {
       Prepared prepared = right(context);
       if (!prepared.run || !context.has_output(0)) return prepared;

@@ -19,12 +19,6 @@ constexpr double kDefaultBudgetMs = 1000;
 constexpr int kLeastRuns = 5;
 constexpr int kMostProfiledRuns = 100;
 
-/// So that a model is not charged for the one that was timed before it.
-void reset_peak_memory() {
-  trim_heap();
-  std::ofstream("/proc/self/clear_refs") << "5";
-}
-
 std::vector<Value> run_once(const Session& session, std::span<const Value> inputs) {
   std::vector<Value> outputs(session.outputs().size());
   session.run(inputs, outputs);
@@ -90,12 +84,21 @@ double peak_memory_mb() {
   return 0;
 }
 
+void reset_peak_memory() {
+  trim_heap();
+  std::ofstream("/proc/self/clear_refs") << "5";
+}
+
 BenchmarkResult benchmark(const std::filesystem::path& model_file, const BenchmarkOptions& options) {
   SessionOptions settings = options.session;
   if (settings.threads == 0) settings.threads = std::max(1, available_cores() / options.concurrency);
   BenchmarkResult result{.threads = settings.threads};
 
   reset_peak_memory();
+  if (options.lengths.prompt > 0) {
+    time_generation(model_file, options, result);
+    return result;
+  }
   const Stopwatch loading;
   Model model = Model::load(model_file, options.load);
   result.load_ms = loading.ms();

@@ -63,12 +63,19 @@ class Profiler final : public TimingObserver {
 }  // namespace
 
 Profile profile(const Session& session, std::span<const Value> inputs, size_t runs) {
+  const auto run = [&](StepObserver* observer) {
+    std::vector<Value> outputs(session.outputs().size());
+    run_session(session, inputs, outputs, {.observer = observer});
+  };
+  return profile(run, runs);
+}
+
+Profile profile(const std::function<void(StepObserver*)>& run, size_t runs) {
   Profiler profiler;
   ParallelClock parallel;  // NOLINT(misc-const-correctness): parallel work adds to it.
-  for (size_t run = 0; run < runs; ++run, profiler.counts_flops = false) {
-    std::vector<Value> outputs(session.outputs().size());
+  for (size_t done = 0; done < runs; ++done, profiler.counts_flops = false) {
     profiler.events.clear();
-    run_session(session, inputs, outputs, {.observer = &profiler});
+    run(&profiler);
   }
   for (StepProfile& step : profiler.steps) step.ms /= static_cast<double>(runs);
   Profile result{std::move(profiler.steps), std::move(profiler.events)};

@@ -1,6 +1,7 @@
 // Where a run's time and arithmetic go.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -44,7 +45,10 @@ struct Profile {
   std::vector<OperatorProfile> by_operator() const;
 };
 
-/// The mean of `runs` runs.
+class StepObserver;
+
+/// The mean of `runs` calls of `run`, which passes its observer on to a session.
+Profile profile(const std::function<void(StepObserver*)>& run, size_t runs);
 Profile profile(const Session& session, std::span<const Value> inputs, size_t runs);
 
 }  // namespace twinrun

@@ -42,6 +42,14 @@ Json figures_json(const BenchRow& row) {
             {"baseline_ratio", nullptr},
             {"baseline_allowed", nullptr},
             {"ok", row.ok()}};
+  if (const std::optional<GenerationSpeed>& speed = r.generation) {
+    json.update({{"prompt_tokens", speed->lengths.prompt},
+                 {"generated_tokens", speed->lengths.generated},
+                 {"time_to_first_token_ms", speed->time_to_first_token_ms},
+                 {"prompt_tokens_per_second", speed->prompt_tokens_per_second},
+                 {"decode_tokens_per_second", nullptr}});
+    if (speed->decode_tokens_per_second) json["decode_tokens_per_second"] = *speed->decode_tokens_per_second;
+  }
   if (r.verification) json["verified"] = r.verification->ok();
   if (row.change) json.update({{"baseline_ratio", row.change->ratio}, {"baseline_allowed", row.change->allowed}});
   return json;

@@ -44,9 +44,38 @@ std::string verdict_of(const BenchRow& row) {
   return join(parts, "; ");
 }
 
+Table latency_table(const BenchReport& report) {
+  Table table{"model", "backend", ">threads", ">load",      ">first run", ">min", ">median",
+              ">p90",  ">p99",    ">GFLOP/s", ">% of peak", ">peak MB",   ""};
+  for (const BenchRow& row : report.rows) {
+    const BenchmarkResult& r = row.result;
+    table.add({label_of(row), row.backend, to_text(r.threads), rounded(r.load_ms), rounded(r.first_run_ms),
+               rounded(r.latency_ms.min), rounded(r.latency_ms.median), rounded(r.latency_ms.p90),
+               rounded(r.latency_ms.p99), rounded(r.gflops), rounded(100 * r.gflops / r.peak_gflops),
+               rounded(r.peak_rss_mb), verdict_of(row)});
+  }
+  return table;
+}
+
+Table token_table(const BenchReport& report) {
+  Table table{"model",    "backend", ">threads", ">load", ">first token", ">prompt tokens/s", ">decoded tokens/s",
+              ">peak MB", ""};
+  for (const BenchRow& row : report.rows) {
+    const BenchmarkResult& r = row.result;
+    const GenerationSpeed speed = r.generation.value_or(GenerationSpeed{});
+    table.add({label_of(row), row.backend, to_text(r.threads), rounded(r.load_ms),
+               rounded(speed.time_to_first_token_ms), rounded(speed.prompt_tokens_per_second),
+               speed.decode_tokens_per_second ? rounded(*speed.decode_tokens_per_second) : "", rounded(r.peak_rss_mb),
+               verdict_of(row)});
+  }
+  return table;
+}
+
 }  // namespace
 
 std::string BenchRow::shapes() const {
+  if (result.generation)
+    return message("prompt={} generate={}", result.generation->lengths.prompt, result.generation->lengths.generated);
   std::vector<std::string> parts;
   for (size_t i = 0; i < result.input_ports.size(); ++i) {
     const Port& port = result.input_ports[i];
@@ -61,18 +90,12 @@ std::string BenchRow::shapes() const {
 bool BenchReport::ok() const { return std::ranges::all_of(rows, &BenchRow::ok); }
 
 void print_report(const BenchReport& report) {
-  Table table{"model", "backend", ">threads", ">load",      ">first run", ">min", ">median",
-              ">p90",  ">p99",    ">GFLOP/s", ">% of peak", ">peak MB",   ""};
   std::set<std::string> labels;
   for (const BenchRow& row : report.rows) {
-    const BenchmarkResult& r = row.result;
-    if (labels.insert(label_of(row)).second) print_generated(r.input_ports, {.generated = r.generated});
-    table.add({label_of(row), row.backend, to_text(r.threads), rounded(r.load_ms), rounded(r.first_run_ms),
-               rounded(r.latency_ms.min), rounded(r.latency_ms.median), rounded(r.latency_ms.p90),
-               rounded(r.latency_ms.p99), rounded(r.gflops), rounded(100 * r.gflops / r.peak_gflops),
-               rounded(r.peak_rss_mb), verdict_of(row)});
+    if (labels.insert(label_of(row)).second)
+      print_generated(row.result.input_ports, {.generated = row.result.generated});
   }
-  print(table);
+  print(report.rows.front().result.generation ? token_table(report) : latency_table(report));
   print_line("Times are in milliseconds.");
   if (!report.missing.empty())
     print_line(message("Not fetched, so not timed; run `{}`", fetch_command(join(report.missing, " "))));

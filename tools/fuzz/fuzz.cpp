@@ -19,7 +19,7 @@ Piece draw_piece(Sketch& sketch) {
   static const std::vector<Motif> motifs = [] {
     std::vector<Motif> all;
     for (const auto family : {elementwise_motifs, image_motifs, matmul_motifs, row_motifs, movement_motifs,
-                              structure_motifs, quantized_motifs})
+                              structure_motifs, quantized_motifs, decoder_motifs})
       std::ranges::copy(family(), std::back_inserter(all));
     return all;
   }();

@@ -13,6 +13,7 @@ using Motif = void (*)(Sketch&);
 std::vector<Motif> elementwise_motifs();
 std::vector<Motif> image_motifs();
 std::vector<Motif> matmul_motifs();
+std::vector<Motif> decoder_motifs();
 std::vector<Motif> row_motifs();
 std::vector<Motif> movement_motifs();
 std::vector<Motif> structure_motifs();

@@ -130,10 +130,11 @@ void packed_weights(Sketch& s) {
   Wire* y = nullptr;
   if (d.chance(0.5)) {
     Wire* zeros = d.chance(0.5) ? s.constant(any_bytes(d, DType::u8, {columns * ceil_div(blocks * bits, 8)})) : nullptr;
-    y = s.add("com.microsoft::MatMulNBits",
-              {x, s.constant(any_bytes(d, DType::u8, {columns, blocks, block * bits / 8})),
-               s.constant(d.uniform_tensor(DType::f32, {columns * blocks}, -0.01, 0.01)), zeros},
-              {{"K", depth}, {"N", columns}, {"bits", bits}, {"block_size", block}});
+    y = s.add(
+        "com.microsoft::MatMulNBits",
+        {x, s.constant(any_bytes(d, DType::u8, {columns, blocks, block * bits / 8})),
+         s.constant(d.uniform_tensor(DType::f32, {columns * blocks}, -0.01, 0.01)), zeros},
+        {{"K", depth}, {"N", columns}, {"bits", bits}, {"block_size", block}, {"accuracy_level", d.pick({0, 4})}});
   } else {
     const DType dtype = bits == 8 ? byte_type(d) : d.pick({DType::u4, DType::i4});
     const bool has_blocks = d.chance(0.7);

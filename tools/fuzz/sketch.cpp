@@ -152,7 +152,14 @@ Piece Sketch::finish() {
   }
   std::ranges::reverse(piece.nodes);
   std::ranges::copy_if(leaves_, std::back_inserter(piece.leaves),
-                       [&](const Piece::Leaf& leaf) { return needed.contains(leaf.wire); });
+                       [&](const Piece::Leaf& leaf) { return needed.erase(leaf.wire) > 0; });
+  // An operator that is replaced at once brings constants of its own.
+  for (const Node& node : piece.nodes) {
+    for (const Wire* wire : node.inputs) {
+      if (wire != nullptr && wire->is_constant() && needed.erase(wire) > 0)
+        piece.leaves.push_back({wire, wire->type.value, true});
+    }
+  }
   return piece;
 }
 

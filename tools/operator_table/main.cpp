@@ -58,7 +58,7 @@ The standard's operators follow ONNX 1.24, and those of `com.microsoft` follow O
 | MultiHeadAttention | `unidirectional` with several queries and more new keys | Refused: it has no one meaning |
 | GroupQueryAttention | Keys and values of length 0 | The queries are the last tokens of the past, a shared KV cache |
 | GroupQueryAttention | `position_ids` on a first prompt | Every sequence counts on from the very first element |
-| GroupQueryAttention | A quantized or sliding KV cache, `q_norm_weight`, `query_seqlens` | Refused: not supported |
+| GroupQueryAttention | A quantized KV cache, `q_norm_weight`, `query_seqlens` | Refused: not supported |
 
 ## Other operators of ONNX Runtime
 

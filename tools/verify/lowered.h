@@ -3,12 +3,11 @@
 
 #include <optional>
 
+#include "runtime/core/minifloat.h"
 #include "runtime/execution/plan.h"
 #include "runtime/graph/error_context.h"
 
 namespace twinrun {
-
-constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
 /// As a Cast would leave it.
 Bounded retyped(const OpRegistry& ops, Bounded value, DType dtype);

@@ -80,7 +80,10 @@ void explain(OutputReport& output, const History& history, const CheckedRun& run
   output.evidence = "every step on the way is right for its own inputs";
   if (!cause) return;
   const StepReport& step = run.steps[*cause];
-  output.evidence += message("; rounding can tip {} ({})", step.nodes.back(), step.op);
+  const Step* planned = run.notes[*cause].step;
+  output.evidence += planned != nullptr && planned->kernel.error_pattern.has_byte_blocks
+                         ? message("; {} rounds its data to int8, as its accuracy_level permits", step.nodes.front())
+                         : message("; rounding can tip {} ({})", step.nodes.back(), step.op);
 }
 
 OutputReport judge_output(const JudgedRun& judged, size_t index, const History& history) {

@@ -208,6 +208,7 @@ class StepChecker final : public Tracker {
       }
     }
     finding.is_bounded = finding.is_bounded && finding.sensitivity && !is_reference;
+    if (step.kernel.error_pattern.has_byte_blocks) finding.tipping = std::max(finding.tipping, Tipping::edge);
     const size_t position = note(values, std::move(finding), outputs, is_in_kernel);
     result_.steps[position].ms += ms;
     for (size_t i = 0; i < outputs.size(); ++i) {

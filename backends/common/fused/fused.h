@@ -12,9 +12,15 @@
 // - With a sixth input, an attention's mask: the keys for which some query's mask is within `mask_gap` of its largest.
 // - With a seventh, weights of [batch, positions]: those whose weight is not 0.
 //
-// FusedAttention(q, k, v, mask?) is FusedMatMul(Softmax(FusedMatMul(q, k) + mask), v). The first matmul has `alpha`,
-// `perm_q` and `perm_k`, and the second `perm_v` and `perm_result`. Weights below the normal range become 0, and with
-// `zeroes_nan` so do NaNs.
+// FusedAttention(q, k, v, mask?, ends?, firsts?) is FusedMatMul(Softmax(FusedMatMul(q, k) + mask), v). The first matmul
+// has `alpha`, `perm_q` and `perm_k`, and the second `perm_v` and `perm_result`. Weights below the normal range become
+// 0, and with `zeroes_nan` so do NaNs. k and v may be in 16 bits. With `softcap`, the first matmul's result is softcap
+// × tanh of it. The rest is for operands of [batch, heads, ...], whose first two axes `perm_k` and `perm_v` leave
+// alone.
+// - Each head of k and v serves `group` neighbouring heads of q.
+// - `ends` and `firsts` add minus infinity where their KeyMask is false: see ops/attention/cache.h.
+// - With `skips_unseen_keys`, k and v go through SeenKeys.
+// - With `zeroes_blind_rows`, a query whose keys are all masked by minus infinity gets zeros.
 //
 // No bias or addend may widen the result. `activation` names an operator of one input, whose own attributes are given
 // with "activation_" in front.
@@ -41,7 +47,7 @@ enum FusedInput : uint8_t {
   kFusedKeyMask = 5,
   kFusedRowWeights = 6
 };
-inline constexpr int kAttentionMask = 3;
+enum AttentionInput : uint8_t { kAttentionMask = 3, kAttentionEnds, kAttentionFirsts };
 
 /// Where a Slice's start or end lies on an axis of this size.
 inline int64_t slice_position(int64_t given, int64_t size) {

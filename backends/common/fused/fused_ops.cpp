@@ -81,19 +81,42 @@ Wire* expand_fused_matmul(Expansion& e) {
   return add_epilogue(e, e.has_input(kFusedBias) ? e.add("Add", {y, e.input(kFusedBias)}) : y);
 }
 
+/// Keys or values as the matmuls see them.
+Dims shared_dims(const ShapeContext& c, int input) {
+  Dims dims = permuted(c, c.dims(input), input == 1 ? "perm_k" : "perm_v");
+  if (c.has_attr("group")) dims.at(1) = dims.at(1) * c.int_attr("group");
+  return dims;
+}
+
 Dims score_dims(const ShapeContext& c) {
-  const Dims products = matmul_dims(c, permuted(c, c.dims(0), "perm_q"), permuted(c, c.dims(1), "perm_k"));
+  const Dims products = matmul_dims(c, permuted(c, c.dims(0), "perm_q"), shared_dims(c, 1));
   return c.has_input(kAttentionMask) ? c.broadcast(products, c.dims(kAttentionMask)) : products;
 }
 
 void attention_shape(ShapeContext& c) {
-  c.require_same_type({0, 1, 2, kAttentionMask});
-  c.set_dims(0, permuted(c, matmul_dims(c, score_dims(c), permuted(c, c.dims(2), "perm_v")), "perm_result"));
+  c.require_same_type({0, kAttentionMask});
+  const Dims scores = score_dims(c);
+  c.set_dims(0, permuted(c, matmul_dims(c, scores, shared_dims(c, 2)), "perm_result"));
+  for (int input : {kAttentionEnds, kAttentionFirsts}) {
+    if (c.has_input(input)) c.require_broadcasts_to(input, {scores.at(0), scores.at(2)});
+  }
 }
 
 double attention_flops(const ShapeContext& c) {
   const Dim widths = permuted(c, c.dims(0), "perm_q").back() + permuted(c, c.dims(2), "perm_v").back();
   return 2 * static_cast<double>(product(score_dims(c)).number()) * static_cast<double>(widths.number());
+}
+
+Wire* expanded_keys(Expansion& e, int input) {
+  Wire* x = cast(e, e.input(input), DType::f32);
+  if (e.flag_attr("skips_unseen_keys"))
+    x = e.add("twinrun::SeenKeys", {x, e.input(kAttentionEnds), e.node().input(kAttentionFirsts)},
+              {{"repeats_first", int64_t{input == 1 ? 1 : 0}}});
+  const int64_t group = e.int_attr("group", 1);
+  if (group == 1) return x;
+  Shape heads(known_size(e, x, 1).value() * group);
+  for (int64_t head = 0; head < std::ssize(heads); ++head) heads[head] = head / group;
+  return e.add("Gather", {x, e.ints(heads)}, {{"axis", int64_t{1}}});
 }
 
 Wire* expand_attention(Expansion& e) {
@@ -104,16 +127,25 @@ Wire* expand_attention(Expansion& e) {
     }
     return attributes;
   };
-  Wire* scores = e.add("twinrun::FusedMatMul", {e.input(0), e.input(1)},
+  Wire* scores = e.add("twinrun::FusedMatMul", {e.input(0), expanded_keys(e, 1)},
                        renamed({{"alpha", "alpha"}, {"perm_q", "perm_a"}, {"perm_k", "perm_b"}}));
-  Wire* weights =
-      e.add("Softmax", {e.has_input(kAttentionMask) ? e.add("Add", {scores, e.input(kAttentionMask)}) : scores});
+  if (e.has_attr("softcap")) scores = times(e, e.add("Tanh", {scores}), e.float_attr("softcap"));
+  Wire *bias = e.node().input(kAttentionMask), *zero = e.scalar_like(scores, 0),
+       *hidden = e.scalar_like(scores, -kInfinity);
+  if (e.has_input(kAttentionEnds)) {
+    Wire* visible =
+        e.add("twinrun::KeyMask", {size_of(e, scores, -1), e.input(kAttentionEnds), e.node().input(kAttentionFirsts)});
+    bias = e.add("Where", {visible, bias != nullptr ? bias : zero, hidden});
+  }
+  Wire* weights = e.add("Softmax", {plus(e, scores, bias)});
   Wire* is_denormal = e.add("Less", {weights, e.scalar_like(weights, std::numeric_limits<float>::min())});
   weights = e.add("Where", {is_denormal, e.scalar_like(weights, 0), weights});
   if (e.flag_attr("zeroes_nan"))
     weights = e.add("Where", {e.add("IsNaN", {weights}), e.scalar_like(weights, 0), weights});
-  return e.add("twinrun::FusedMatMul", {weights, e.input(2)},
-               renamed({{"perm_v", "perm_b"}, {"perm_result", "perm_result"}}));
+  Wire* y = e.add("twinrun::FusedMatMul", {weights, expanded_keys(e, 2)}, renamed({{"perm_v", "perm_b"}}));
+  if (e.flag_attr("zeroes_blind_rows"))
+    y = e.add("Where", {e.add("Equal", {e.add("ReduceMax", {bias, e.ints({-1})}), hidden}), zero, y});
+  return e.has_attr("perm_result") ? transpose(e, y, e.ints_attr("perm_result")) : y;
 }
 
 }  // namespace
@@ -138,8 +170,9 @@ void add_fused_ops(OpRegistry& ops) {
                  expand_fused_matmul);
   add_decomposed(ops,
                  {.name = "FusedAttention",
-                  .inputs = {3, 4},
-                  .attributes = "alpha perm_q perm_k perm_v perm_result zeroes_nan",
+                  .inputs = {3, 6},
+                  .attributes = "alpha group perm_q perm_k perm_v perm_result skips_unseen_keys softcap "
+                                "zeroes_blind_rows zeroes_nan",
                   .shape = attention_shape,
                   .flops = attention_flops},
                  expand_attention);

@@ -18,8 +18,8 @@ Rewrite activation_fusion() {
   using namespace pattern;
   Rewrite rewrite{.name = "fuse-activation"};
   for (std::string_view activation : kFusedActivations) {
-    for (std::string_view core :
-         {"Conv", "FusedConv", "MatMul", "FusedMatMul", "LowPrecisionConv", "LowPrecisionMatMul", "BlockMatMul"})
+    for (std::string_view core : {"Conv", "FusedConv", "MatMul", "FusedMatMul", "LowPrecisionConv",
+                                  "LowPrecisionMatMul", "BlockMatMul", "HalfMatMul"})
       rewrite.patterns.push_back(op(activation, {op(core).as("y")}));
   }
   rewrite.apply = [](Patch& p) -> Outcome {

@@ -20,6 +20,11 @@ RewritePass matmul_fusions(NodeTest gives_weights);
 Rewrite activation_fusion();
 /// Joins the two matmuls of attention and what lies between them.
 Rewrite attention_fusion();
+/// Turns the Attention operator into the same fused node, and lets a decoder's layers share their sizes and angles.
+/// These must come before `decompose`.
+RewritePass decoder_lowerings();
+/// Lets fused attention read its operands before they are transposed, widened or repeated.
+RewritePass attention_operand_fusions();
 
 /// What one FusedElementwise may hold.
 struct ChainLimits {

@@ -174,7 +174,7 @@ RewritePass matmul_fusions(NodeTest gives_weights) {
   std::vector<Pattern> scalings = around_matmuls([](const Pattern& x) { return x * any("factor"); });
   std::ranges::move(around_matmuls([](const Pattern& x) { return x / any("factor"); }), std::back_inserter(scalings));
   std::vector<Pattern> sums;
-  for (std::string_view name : {"MatMul", "FusedMatMul", "LowPrecisionMatMul", "BlockMatMul"})
+  for (std::string_view name : {"MatMul", "FusedMatMul", "LowPrecisionMatMul", "BlockMatMul", "HalfMatMul"})
     sums.push_back(op(name).as("y") + any("addend"));
   return {
       {"look-up-one-hot", {op("MatMul", {op("Cast", {op("Equal").as("hits")})})}, look_up_rows},

@@ -13,12 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-/// For x ≤ 0.
-template <class V>
-HWY_INLINE V weight_of(V x) {
-  return power_of_two(at_least(x, splat(-88)), splat(1.44269504F));
-}
-
 /// A NaN that the peak misses still reaches the total.
 template <bool HasMask>
 void weigh(const OnlineSoftmax& given, float* scores, int64_t keys, const float* key_mask) {
@@ -41,11 +35,14 @@ void weigh(const OnlineSoftmax& given, float* scores, int64_t keys, const float*
       HWY_UNROLL(4) for (int i = 0; i < 4; ++i) part.store(four[i], scores + (key + i) * s.width);
       total = hn::Add(total, hn::Add(hn::Add(four[0], four[1]), hn::Add(four[2], four[3])));
     }
+    // A last group that is not full has the bits that it would with masked keys behind it.
+    Vector last = splat(0);
     for (; key < keys; ++key) {
       const Vector weight = weight_of(hn::Sub(score(key), peak));
       part.store(weight, scores + key * s.width);
-      total = hn::Add(total, weight);
+      last = hn::Add(last, weight);
     }
+    total = hn::Add(total, last);
     const Vector shrink = weight_of(hn::Sub(before, peak));
     part.store(peak, s.peaks);
     part.store(hn::MulAdd(part.load(s.totals), shrink, total), s.totals);
@@ -56,6 +53,19 @@ void weigh(const OnlineSoftmax& given, float* scores, int64_t keys, const float*
 
 void weigh_block(const OnlineSoftmax& state, float* scores, int64_t keys, const float* key_mask) {
   (key_mask != nullptr ? weigh<true> : weigh<false>)(state, scores, keys, key_mask);
+}
+
+void hide_outside(float* bias, int64_t keys, int64_t width, const int32_t* firsts, const int32_t* ends,
+                  bool keeps_others) {
+  for (Whole part{0}; part.at < width; part.at += kLanes) {
+    const auto first = hn::LoadU(kInts, firsts + part.at), end = hn::LoadU(kInts, ends + part.at);
+    for (int32_t key = 0; key < keys; ++key) {
+      const auto here = hn::Set(kInts, key);
+      const auto is_seen = hn::RebindMask(kFloats, hn::AndNot(hn::Lt(here, first), hn::Lt(here, end)));
+      float* row = bias + key * width;
+      part.store(hn::IfThenElse(is_seen, keeps_others ? part.load(row) : splat(0), splat(-INFINITY)), row);
+    }
+  }
 }
 
 void divide_sums(const OnlineSoftmax& s) {
@@ -74,10 +84,16 @@ HWY_AFTER_NAMESPACE();
 namespace twinrun::cpu::simd {
 
 HWY_EXPORT(weigh_block);
+HWY_EXPORT(hide_outside);
 HWY_EXPORT(divide_sums);
 
 void weigh_scores(const OnlineSoftmax& state, float* scores, int64_t keys, const float* key_mask) {
   HWY_DYNAMIC_DISPATCH(weigh_block)(state, scores, keys, key_mask);
+}
+
+void hide_keys(float* bias, int64_t keys, int64_t width, const int32_t* firsts, const int32_t* ends,
+               bool keeps_others) {
+  HWY_DYNAMIC_DISPATCH(hide_outside)(bias, keys, width, firsts, ends, keeps_others);
 }
 
 void normalize_sums(const OnlineSoftmax& state) { HWY_DYNAMIC_DISPATCH(divide_sums)(state); }

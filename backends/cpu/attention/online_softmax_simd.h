@@ -22,6 +22,10 @@ inline constexpr int64_t kKeysInGroup = 4;
 /// `key_mask`, unless it is null, holds a number to add to each row.
 void weigh_scores(const OnlineSoftmax& state, float* scores, int64_t keys, const float* key_mask);
 
+/// Sets `bias` to minus infinity in each column's rows before its first and from its end on. The others become 0,
+/// unless it `keeps_others`.
+void hide_keys(float* bias, int64_t keys, int64_t width, const int32_t* firsts, const int32_t* ends, bool keeps_others);
+
 /// Divides the sums by the totals.
 void normalize_sums(const OnlineSoftmax& state);
 

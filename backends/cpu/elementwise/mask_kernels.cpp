@@ -102,6 +102,20 @@ RunFunction arithmetic(DType operands, DType /*result*/) {
   return operands == DType::i64 ? binary_run<uint64_t, uint64_t, Function> : binary_run<uint32_t, uint32_t, Function>;
 }
 
+template <bool IsMax>
+struct Extreme {
+  template <class T>
+  T operator()(T a, T b) const {
+    return IsMax ? std::max(a, b) : std::min(a, b);
+  }
+};
+
+template <bool IsMax>
+RunFunction extreme(DType operands, DType /*result*/) {
+  return for_type<int64_t, int32_t>(operands,
+                                    []<class T>(T) -> RunFunction { return binary_run<T, T, Extreme<IsMax>>; });
+}
+
 template <class Function>
 RunFunction logic(DType /*operands*/, DType /*result*/) {
   return binary_run<uint8_t, uint8_t, Function>;
@@ -137,6 +151,8 @@ Prepared prepare_runs(const PrepareContext& c, const Kernel& layouts, RunFunctio
 void add_loop(KernelTable& table, std::string_view op, TypeSet types,
               RunFunction (*pick)(DType first_input, DType result)) {
   const auto make = [pick](const KernelRequest& request) -> Offer {
+    if (request.input_count() != 2 && (request.node().is("Max") || request.node().is("Min")))
+      return refuse("takes two operands");
     const RunFunction function = pick(request.type(0).dtype, request.output_type().dtype);
     if (function == nullptr) return refuse("takes no {} to {}", request.type(0).dtype, request.output_type().dtype);
     Kernel kernel = elementwise_layouts(request);
@@ -183,6 +199,8 @@ void add_mask_kernels(KernelTable& table) {
   add_loop(table, "Add", wide, arithmetic<std::plus<>>);
   add_loop(table, "Sub", wide, arithmetic<std::minus<>>);
   add_loop(table, "Mul", wide, arithmetic<std::multiplies<>>);
+  add_loop(table, "Max", kIndices, extreme<true>);
+  add_loop(table, "Min", kIndices, extreme<false>);
   table.add({"Clip"}, "elementwise.loop", kIndices, prepare_index_clip);
   add_loop(table, "Equal", kBool, comparison<std::equal_to<>>);
   add_loop(table, "Less", kBool, comparison<std::less<>>);

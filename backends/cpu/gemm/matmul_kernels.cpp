@@ -7,6 +7,7 @@
 #include "backends/cpu/gemm/slab_matmul.h"
 #include "backends/cpu/gemm/used_rows.h"
 #include "backends/cpu/kernel_table.h"
+#include "backends/cpu/low_precision/shared_weights.h"
 #include "backends/cpu/onednn/weighted.h"
 
 namespace twinrun::cpu {
@@ -59,12 +60,9 @@ Offer make_packed_matmul(const KernelRequest& request) {
   const Tensor* weights = request.constant(1);
   if (weights == nullptr && !request.has_input(kFusedPanels))
     return refuse("needs weights that are constant, or packed for several matmuls");
-  auto [panels, view] = second_operand(*kernel, *request.type(1).shape(), settings.perm_b == Shape{1, 0});
-  std::optional<PackedMatrix> packed;
-  if (weights != nullptr) {
-    view.data = static_cast<const float*>(weights->data());
-    packed.emplace(panels, view);
-  }
+  const bool transposed = settings.perm_b == Shape{1, 0};
+  const PanelLayout panels = second_operand(*kernel, *request.type(1).shape(), transposed).first;
+  const auto packed = weights != nullptr ? shared_panels(request, *kernel, *weights, transposed) : nullptr;
   const auto prepare = [=](const PrepareContext& c) -> Prepared {
     const EpiloguePlan plan(c, Layout::plain, panels.columns, -1, settings.addends);
     const auto run = [=, used = UsedRows(c, element_count(c.shape(0)) / panels.rows)](const RunContext& r) {
@@ -93,6 +91,9 @@ Offer make_paired_matmul(const KernelRequest& request) {
     return refuse("{}", obstacle);
   const Tensor* weights = request.constant(1);
   if (weights == nullptr) return refuse("needs constant weights");
+  const auto looks_up = [](const Node* reader) { return reader->is("GatherColumns"); };
+  if (request.algorithm().empty() && std::ranges::any_of(request.node().input(1)->consumers, looks_up))
+    return refuse("would be a second copy of the embeddings");
   auto [panels, view] = second_operand(PairedGemm::kernel(), weights->shape(), settings.perm_b == Shape{1, 0});
   view.data = weights->values<float>().data();
   // A matrix with a row for each item of the batch is most often one row.

@@ -51,16 +51,24 @@ struct Prefetch {
 };
 
 /// How a panel of int4 or int8 weights lies when they have a scale for each block along K. Each block is a row of
-/// scales, a row of zero points if it has those, and then rows of words. A word holds signed fields of one column, the
-/// first in the lowest bits.
+/// scales, a row of zero points if it has those, and then rows of words. A word holds unsigned fields of one column,
+/// the first in the lowest bits.
 struct BlockFormat {
   /// The weights of a column in a block, in whole words.
   int64_t block_size;
   int bits;
-  bool has_zero_points;
+  /// float32 or float16.
+  DType scale_type = DType::f32;
+  /// uint8 or float32. Without any, the zero point is the middle of the fields' range.
+  DType zero_type = DType::undefined;
 
+  bool has_zero_points() const { return zero_type != DType::undefined; }
+  int middle() const { return 1 << (bits - 1); }
   int64_t field_rows() const { return block_size * bits / 32; }
-  int64_t block_rows() const { return field_rows() + (has_zero_points ? 2 : 1); }
+  /// These three are for one column of a block.
+  int64_t scale_bytes() const { return scale_type == DType::f32 ? 4 : 2; }
+  int64_t header_bytes() const { return scale_bytes() + (zero_type == DType::f32 ? 4 : has_zero_points() ? 1 : 0); }
+  int64_t bytes() const { return header_bytes() + block_size * bits / 8; }
 };
 
 /// accumulators[m, n] = A[m, k] × B[k, n] + initial. The rows of B, `initial` and `accumulators` are whole vectors.

@@ -32,6 +32,10 @@ class PanelLayout {
                   stride = width_ + (index < wider_ ? lanes_ : 0);
     return {left, std::min(stride, columns - left), stride, left * rows};
   }
+  Panel panel_of(int64_t column) const {
+    const int64_t in_wider = wider_ * (width_ + lanes_);
+    return (*this)[column < in_wider ? column / (width_ + lanes_) : wider_ + (column - in_wider) / width_];
+  }
   /// The columns, in whole vectors.
   int64_t padded_columns() const { return count_ * width_ + wider_ * lanes_; }
   int64_t words() const { return rows * padded_columns(); }

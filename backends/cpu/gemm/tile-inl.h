@@ -45,11 +45,12 @@ template <class Lane>
 HWY_INLINE VectorOf<Lane> load_words(const Word* words) {
   return bits_as<Lane>(hn::LoadU(hn::Repartition<uint8_t, Floats>(), reinterpret_cast<const uint8_t*>(words)));
 }
-/// For a long walk through memory. The hardware's own prefetching stops at the end of each page.
+/// In words. The hardware's own prefetching stops at the end of each page.
+constexpr int64_t kStreamedAhead = 4096 / sizeof(Word);
+/// For a long walk through memory.
 template <class Lane>
 HWY_INLINE VectorOf<Lane> stream_words(const Word* words) {
-  constexpr int64_t kPage = 4096 / sizeof(Word);
-  __builtin_prefetch(words + kPage);
+  __builtin_prefetch(words + kStreamedAhead);
   return load_words<Lane>(words);
 }
 template <class V>

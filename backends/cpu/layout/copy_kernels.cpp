@@ -5,7 +5,6 @@
 #include "backends/cpu/simd/rows.h"
 #include "ops/tensor/concat.h"
 #include "ops/tensor/strided.h"
-#include "runtime/core/buffer.h"
 #include "runtime/core/storage.h"
 
 namespace twinrun::cpu {
@@ -198,19 +197,6 @@ Kernel make_reorder_kernel(Layout from, Layout to) {
               },
           .input_layouts = {from},
           .output_layout = to};
-}
-
-Kernel make_append_kernel(int axis) {
-  const Layout layout = with_outermost(axis);
-  const auto prepare = [layout](const PrepareContext& c) -> Prepared {
-    const StridedCopy copy(c.shape(1), strides_of(c.output_shape(), layout), strides_of(c.shape(1)), width_of(c));
-    return {.run = [copy](const RunContext& r) {
-      extend(r.output(), r.input(0));
-      copy(r.out<void>(), r.in<void>(1), r.input(0).size());
-    }};
-  };
-  return {
-      .name = "copy.append", .prepare = prepare, .input_layouts = {layout}, .output_layout = layout, .appends = true};
 }
 
 void add_copy_kernels(KernelTable& table) {

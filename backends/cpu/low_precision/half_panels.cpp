@@ -18,14 +18,10 @@ HalfPanels::HalfPanels(const PanelLayout& layout, DType dtype, const std::functi
     const std::shared_ptr<std::byte> wide = allocate_bytes(rows * layout[0].stride * sizeof(float));
     for (int64_t index = begin; index < end; ++index) {
       fill(index, as_words(wide.get()));
-      simd::to_16_bits(dtype, reinterpret_cast<const float*>(wide.get()), at({layout[index], 0}),
+      simd::to_16_bits(dtype, reinterpret_cast<const float*>(wide.get()), first() + layout[index].offset,
                        rows * layout[index].stride);
     }
   });
-}
-
-uint16_t* HalfPanels::at(const Place& place) const {
-  return reinterpret_cast<uint16_t*>(memory_.get()) + place.panel.offset + place.first_k * place.panel.stride;
 }
 
 void HalfPanels::provide(const Place& here, const Place& next, Word* buffer, GemmBlock& block) const {

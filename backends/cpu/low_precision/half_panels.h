@@ -16,9 +16,13 @@ class HalfPanels final : public PanelLayout, public PanelSource {
   HalfPanels(const PanelLayout& layout, DType dtype, const std::function<void(int64_t, Word*)>& fill);
 
   void provide(const Place& here, const Place& next, Word* buffer, GemmBlock& block) const override;
+  /// The panel's rows from that K on.
+  const uint16_t* at(const Place& place) const { return first() + offset_of(place); }
+  DType dtype() const { return dtype_; }
 
  private:
-  uint16_t* at(const Place& place) const;
+  uint16_t* first() const { return reinterpret_cast<uint16_t*>(memory_.get()); }
+  static int64_t offset_of(const Place& place) { return place.panel.offset + place.first_k * place.panel.stride; }
 
   DType dtype_;
   std::shared_ptr<std::byte> memory_;

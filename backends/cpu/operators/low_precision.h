@@ -11,10 +11,13 @@
 // Each scale, and w_zero, is one number or one for each column.
 //
 // Int16Conv and Int16MatMul(x, w, bias?, addend?) take and give float32. A kernel scales each row or window of x, and
-// each column or filter of w, to int16: see ops/common/int16_scaling.h. Int16MatMul takes FusedMatMul's
-// `used_positions` too, and the inputs that go with them.
+// each column or filter of w, to int16: see ops/common/int16_scaling.h. Int16MatMul, BlockMatMul and HalfMatMul take
+// FusedMatMul's `used_positions` too, and the inputs that go with them.
 //
-// BlockMatMul(x, fields, bias?, addend?, scales, zero_points?) has the weights and the attributes of MatMulNBits.
+// BlockMatMul(x, fields, bias?, addend?, ..., scales, zero_points?) has the weights and the attributes of MatMulNBits.
+//
+// HalfMatMul(x, w, bias?, addend?) takes and gives float32, but its w is float16 or bfloat16. It may have `perm_b`.
+// GatherColumns(w, indices) has a row for each index: that column of the matrix that a matmul with its `perm_b` reads.
 #pragma once
 
 #include "backends/common/fused/fused.h"
@@ -28,7 +31,7 @@ enum LowPrecisionInput : uint8_t {
   kAccumulatorBias,
   kQuantizedResultScale
 };
-enum BlockInput : uint8_t { kBlockScales = 4, kBlockZeroPoints };
+enum BlockInput : uint8_t { kBlockScales = kFusedRowWeights + 1, kBlockZeroPoints };
 
 /// A BlockMatMul's fields have 4 or 8 bits, and its blocks are a multiple of 8 long, up to this.
 inline constexpr int64_t kLargestBlock = 256;

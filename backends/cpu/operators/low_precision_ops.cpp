@@ -78,13 +78,41 @@ Wire* expand_block(Expansion& e) {
   return add_fused_activation(e, plus(e, plus(e, y, node.input(kFusedBias)), node.input(kFusedAddend)));
 }
 
+Dims matrix_dims(const ShapeContext& c, int input) {
+  const Dims& stored = c.dims(input);
+  return c.has_attr("perm_b") ? Dims{stored[1], stored[0]} : stored;
+}
+
+void half_shape(ShapeContext& c) {
+  c.set_dims(0, matmul_dims(c, c.dims(0), matrix_dims(c, 1)));
+  for (int addend : {kFusedBias, kFusedAddend}) c.require_broadcasts_to(addend, *c.output_type(0).dims);
+}
+
+Wire* expand_half(Expansion& e) {
+  std::vector<Wire*> inputs = e.node().inputs;
+  inputs[1] = cast(e, inputs[1], DType::f32);
+  return e.add("twinrun::FusedMatMul", std::move(inputs), e.node().attributes);
+}
+
+void columns_shape(ShapeContext& c) {
+  c.require_type(1, kIndices);
+  Dims dims = c.dims(1);
+  dims.push_back(matrix_dims(c, 0)[0]);
+  c.set_dims(0, std::move(dims));
+}
+
+Wire* expand_columns(Expansion& e) {
+  return e.add("Gather", {e.has_attr("perm_b") ? e.input(0) : transpose(e, e.input(0), {1, 0}), e.input(1)});
+}
+
 }  // namespace
 
 void add_low_precision_ops(OpRegistry& ops) {
   static const std::string matmul = message("to result_zero calibrated unit unit_zero addend_scale addend_zero{}",
                                             kActivationAttributes),
                            conv = message("{} {}", kConvAttributes, matmul),
-                           block = message("K N bits block_size{}", kActivationAttributes);
+                           block = message("K N accuracy_level bits block_size{}{}", kActivationAttributes,
+                                           kUsedRowsAttributes);
   static const std::string int16_matmul = message("{}{}", kActivationAttributes.substr(1), kUsedRowsAttributes),
                            int16_conv = message("{}{}", kConvAttributes, kActivationAttributes);
   const auto add = [&](std::string_view name, int most_inputs, std::string_view attributes, TypeSet types) {
@@ -101,9 +129,23 @@ void add_low_precision_ops(OpRegistry& ops) {
   add("LowPrecisionConv", kQuantizedResultScale + 1, conv, kBytes | TypeSet{DType::bf16});
   add("Int16MatMul", kFusedRowWeights + 1, int16_matmul, {DType::f32});
   add("Int16Conv", kFusedAddend + 1, int16_conv, {DType::f32});
-  add_decomposed(
-      ops, {.name = "BlockMatMul", .inputs = {5, 6}, .attributes = block, .shape = block_shape, .flops = matmul_flops},
-      expand_block);
+  add_decomposed(ops,
+                 {.name = "BlockMatMul",
+                  .inputs = {kBlockScales + 1, kBlockZeroPoints + 1},
+                  .attributes = block,
+                  .shape = block_shape,
+                  .flops = matmul_flops},
+                 expand_block);
+  static const std::string half = message("perm_b{}{}", kActivationAttributes, kUsedRowsAttributes);
+  add_decomposed(ops,
+                 {.name = "HalfMatMul",
+                  .inputs = {2, kFusedRowWeights + 1},
+                  .attributes = half,
+                  .shape = half_shape,
+                  .flops = matmul_flops},
+                 expand_half);
+  add_decomposed(ops, {.name = "GatherColumns", .inputs = {2}, .attributes = "perm_b", .shape = columns_shape},
+                 expand_columns);
 }
 
 }  // namespace twinrun::cpu

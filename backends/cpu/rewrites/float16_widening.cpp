@@ -5,7 +5,10 @@
 #include "backends/cpu/low_precision/convert_simd.h"
 #include "backends/cpu/rewrites/rewrites.h"
 #include "ops/common/wiring.h"
+#include "ops/tensor/strided.h"
+#include "runtime/core/minifloat.h"
 #include "runtime/core/storage.h"
+#include "runtime/graph/kv_cache.h"
 #include "runtime/graph/op_registry.h"
 
 #include <algorithm>
@@ -15,10 +18,7 @@ namespace twinrun::cpu {
 
 namespace {
 
-bool is_half(const Wire* wire) {
-  return wire != nullptr && wire->type.is_tensor() &&
-         (wire->type.dtype == DType::f16 || wire->type.dtype == DType::bf16);
-}
+bool holds_halves(const Wire* wire) { return wire != nullptr && wire->type.is_tensor() && is_half(wire->type.dtype); }
 
 /// Whether the operator does to float32 what it does to its own type: no attribute names that type, and no result hangs
 /// on one ULP of an input.
@@ -30,7 +30,8 @@ bool can_widen(const Node& node) {
     return std::holds_alternative<Tensor>(entry.second) || entry.first.ends_with("dtype") || entry.first == "to";
   };
   return is_pure(node) && !node.has_subgraphs() && !node.is("CastLike") && !node.is("Range") &&
-         !node.is("QuantizeLinear") && std::ranges::any_of(node.inputs, is_half) &&
+         !node.is("QuantizeLinear") && !node.is("HalfMatMul") && !node.is("GatherColumns") &&
+         !node.is("FusedAttention") && std::ranges::any_of(node.inputs, holds_halves) &&
          std::ranges::all_of(node.inputs, is_tensor) && std::ranges::all_of(node.outputs, is_tensor) &&
          std::ranges::none_of(node.attributes, holds_type);
 }
@@ -60,27 +61,68 @@ Wire* widened(Patch& p, Wire* wire) {
   return constant;
 }
 
-Outcome widen(Patch& p) {
+bool is_half_matrix(const Wire* wire) {
+  return holds_halves(wire) && wire->is_constant() && wire->type.rank() == 2 && wire->type.constant()->size() > 0;
+}
+
+bool is_plain_product(const Node& node) {
+  const NodeView view(node);
+  const bool is_plain_gemm = node.is("Gemm") && node.input(0)->type.rank() == 2 && !view.flag_attr("transA") &&
+                             view.float_attr("alpha", 1) == 1 && view.float_attr("beta", 1) == 1;
+  return (node.is("MatMul") || is_plain_gemm) && node.input(0)->type.rank() > 0 && !node.input(0)->is_constant();
+}
+
+bool transposes_half_matrix(const Node& node) {
+  return node.is("Transpose") && is_half_matrix(node.input(0)) && permutation_of(NodeView(node), 2) == Shape{1, 0};
+}
+
+/// Decoding waits for its weights to come from memory, so it gains all that they are smaller. Null for another node.
+Wire* with_half_weights(Patch& p) {
+  if (!is_plain_product(p.node())) return nullptr;
+  const Node* source = p.input(1)->producer;
+  const bool is_transposed = source != nullptr && transposes_half_matrix(*source);
+  if ((!is_transposed && !is_half_matrix(p.input(1))) || !has_kv_cache(p.graph())) return nullptr;
+  if (is_transposed) p.absorb(*source);
+  Attributes attributes;
+  if (is_transposed != p.flag_attr("transB")) attributes.emplace_back("perm_b", Shape{1, 0});
+  return p.add("twinrun::HalfMatMul",
+               {widened(p, p.input(0)), is_transposed ? source->input(0) : p.input(1),
+                p.has_input(2) ? widened(p, p.input(2)) : nullptr},
+               std::move(attributes));
+}
+
+/// A KV cache stays in its own type, since all of it would be converted for each token.
+bool keeps_a_cache(const Node& node) {
+  return node.is("AppendToCache") || node.is("CutFromCache") || node.is("SeenKeys") ||
+         (node.is("Concat") && kv_append_of(node.output()));
+}
+
+std::vector<Wire*> in_float32(Patch& p, bool keeps_weights) {
+  if (Wire* product = keeps_weights ? with_half_weights(p) : nullptr) return {product};
+  std::vector<Wire*> inputs = p.node().inputs;
+  for (Wire*& input : inputs) input = holds_halves(input) ? widened(p, input) : input;
+  return p.add_like(p.node(), inputs);
+}
+
+Outcome widen(Patch& p, bool keeps_weights) {
   const Node& node = p.node();
   // A reader may have been widened before the node that it reads.
-  if (is_added_cast(node) && is_float32(node.output()) && is_half(node.input(0))) {
+  if (is_added_cast(node) && is_float32(node.output()) && holds_halves(node.input(0))) {
     if (Wire* wide = before_rounding(node.input(0))) return wide;
   }
-  if (!can_widen(node)) return {};
+  if (!can_widen(node) || keeps_a_cache(node)) return {};
   // Moving or selecting 16 bits is no slower, unless the data is wide already.
-  const auto is_wide = [](const Wire* input) { return is_half(input) && before_rounding(input) != nullptr; };
+  const auto is_wide = [](const Wire* input) { return holds_halves(input) && before_rounding(input) != nullptr; };
   constexpr std::array kMoving{"Concat", "Expand", "Gather", "Pad", "Slice", "Split", "Tile", "Transpose", "Where"};
   const bool only_moves = node.def->is_view || node.def->reads_only_shapes ||
                           std::ranges::any_of(kMoving, [&](const char* op) { return node.is(op); });
   if (only_moves && std::ranges::none_of(node.inputs, is_wide)) return {};
-  std::vector<Wire*> inputs = node.inputs;
-  for (Wire*& input : inputs) input = is_half(input) ? widened(p, input) : input;
-  std::vector<Wire*> outputs = p.add_like(node, inputs);
+  std::vector<Wire*> outputs = in_float32(p, keeps_weights);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i] == nullptr) continue;
     // Later nodes know the old wire's symbols.
     if (node.outputs[i]->type.dims) outputs[i]->type.dims = node.outputs[i]->type.dims;
-    if (is_half(node.outputs[i]))
+    if (holds_halves(node.outputs[i]))
       outputs[i] = cast(p, with_origin_of(node.outputs[i], outputs[i]), node.outputs[i]->type.dtype);
   }
   return outputs;
@@ -88,6 +130,15 @@ Outcome widen(Patch& p) {
 
 }  // namespace
 
-Rewrite float16_widening() { return {"widen-halves", {pattern::any()}, widen}; }
+bool transposes_half_weights(const Patch& p) {
+  const Wire* result = p.node().output();
+  const auto multiplies = [&](const Node* reader) { return is_plain_product(*reader) && reader->input(1) == result; };
+  return transposes_half_matrix(p.node()) && result->uses_as_output == 0 &&
+         std::ranges::all_of(result->consumers, multiplies) && has_kv_cache(p.graph());
+}
+
+Rewrite float16_widening(bool keeps_weights) {
+  return {"widen-halves", {pattern::any()}, [keeps_weights](Patch& p) { return widen(p, keeps_weights); }};
+}
 
 }  // namespace twinrun::cpu

@@ -82,7 +82,7 @@ Magnitude Magnitudes::of_result(const Node& node) {
   if (is_tame_activation(op, node.attributes)) return of(node.input(0)) + Magnitude{1};
   if (is_any_of(op, {"LayerNormalization", "RMSNormalization"})) return of_normalization(node);
   if (is_any_of(op, {"FusedMatMul", "Int16MatMul", "MatMul"})) return of_matmul(node);
-  if (op != "FusedAttention") return {};
+  if (op != "FusedAttention" || has_any(node, {"softcap"}) || node.input(kAttentionEnds) != nullptr) return {};
   const Magnitude scores = of_scores(node), values = of(node.input(2));
   return derived(values.most, scores, values);
 }

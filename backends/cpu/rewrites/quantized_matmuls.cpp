@@ -184,9 +184,11 @@ Outcome keep_weights_packed(Patch& p) {
   fused.inputs[1] = weights.input(0);
   fused.inputs[kBlockScales] = weights.input(1);
   fused.inputs[kBlockZeroPoints] = weights.input(2);
-  fused.attributes.insert(
-      fused.attributes.end(),
-      {{"K", layer.depth}, {"N", layer.columns}, {"bits", view.int_attr("bits", 4)}, {"block_size", block_size}});
+  fused.attributes.insert(fused.attributes.end(), {{"K", layer.depth},
+                                                   {"N", layer.columns},
+                                                   {"bits", view.int_attr("bits", 4)},
+                                                   {"block_size", block_size},
+                                                   {"accuracy_level", view.int_attr("accuracy_level", 0)}});
   return fused.add_to(p);
 }
 

@@ -26,27 +26,38 @@ bool transposes_large_weights(const Node& node) {
          result->uses_as_output == 0 && is_matmul(result->consumers.front());
 }
 
-bool is_read_as_stored(const Node& node) { return dequantizes_weights(node) || transposes_large_weights(node); }
-
 }  // namespace
 
 std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Precisions& precisions) {
-  return {joined({simplifications(has_kernel, is_read_as_stored), slice_simplifications(), {float16_widening()}}),
-          // Compound operators come before fusions, which would take their first and last nodes away.
-          compound_operators(),
-          joined({quantized_matmuls(),
-                  conv_fusions(suits_winograd),
-                  matmul_fusions(dequantizes_weights),
-                  {activation_fusion()}}),
-          // The rest take fused nodes as they finally are. Weights that are still quantized have found no kernel.
-          joined({{constant_folding(transposes_large_weights), attention_fusion()}, channel_fusions()}),
-          {precision_lowering(precisions), duplicate_merging()},
-          joined({rounding_fusions(), {activation_fusion(), conv_pair_fusion()}}),
-          {shared_packing()},
-          {row_skipping()},
-          {chain_fusion({.has_function = has_vector_function,
-                         .most_links = simd::kMostInstructions,
-                         .most_inputs = simd::kMostProgramInputs})}};
+  // A lower precision starts from weights in float32.
+  const bool keeps_halves = precisions.preferred == Arithmetic::f32 && precisions.layers.empty();
+  const auto is_read_as_stored = [keeps_halves](const Patch& p) {
+    return dequantizes_weights(p.node()) || transposes_large_weights(p.node()) || transposes_tied_weights(p.node()) ||
+           (keeps_halves && transposes_half_weights(p));
+  };
+  return {
+      joined({decoder_lowerings(),
+              {tied_weight_sharing()},
+              simplifications(has_kernel, is_read_as_stored),
+              slice_simplifications(),
+              {float16_widening(keeps_halves)}}),
+      // Compound operators come before fusions, which would take their first and last nodes away.
+      compound_operators(),
+      joined({quantized_matmuls(),
+              conv_fusions(suits_winograd),
+              matmul_fusions(dequantizes_weights),
+              {activation_fusion()}}),
+      // The rest take fused nodes as they finally are. Weights that are still quantized have found no kernel.
+      joined({{constant_folding([](const Patch& p) { return transposes_large_weights(p.node()); }), attention_fusion()},
+              attention_operand_fusions(),
+              channel_fusions()}),
+      {precision_lowering(precisions), duplicate_merging()},
+      joined({rounding_fusions(), {activation_fusion(), conv_pair_fusion()}}),
+      {shared_packing()},
+      {row_skipping()},
+      {chain_fusion({.has_function = has_vector_function,
+                     .most_links = simd::kMostInstructions,
+                     .most_inputs = simd::kMostProgramInputs})}};
 }
 
 }  // namespace twinrun::cpu

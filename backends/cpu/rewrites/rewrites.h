@@ -15,7 +15,14 @@ namespace twinrun::cpu {
 std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Precisions& precisions);
 
 /// Computes in float32 what a model has in float16 or bfloat16.
-Rewrite float16_widening();
+/// With `keeps_weights`, a decoder's matrices stay as they are.
+Rewrite float16_widening(bool keeps_weights);
+/// Whether the node transposes such a matrix for its matmul.
+bool transposes_half_weights(const Patch& p);
+/// Looks embeddings up in the packed weights of the matmul that scores the words with the same table.
+Rewrite tied_weight_sharing();
+/// Whether the node transposes those weights for that Gather.
+bool transposes_tied_weights(const Node& node);
 /// Moves matmuls with quantized operands to operators that read those as they are.
 RewritePass quantized_matmuls();
 /// Whether the node dequantizes stored weights that one of those may take.

@@ -54,6 +54,7 @@ bool have_same_rows(const Wire* a, const Wire* b) {
 }
 
 bool is_matmul_by_rows(const Node& node) {
+  if (node.is("BlockMatMul") || node.is("HalfMatMul")) return true;
   return (node.is("MatMul") || node.is("FusedMatMul") || node.is("Int16MatMul")) && node.input(1)->type.rank() == 2 &&
          !has_any(node, {"perm_a", "perm_result"});
 }
@@ -87,7 +88,8 @@ bool keeps_rows_apart(const Node& node, size_t input) {
 bool has_positions_second(const Node& attention) {
   const NodeView view(attention);
   const Shape heads_first{0, 2, 1, 3};
-  return view.ints_attr("perm_q") == heads_first && view.ints_attr("perm_k") == Shape{0, 2, 3, 1} &&
+  return !view.has_attr("softcap") && attention.input(kAttentionEnds) == nullptr &&
+         view.ints_attr("perm_q") == heads_first && view.ints_attr("perm_k") == Shape{0, 2, 3, 1} &&
          view.ints_attr("perm_v") == heads_first && view.ints_attr("perm_result") == heads_first;
 }
 
@@ -218,7 +220,7 @@ Outcome skip_rows(Patch& p, Findings& findings) {
   if (!findings.at(&p.node()).is_partial()) return {};
   const RowUse use = findings.extract(&p.node()).mapped();
   FusedNode fused(p.node());
-  fused.inputs.resize(kFusedRowWeights + 1);
+  fused.inputs.resize(std::max<size_t>(fused.inputs.size(), kFusedRowWeights + 1));
   fused.inputs[kFusedKeyMask] = use.mask;
   fused.inputs[kFusedRowWeights] = use.weights;
   Shape positions;
@@ -233,7 +235,7 @@ Outcome skip_rows(Patch& p, Findings& findings) {
 Rewrite row_skipping() {
   using pattern::op;
   return {"skip-unused-rows",
-          {op("MatMul"), op("FusedMatMul"), op("Int16MatMul")},
+          {op("MatMul"), op("FusedMatMul"), op("Int16MatMul"), op("BlockMatMul"), op("HalfMatMul")},
           [findings = std::make_shared<Findings>()](Patch& p) { return skip_rows(p, *findings); }};
 }
 

@@ -63,6 +63,12 @@ HWY_INLINE V power_of_two(V x, Vector factor) {
                    scale);
 }
 
+/// The weight of a score that lies -x below the largest, for a softmax that divides by the total later.
+template <class V>
+HWY_INLINE V weight_of(V x) {
+  return power_of_two(at_least(x, splat(-88)), splat(1.44269504F));
+}
+
 /// For x ≤ 0. Results below the normal range become 0: making them would stall the processor.
 template <class V>
 HWY_INLINE V exp_of_negative(V x) {

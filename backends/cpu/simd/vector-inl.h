@@ -87,6 +87,29 @@ HWY_INLINE auto sum_by_halves(D d, hn::Vec<D> (&vectors)[Count]) {
   return sum_by_halves(d, vectors[0]);
 }
 
+/// Adds up the 128-bit blocks of a vector.
+template <class D>
+HWY_INLINE auto sum_of_blocks(D /*d*/, hn::Vec<D> v) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return v;
+  } else {
+    const hn::Half<D> half;
+    return sum_of_blocks(half, hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+}
+
+/// The sum of each vector's lanes, as the lanes of one.
+HWY_INLINE auto sums_of_lanes(const Vector (&v)[4]) {
+  const auto fold = [](Vector x, Vector y) TWINRUN_INLINED {
+    return hn::Add(hn::InterleaveLower(kFloats, x, y), hn::InterleaveUpper(kFloats, x, y));
+  };
+  return sum_of_blocks(kFloats, fold(fold(v[0], v[2]), fold(v[1], v[3])));
+}
+
+HWY_INLINE auto sums_of_lanes(const Vector (&v)[1]) {
+  return hn::Set(hn::FixedTag<float, 1>(), hn::ReduceSum(kFloats, v[0]));
+}
+
 /// Sums an array by `add(sum, part)`, in the same order on every instruction set: in 32 lanes, which also hide the
 /// latency of the addition.
 template <class Add>

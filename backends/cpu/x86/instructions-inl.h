@@ -59,6 +59,15 @@ HWY_INLINE void add_in_place(VectorOf<int32_t>& sum, VectorOf<int32_t> term) {
 #endif
 }
 
+/// The same in lanes of 16 bits.
+HWY_INLINE void add_shorts_in_place(VectorOf<int32_t>& sum, VectorOf<int16_t> term) {
+#if HWY_TARGET <= HWY_AVX2
+  asm volatile("vpaddw %1, %0, %0" : "+v"(sum.raw) : "v"(term.raw));
+#else
+  sum = bits_as<int32_t>(hn::Add(bits_as<int16_t>(sum), term));
+#endif
+}
+
 /// Adds the dot product of four bytes to each lane. It requires AVX512-VNNI or AVX-VNNI. It is in assembly, since
 /// Highway ties the instruction to others that some of its processors lack.
 HWY_INLINE void add_int8_dots(VectorOf<int32_t>& sum, VectorOf<uint8_t> a, VectorOf<int8_t> b) {

@@ -17,6 +17,7 @@ struct BenchOptions : Options {
   std::vector<std::string> filters;
   std::filesystem::path zoo_dir;
   int runs = 0, concurrency = 1;
+  GenerationLengths lengths;
   bool verify = false, profile = false;
   ToleranceOverride tolerance;
   std::filesystem::path baseline, csv, html, trace;
@@ -69,6 +70,7 @@ std::vector<BenchRow> run_jobs(const std::vector<Job>& jobs, const BenchOptions&
           .load = options.load,
           .session = options.session,
           .inputs = job.inputs,
+          .lengths = options.lengths,
           .runs = options.runs,
           .concurrency = options.concurrency,
           .profile = options.profile || !options.trace.empty() || !options.html.empty(),
@@ -87,6 +89,7 @@ std::vector<BenchRow> run_jobs(const std::vector<Job>& jobs, const BenchOptions&
 ExitStatus bench_command(BenchOptions& options) {
   check_report_files(options);
   complete(options, /*allows_several_backends=*/true);
+  complete_lengths(options.lengths);
   // Whatever can be wrong with a file is found before the time is spent.
   const std::optional<Baseline> baseline =
       options.baseline.empty() ? std::nullopt : std::optional(Baseline(options.baseline));
@@ -131,6 +134,7 @@ void add_bench_command(Commands& commands) {
   app.add_option("--zoo-dir", o.zoo_dir, "Where the zoo's files are; default: the cache")->type_name("DIR");
   app.add_option("--runs", o.runs, "Default: as many as fit in a second")->check(between(1, 1'000'000'000));
   app.add_option("--concurrency", o.concurrency, "Threads that call one session at once")->check(between(1, 1024));
+  add_generation_options(app, o.lengths);
   app.add_flag("--verify", o.verify, "Check the outputs against the interpreter too");
   app.add_flag("--profile", o.profile, "Time each step and operator too");
   app.add_option("--baseline", o.baseline, "Fail if slower than this saved --json report")->type_name("FILE");

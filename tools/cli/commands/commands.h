@@ -8,6 +8,7 @@
 
 #include "tools/cli/option_values.h"
 #include "tools/cli/options.h"
+#include "tools/generation/generation.h"
 
 namespace twinrun::cli {
 
@@ -79,6 +80,9 @@ void add_running_options(CLI::App& app, Options& o, bool takes_lists);
 /// With `by_output`, NAME=X sets the tolerance of one output.
 void add_tolerance_options(CLI::App& app, ToleranceOverride& tolerance,
                            std::map<std::string, ToleranceOverride>* by_output = nullptr);
+void add_generation_options(CLI::App& app, GenerationLengths& lengths);
+/// --generate alone starts from a prompt of one token.
+void complete_lengths(GenerationLengths& lengths);
 void add_comparison_options(CLI::App& app, ComparisonOptions& o);
 
 }  // namespace twinrun::cli

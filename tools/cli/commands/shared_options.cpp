@@ -114,6 +114,20 @@ void add_tolerance_options(CLI::App& app, ToleranceOverride& tolerance,
   add("--atol", "Absolute", &ToleranceOverride::atol);
 }
 
+void add_generation_options(CLI::App& app, GenerationLengths& lengths) {
+  constexpr int64_t kMostTokens = 1 << 24;
+  app.add_option("--prompt", lengths.prompt, "Give a language model a prompt of this many tokens")
+      ->check(between<int64_t>(1, kMostTokens))
+      ->type_name("N");
+  app.add_option("--generate", lengths.generated, "Then decode this many, one by one, with its KV cache")
+      ->check(between<int64_t>(0, kMostTokens))
+      ->type_name("N");
+}
+
+void complete_lengths(GenerationLengths& lengths) {
+  if (lengths.prompt == 0 && lengths.generated > 0) lengths.prompt = 1;
+}
+
 void add_comparison_options(CLI::App& app, ComparisonOptions& o) {
   app.add_option("--reference", o.reference, "The backend that is taken to be right")->type_name("NAME");
   app.add_option("--seeds", o.seeds, "Try this many generated input sets, from --seed on")

@@ -11,6 +11,7 @@
 #include "tools/cli/progress_bar.h"
 #include "tools/verify/cutting.h"
 #include "tools/verify/examiner.h"
+#include "tools/verify/generation_check.h"
 #include "twinrun/error.h"
 
 namespace twinrun::cli {
@@ -18,6 +19,7 @@ namespace {
 
 struct VerifyArguments : ComparisonOptions {
   bool steps = false, blame = true;
+  GenerationLengths lengths;
   std::filesystem::path html, csv, junit;
 };
 
@@ -27,8 +29,6 @@ VerifyOptions settings_of(const VerifyArguments& options) {
   settings.blame = options.blame;
   return settings;
 }
-
-using NamedRuns = std::vector<std::pair<std::string, Verification>>;
 
 Json report_json(const VerifyArguments& options, const Verification& worst, const NamedRuns& runs) {
   Json json{{"ok", worst.ok()}, {"backend", options.session.backend}, {"reference", options.reference}};
@@ -43,8 +43,9 @@ void print_report(const VerifyArguments& options, const Verification& worst, con
     for (const auto& [name, run] : runs) {
       if (!run.ok()) failed.push_back(message("({})", name));
     }
-    print_line(message("The worst of {} input sets, of which {} fail{}{}", runs.size(), failed.size(),
-                       failed.empty() ? "" : ": ", abridged(failed)));
+    print_line(message("The worst of {} {}, of which {} fail{}{}", runs.size(),
+                       options.lengths.prompt > 0 ? "runs" : "input sets", failed.size(), failed.empty() ? "" : ": ",
+                       abridged(failed)));
   }
   std::fputs(text_report(worst, settings_of(options)).c_str(), stdout);
 }
@@ -61,13 +62,10 @@ void print_fallback_notice(const Session& session) {
     print_notice(message("{} leaves {} to the interpreter; inspect --plan says why", first, abridged(elsewhere)));
 }
 
-ExitStatus verify_command(VerifyArguments& options) {
-  check_output_files(options, {{"--html", options.html}, {"--csv", options.csv}, {"--junit", options.junit}});
-  complete(options);
-  const std::filesystem::path file = model_file(options);
-  const Model model = Model::load(file, options.load);
+/// These two say in `first` which inputs were generated.
+NamedRuns verify_input_sets(const VerifyArguments& options, const Model& model, InputSet& first) {
   const std::vector<NamedInputs> sets = input_sets(options, model, options.seeds);
-  InputSet first = gather_inputs(model, sets.front().sources);
+  first = gather_inputs(model, sets.front().sources);
   const Model examined = model_for_sets(model, sets);
   std::optional<Examiner> examiner;
   const auto examine = [&](const InputSet& inputs, bool blames, const Examiner::Progress& progress) {
@@ -82,17 +80,42 @@ ExitStatus verify_command(VerifyArguments& options) {
   };
 
   NamedRuns runs;
-  Verification worst;
+  bool has_fault = false;
   for (ProgressBar bar; const auto& [name, sources] : sets) {
     const auto progress = [&](std::string_view stage, double share) {
       bar.show((static_cast<double>(runs.size()) + share) / static_cast<double>(sets.size()),
                sets.size() > 1 ? name : std::string(stage));
     };
     // One fault is blamed, since that takes several compilations.
-    Verification run = examine(runs.empty() ? first : gather_inputs(model, sources), !worst.first_wrong, progress);
-    worst = runs.empty() ? run : worst_of({worst, run});
-    runs.emplace_back(name.empty() ? file.string() : name, std::move(run));
+    Verification run = examine(runs.empty() ? first : gather_inputs(model, sources), !has_fault, progress);
+    has_fault = has_fault || run.first_wrong;
+    runs.emplace_back(name.empty() ? model_file(options).string() : name, std::move(run));
   }
+  return runs;
+}
+
+NamedRuns verify_tokens(const VerifyArguments& options, const Model& model, InputSet& first) {
+  if (options.seeds > 1 || !options.further_inputs.empty())
+    throw UsageError("--prompt checks one sequence, so it takes neither --seeds nor lists of sizes");
+  const DecoderPorts ports(model);
+  const Prompt prompt(model, ports, options.inputs, options.lengths.prompt);
+  first.generated = prompt.generated;
+  ProgressBar bar;
+  return verify_generation(model, ports, prompt, options.lengths.generated, settings_of(options),
+                           [&](std::string_view stage, double share) { bar.show(share, std::string(stage)); });
+}
+
+ExitStatus verify_command(VerifyArguments& options) {
+  check_output_files(options, {{"--html", options.html}, {"--csv", options.csv}, {"--junit", options.junit}});
+  complete(options);
+  complete_lengths(options.lengths);
+  const std::filesystem::path file = model_file(options);
+  const Model model = Model::load(file, options.load);
+  InputSet first;
+  const NamedRuns runs =
+      options.lengths.prompt > 0 ? verify_tokens(options, model, first) : verify_input_sets(options, model, first);
+  Verification worst = runs.front().second;
+  for (const auto& [name, run] : std::span(runs).subspan(1)) worst = worst_of({worst, run});
 
   const std::string title = message("{}: {} against {}", file.string(), options.session.backend, options.reference);
   if (!options.html.empty()) write_file(options.html, {html_report(title, worst)});
@@ -121,6 +144,7 @@ void add_verify_command(Commands& commands) {
   app.add_option("--html", o.html, "Write a page with every step's error and time")->type_name("FILE");
   app.add_option("--csv", o.csv, "Write a line for every step")->type_name("FILE");
   app.add_option("--junit", o.junit, "Write JUnit XML")->type_name("FILE");
+  add_generation_options(app, o.lengths);
   add_comparison_options(app, o);
   add_running_options(app, o, /*takes_lists=*/true);
 }

@@ -21,27 +21,6 @@ struct Float32 : TileKernel<float, float, float> {
 
 MicroKernel describe_float32() { return describe_tile_kernel<Float32>(); }
 
-/// Adds up the 128-bit blocks of a vector.
-template <class D>
-HWY_INLINE auto sum_of_blocks(D /*d*/, hn::Vec<D> v) {
-  if constexpr (hn::MaxLanes(D()) == 4) {
-    return v;
-  } else {
-    const hn::Half<D> half;
-    return sum_of_blocks(half, hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
-  }
-}
-
-/// The sum of each vector's lanes, as the lanes of one.
-HWY_INLINE auto reduce(const Vector (&v)[4]) {
-  const auto fold = [](Vector x, Vector y) TWINRUN_INLINED {
-    return hn::Add(hn::InterleaveLower(kFloats, x, y), hn::InterleaveUpper(kFloats, x, y));
-  };
-  return sum_of_blocks(kFloats, fold(fold(v[0], v[2]), fold(v[1], v[3])));
-}
-
-HWY_INLINE auto reduce(const Vector (&v)[1]) { return hn::Set(hn::FixedTag<float, 1>(), hn::ReduceSum(kFloats, v[0])); }
-
 /// Several columns go at once, to hide the latency of their accumulators. Returns the first that is left.
 template <int Columns>
 int64_t multiply_by_dots(const GemmBlock& p, int64_t column) {
@@ -64,7 +43,7 @@ int64_t multiply_by_dots(const GemmBlock& p, int64_t column) {
         }
       });
       const hn::FixedTag<float, Columns> d;
-      auto y = hn::Mul(reduce(sums), hn::Set(d, alpha));
+      auto y = hn::Mul(sums_of_lanes(sums), hn::Set(d, alpha));
       if (stages.addend != nullptr) y = hn::MulAdd(hn::LoadU(d, stages.from(row, column).addend), hn::Set(d, beta), y);
       hn::StoreU(y, d, result.row<float>(row) + column);
     }

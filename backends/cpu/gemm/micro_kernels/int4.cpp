@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 
 // This follows foreach_target.h, so that it is read once for each target.
-#include "backends/cpu/gemm/tile-inl.h"
+#include "backends/cpu/gemm/micro_kernels/blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
@@ -23,6 +23,12 @@ void pad_rows(const GemmBlock& p, Word* packed) {
     std::fill(std::copy_n(p.a.row(row), p.k, packed), packed + length, Word{});
 }
 
+/// Takes the middle of their range off the fields, which makes them signed.
+template <int Bits>
+HWY_INLINE VectorOf<int32_t> centred(VectorOf<int32_t> fields) {
+  return hn::Xor(fields, hn::Set(kInts, Bits == 4 ? ~0x77777777 : ~0x7F7F7F7F));
+}
+
 /// A zero point comes off each field. Taking it off a block's sum would leave that sum's rounding where weights are 0.
 template <int Bits, bool HasZeroPoints, int Vectors = kTileVectors>
 void multiply_by_fields(const GemmBlock& p, int64_t top) {
@@ -34,20 +40,18 @@ void multiply_by_fields(const GemmBlock& p, int64_t top) {
   Vector sums[Vectors];
   HWY_UNROLL(4) for (Vector& sum : sums) sum = splat(0);
   const auto *x = reinterpret_cast<const float*>(p.a.row(top)), *end = x + p.a.stride;
-  const Word* next = p.b;
-  for (const int64_t words = p.format->field_rows(); x < end;) {
-    const Word* scales = next;
-    next += kWidth;
+  const int64_t words = p.format->field_rows();
+  for (BlockWalk block(*p.format, p.b, kWidth); x < end; block.next()) {
+    const Word* next = block.fields();
     // Two accumulators for each vector hide their latency.
     Vector parts[2][Vectors], zeros[Vectors];
     HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) {
       parts[0][j] = parts[1][j] = splat(0);
-      zeros[j] = HasZeroPoints ? stream_words<float>(next + j * kLanes) : splat(0);
+      zeros[j] = HasZeroPoints ? hn::Sub(block.zero_points(j), splat(1 << (Bits - 1))) : splat(0);
     }
-    if (HasZeroPoints) next += kWidth;
     for (int64_t word = 0; word < words; ++word, next += kWidth, x += kFields) {
       VectorOf<int32_t> row[Vectors];
-      HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) row[j] = stream_words<int32_t>(next + j * kLanes);
+      HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) row[j] = centred<Bits>(stream_words<int32_t>(next + j * kLanes));
       HWY_UNROLL(8) for (int k = 0; k < kFields; ++k) {
         HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) {
           const Vector field = field_as_float<Bits>(row[j], k);
@@ -56,15 +60,14 @@ void multiply_by_fields(const GemmBlock& p, int64_t top) {
       }
     }
     HWY_UNROLL(4)
-    for (int j = 0; j < Vectors; ++j)
-      sums[j] = hn::MulAdd(hn::Add(parts[0][j], parts[1][j]), stream_words<float>(scales + j * kLanes), sums[j]);
+    for (int j = 0; j < Vectors; ++j) sums[j] = hn::MulAdd(hn::Add(parts[0][j], parts[1][j]), block.scales(j), sums[j]);
   }
   HWY_UNROLL(4)
   for (int j = 0; j < Vectors; ++j) store_words(sums[j], p.accumulators + top * p.accumulator_stride + j * kLanes);
 }
 
 void run_fields(const GemmBlock& p) {
-  const auto multiply = p.format->has_zero_points
+  const auto multiply = p.format->has_zero_points()
                             ? (p.format->bits == 4 ? multiply_by_fields<4, true> : multiply_by_fields<8, true>)
                             : (p.format->bits == 4 ? multiply_by_fields<4, false> : multiply_by_fields<8, false>);
   for (int64_t top = 0; top < p.m; ++top) multiply(p, top);
@@ -86,13 +89,13 @@ MicroKernel describe_int4_fields() {
 template <int Bits>
 void expand_fields(const BlockFormat format, const Word* blocks, int64_t width, int64_t count, float* weights) {
   constexpr int kFields = 32 / Bits;
-  for (; count > 0; --count, blocks += format.block_rows() * width, weights += format.block_size * width) {
-    const Word* fields = blocks + (format.has_zero_points ? 2 : 1) * width;
-    for (Whole part{0}; part.at < width; part.at += kLanes) {
-      const Vector scale = load_words<float>(blocks + part.at),
-                   zero = format.has_zero_points ? load_words<float>(blocks + width + part.at) : splat(0);
+  for (BlockWalk block(format, blocks, width); count > 0; --count, block.next(), weights += format.block_size * width) {
+    for (int j = 0; j * kLanes < width; ++j) {
+      const Whole part{j * kLanes};
+      const Vector scale = block.scales(j),
+                   zero = format.has_zero_points() ? hn::Sub(block.zero_points(j), splat(1 << (Bits - 1))) : splat(0);
       for (int64_t word = 0; word < format.field_rows(); ++word) {
-        const auto row = load_words<int32_t>(fields + word * width + part.at);
+        const auto row = centred<Bits>(load_words<int32_t>(block.fields() + word * width + part.at));
         HWY_UNROLL(8)
         for (int k = 0; k < kFields; ++k)
           part.store(hn::Mul(hn::Sub(field_as_float<Bits>(row, k), zero), scale),

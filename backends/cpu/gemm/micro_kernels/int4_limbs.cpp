@@ -13,7 +13,7 @@
 #include <hwy/foreach_target.h>
 
 // This follows foreach_target.h, so that it is read once for each target.
-#include "backends/cpu/gemm/tile-inl.h"
+#include "backends/cpu/gemm/micro_kernels/blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
@@ -70,11 +70,10 @@ void split_blocks(float* x, int64_t blocks, int64_t block_size, int bits, LimbBl
 /// For the fields at one place in each byte.
 template <int Bits, int Vectors>
 HWY_INLINE void add_dots(Ints (&sums)[kLimbs][Vectors], const Ints (&row)[Vectors], int shift, const Word* limbs) {
-  const Ints signs = hn::Set(kInts, Bits == 4 ? 0x08080808 : ~0x7F7F7F7F),
-             mask = hn::Set(kInts, Bits == 4 ? 0x0F0F0F0F : -1);
+  const Ints mask = hn::Set(kInts, Bits == 4 ? 0x0F0F0F0F : -1);
   Ints fields[Vectors];
   HWY_UNROLL(4)
-  for (int j = 0; j < Vectors; ++j) fields[j] = hn::And(hn::Xor(hn::ShiftRightSame(row[j], shift), signs), mask);
+  for (int j = 0; j < Vectors; ++j) fields[j] = hn::And(hn::ShiftRightSame(row[j], shift), mask);
   HWY_UNROLL(4) for (int limb = 0; limb < kLimbs; ++limb) {
     const auto factor = splat_word<int8_t>(limbs + limb);
     HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) add_int8_dots(sums[limb][j], bits_as<uint8_t>(fields[j]), factor);
@@ -105,11 +104,11 @@ void multiply_by_limbs(const GemmBlock& p, int64_t top) {
   Vector results[Vectors];
   HWY_UNROLL(4) for (Vector& result : results) result = splat(0);
   const int64_t blocks = blocks_in(p.k, p.format), words = p.format->field_rows();
-  const Word *next = p.b, *limbs = p.a.row(top);
+  const Word* limbs = p.a.row(top);
+  BlockWalk weights(*p.format, p.b, kWidth);
   for (const LimbBlock& block :
        std::span(reinterpret_cast<const LimbBlock*>(limbs + blocks * p.format->block_size), blocks)) {
-    const Word* scales = next;
-    next += kWidth;
+    const Word* next = weights.fields();
     Ints sums[kLimbs][Vectors];
     HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) {
       sums[0][j] = hn::Set(kInts, block.low_start);
@@ -125,8 +124,9 @@ void multiply_by_limbs(const GemmBlock& p, int64_t top) {
       const Vector low = hn::ConvertTo(kFloats, hn::Add(sums[0][j], hn::ShiftLeft<8>(sums[1][j])));
       const Vector sum =
           hn::Mul(hn::MulAdd(hn::ConvertTo(kFloats, sums[2][j]), splat(0x1p16F), low), splat(block.unit));
-      results[j] = hn::MulAdd(sum, stream_words<float>(scales + j * kLanes), results[j]);
+      results[j] = hn::MulAdd(sum, weights.scales(j), results[j]);
     }
+    weights.next();
   }
   HWY_UNROLL(4)
   for (int j = 0; j < Vectors; ++j) store_words(results[j], p.accumulators + top * p.accumulator_stride + j * kLanes);

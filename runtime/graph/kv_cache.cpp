@@ -1,0 +1,48 @@
+#include "runtime/graph/kv_cache.h"
+
+#include <algorithm>
+
+#include "runtime/core/dtype.h"
+
+namespace twinrun {
+
+std::optional<CacheAppend> cache_append_of(const Wire* present) {
+  // Attention's operators have the tokens on this axis, and each past three places after its present.
+  constexpr int kTokenAxis = 2, kPastOffset = 3;
+  while (present->producer != nullptr && present->producer->is("Identity")) present = present->producer->input(0);
+  const Node* node = present->producer;
+  if (node == nullptr) return std::nullopt;
+  const bool joins_two = node->is("Concat") && node->inputs.size() == 2;
+  const bool attends = node->is("Attention") && (present == node->output(1) || present == node->output(2));
+  if (!joins_two && !attends && !node->is("AppendToCache")) return std::nullopt;
+  const Wire* past =
+      node->input(joins_two ? 0 : kPastOffset + (std::ranges::find(node->outputs, present) - node->outputs.begin()));
+  if (past == nullptr || past->producer != nullptr || past->is_constant() || !past->type.dims ||
+      !(kNumbers | kBool).contains(past->type.dtype))
+    return std::nullopt;
+  const NodeView view(*node);
+  return CacheAppend{node, past, view.axis(joins_two ? view.int_attr("axis", 1) : kTokenAxis, past->type.rank())};
+}
+
+std::optional<CacheAppend> kv_append_of(const Wire* present) {
+  const std::optional<CacheAppend> append = cache_append_of(present);
+  return append && append->past->type.rank() >= 3 ? append : std::nullopt;
+}
+
+std::vector<KvCache> kv_caches(const Graph& graph) {
+  std::vector<KvCache> caches;
+  for (size_t output = 0; output < graph.outputs().size(); ++output) {
+    const std::optional<CacheAppend> append = kv_append_of(graph.outputs()[output].wire);
+    if (!append || (*append->past->type.dims)[append->axis].is_number()) continue;
+    const auto input = static_cast<size_t>(std::ranges::find(graph.inputs(), append->past) - graph.inputs().begin());
+    if (input < graph.inputs().size()) caches.push_back({input, output, append->axis});
+  }
+  return caches;
+}
+
+bool has_kv_cache(const Graph& graph) {
+  return std::ranges::any_of(graph.outputs(),
+                             [](const GraphOutput& each) { return kv_append_of(each.wire).has_value(); });
+}
+
+}  // namespace twinrun

@@ -1,0 +1,99 @@
+"""Language models, token by token."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import twinrun
+from support.decoders import BINDINGS, WORDS, Decoder, token_feeds
+from support.models import parse, random
+
+STYLES = ["group_query", "repeated", "standard"]
+
+
+def tokens_of(batch, length):
+    return random(batch, length, dtype=np.int64, low=0, high=WORDS)
+
+
+def logits_by_plain_runs(session, decoder, tokens, ends):
+    past, logits = decoder.first_past(len(tokens)), []
+    for first, end in zip([0, *ends], ends, strict=False):
+        result, *present = session.run(None, token_feeds(tokens, first, end) | past)
+        past = dict(zip(BINDINGS.values(), present, strict=True))
+        logits.append(result)
+    return np.concatenate(logits, axis=1)
+
+
+def logits_with_state(decoder, tokens, ends, **options):
+    session = twinrun.StatefulSession(decoder.model().SerializeToString(), BINDINGS, fallback=False, **options)
+    steps = zip([0, *ends], ends, strict=False)
+    return np.concatenate([session.run(None, token_feeds(tokens, first, end))[0] for first, end in steps], axis=1)
+
+
+def onnxruntime_logits(decoder, tokens):
+    """Of one run, so that they owe nothing to a cache. Its oldest releases know only one of the styles."""
+    model = Decoder("group_query", np.float32, decoder.accuracy_level, decoder.window).model()
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return logits_by_plain_runs(session, Decoder(), tokens, [tokens.shape[1]])
+
+
+@pytest.mark.parametrize(
+    "decoder", [*map(Decoder, STYLES), Decoder(window=9), Decoder(accuracy_level=0)], ids=lambda each: str(vars(each))
+)
+@pytest.mark.parametrize(("batch", "threads"), [(1, 2), (2, 1)])
+def test_a_cache_gives_the_logits_of_one_long_run(decoder, batch, threads):
+    tokens, ends = tokens_of(batch, 135), [110, 111, 112, 115, 133, 134, 135]
+    expected = onnxruntime_logits(decoder, tokens)
+    np.testing.assert_allclose(logits_with_state(decoder, tokens, ends, threads=threads), expected, atol=2e-4)
+    plain = twinrun.Session(decoder.model().SerializeToString(), threads=threads)
+    np.testing.assert_allclose(logits_by_plain_runs(plain, decoder, tokens, ends), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("decoder", [*(Decoder(style, np.float16) for style in STYLES), Decoder(accuracy_level=4)])
+def test_low_precisions_stay_close_to_float32(decoder):
+    tokens = tokens_of(1, 23)
+    expected = onnxruntime_logits(Decoder(accuracy_level=decoder.accuracy_level and 1), tokens)
+    error = logits_with_state(decoder, tokens, [20, 21, 22, 23]) - expected
+    assert np.linalg.norm(error) / np.linalg.norm(expected) < (5e-2 if decoder.accuracy_level else 3e-3)
+
+
+@pytest.mark.parametrize(
+    "decoder",
+    [
+        *map(Decoder, STYLES),
+        Decoder("repeated", np.float16),
+        Decoder(window=30),
+        Decoder(accuracy_level=0),
+        Decoder(dtype=np.float16, accuracy_level=4),
+    ],
+)
+def test_a_token_has_the_same_bits_in_the_prompt_and_decoded(decoder):
+    tokens = tokens_of(1, 103)
+    whole = logits_with_state(decoder, tokens, [103], reproducible=True, threads=1)
+    decoded = logits_with_state(decoder, tokens, [1, 2, 93, *range(94, 104)], reproducible=True, threads=2)
+    assert whole.tobytes() == decoded.tobytes()
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_lengths_that_do_not_fit_are_refused_while_decoding(style):
+    decoder, tokens = Decoder(style), tokens_of(1, 6)
+    session = twinrun.Session(decoder.model().SerializeToString(), independent_dims=True)
+    _, *present = session.run(None, token_feeds(tokens, 0, 4) | decoder.first_past())
+    past = dict(zip(BINDINGS.values(), present, strict=True))
+    (expected,) = session.run(["logits"], token_feeds(tokens, 4, 5) | past)
+    shorter = past | {"past_key_values.1.value": past["past_key_values.1.value"][:, :, :2].copy()}
+    with pytest.raises(twinrun.ModelError, match="node"):
+        session.run(None, token_feeds(tokens, 4, 5) | shorter)
+    if style != "standard":
+        with pytest.raises(twinrun.ModelError, match="node"):
+            session.run(None, token_feeds(tokens, 4, 5) | past | {"attention_mask": np.ones((1, 6), np.int64)})
+    np.testing.assert_array_equal(session.run(["logits"], token_feeds(tokens, 4, 5) | past)[0], expected)
+
+
+def test_a_state_as_wide_as_the_mask_is_long_is_still_checked():
+    text = """(float[1, T, 2] past, float[1, 1, 2] key, float[N, W] rows, float[1, 8] row) => (present, more) {
+        present = Concat<axis = 1>(past, key) more = Concat<axis = 0>(rows, row) }"""
+    session = twinrun.StatefulSession(parse(text).SerializeToString(), {"present": "past", "more": "rows"})
+    session.set_state("past", random(1, 99, 2))
+    session.set_state("rows", random(4, 100))
+    with pytest.raises(twinrun.ModelError, match="may differ only on axis 0"):
+        session.run(None, {"key": random(1, 1, 2), "row": random(1, 8)})
