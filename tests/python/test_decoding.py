@@ -3,9 +3,10 @@
 import numpy as np
 import onnxruntime
 import pytest
-import twinrun
 from support.decoders import BINDINGS, WORDS, Decoder, token_feeds
 from support.models import parse, random
+
+import twinrun
 
 STYLES = ["group_query", "repeated", "standard"]
 

@@ -59,10 +59,12 @@ void time_generation(const std::filesystem::path& model_file, const BenchmarkOpt
   result.first_run_ms = times.prompt_ms.front();
   times = {};
   const Stopwatch clock;
-  for (double done = 0; done < 1; options.progress(done)) {
+  double done = 0;
+  while (done < 1) {
     time_sequence({session, ports, prompt}, tokens, times);
     ++result.runs;
     done = options.runs > 0 ? static_cast<double>(result.runs) / options.runs : clock.ms() / kBudgetMs;
+    options.progress(done);
   }
   result.runs_per_second = 1000 * result.runs / clock.ms();
   result.peak_rss_mb = peak_memory_mb();

@@ -148,7 +148,7 @@ std::vector<int> given_inputs(const KernelRequest& request, std::vector<int> inp
 
 /// `prepare(c, rows, plan)` gives all but what the epilogue asks of the step.
 template <class Prepare>
-Kernel block_matmul(const KernelRequest& request, const ErrorPattern& pattern, Prepare prepare) {
+Kernel block_matmul(const KernelRequest& request, const ErrorPattern& pattern, const Prepare& prepare) {
   return {.prepare =
               [=, addends = given_inputs(request, {kFusedBias, kFusedAddend})](const PrepareContext& c) {
                 const EpiloguePlan plan(c, Layout::plain, c.int_attr("N"), -1, addends);

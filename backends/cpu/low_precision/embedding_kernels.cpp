@@ -12,7 +12,7 @@ namespace {
 
 /// Calls `look_up(index, row)` for each of the indices, which are input 1.
 template <class Element, class LookUp>
-Kernel embedding_kernel(int64_t length, std::vector<int> packed_inputs, LookUp look_up) {
+Kernel embedding_kernel(int64_t length, const std::vector<int>& packed_inputs, const LookUp& look_up) {
   const auto prepare = [=](const PrepareContext& c) -> Prepared {
     return {.run = [=, count = element_count(c.shape(1))](const RunContext& r) {
       parallel_for(count, 8 * length, [&](int64_t begin, int64_t end) {
@@ -20,7 +20,7 @@ Kernel embedding_kernel(int64_t length, std::vector<int> packed_inputs, LookUp l
       });
     }};
   };
-  return {.prepare = prepare, .packed_inputs = std::move(packed_inputs)};
+  return {.prepare = prepare, .packed_inputs = packed_inputs};
 }
 
 template <class Element, class Panels>
@@ -66,7 +66,7 @@ Offer make_block_gather(const KernelRequest& request) {
                                                        .bits = static_cast<int>(bits)});
   std::vector<int> packed{kFields, kScales};
   if (request.has_input(kZeroPoints)) packed.push_back(kZeroPoints);
-  return embedding_kernel<float>(length, std::move(packed), [table](int64_t index, float* row) {
+  return embedding_kernel<float>(length, packed, [table](int64_t index, float* row) {
     // Unlike Gather, it gives zeros for an index that is out of range.
     if (index < -table->columns || index >= table->columns) {
       std::fill_n(row, table->k, 0.0F);
