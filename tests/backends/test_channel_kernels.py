@@ -83,6 +83,14 @@ def test_a_batch_norm_takes_its_concat_and_activation(first, step):
     )
 
 
+def test_empty_parts_before_a_batch_norm_need_not_agree():
+    text = f"""(float[N,2,3] x, float[N,1,W] z) => (y) {{
+        c = Concat<axis=1>(x, z) n = BatchNormalization(c, {STATISTICS}) y = Relu(n) }}"""
+    model = parse(text, **statistics(3))
+    assert [step["op"] for step in plan_of(model)] == ["FusedBatchNorm"]
+    check(model, {"x": random(0, 2, 3), "z": random(0, 1, 5)}, random(0, 3, 3))
+
+
 def test_tokens_and_images_share_their_memory():
     model = parse(
         """(float[N,3,6,10] x) => (y) {

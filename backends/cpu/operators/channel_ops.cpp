@@ -17,9 +17,13 @@ Wire* expand_shuffle(Expansion& e) {
 
 void batch_norm_shape(ShapeContext& c) {
   Dims dims = c.dims(0);
+  // As in Concat, parts that are all empty need not agree, and take the sizes of the first.
+  const auto is_empty = [&](int input) { return std::ranges::count(c.dims(input), Dim(0)) > 0; };
+  bool are_all_empty = is_empty(0);
+  for (int input = kMoreChannels; input < c.input_count(); ++input) are_all_empty = are_all_empty && is_empty(input);
   for (int input = kMoreChannels; input < c.input_count(); ++input) {
     const Dims& part = c.dims(input);
-    for (size_t axis = 0; axis < dims.size(); ++axis) {
+    for (size_t axis = 0; axis < dims.size() && !are_all_empty; ++axis) {
       if (axis != 1 && dims[axis].conflicts_with(part[axis]))
         c.fail("the shapes {} and {} cannot be joined along the channels", c.dims(0), part);
     }
