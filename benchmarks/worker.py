@@ -21,7 +21,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from benchmarks.job import EngineError, Job
 TWINRUN = "twinrun"
 OPTIMIZED = "onnxruntime-optimized"
 PEERS = ["onnxruntime", OPTIMIZED, "openvino"]
-ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[1])}
+ENVIRONMENT = {"PYTHONPATH": os.pathsep.join(map(str, (Path(__file__).parents[1], twinrun_command.BUILD / "python")))}
 
 
 def add_avx2_option(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +74,7 @@ def _command(engine: str, job: Job) -> list[object]:
 
 
 class Worker:
-    def __init__(self, engine: str, job: Job, process: subprocess.Popen[str], folder: Path) -> None:
+    def __init__(self, engine: str, job: Job | None, process: subprocess.Popen[str], folder: Path) -> None:
         self._engine, self._job, self._process, self._folder = engine, job, process, folder
         (self.start_ms,) = self._answer()
 
@@ -94,19 +94,22 @@ class Worker:
 
     def outputs(self, request: int = 0) -> list[Any]:
         self.ask("save", request)
-        if self._engine == TWINRUN:
+        if self._engine == TWINRUN and self._job:
             return twinrun_command.read_outputs(self._folder, self._job.model.file)
         return pickle.loads((self._folder / "outputs.pickle").read_bytes())
 
 
+def started(engine: str, job: Job) -> AbstractContextManager[Worker]:
+    return launched(engine, _command(engine, job), job)
+
+
 @contextmanager
-def started(engine: str, job: Job) -> Iterator[Worker]:
-    command = list(map(str, _command(engine, job)))
+def launched(engine: str, command: list[object], job: Job | None = None) -> Iterator[Worker]:
     with (
         tempfile.TemporaryDirectory() as folder,
         Path(folder, "log").open("w") as log,
         subprocess.Popen(
-            command,
+            list(map(str, command)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

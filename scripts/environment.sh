@@ -73,17 +73,26 @@ use_peer_environment() {
   create_once "$peers" install_peer_environment
 }
 
-# It sees the peers' packages too, so that torch is installed once.
-install_apps_environment() {
-  say "installing the applications in $apps (once, about 2 GB)"
-  "$prefix/bin/python" -m venv "$apps"
-  echo "$peers"/lib/python*/site-packages >"$(echo "$apps"/lib/python*/site-packages)/peers.pth"
-  "$apps/bin/pip" install --quiet --requirement "$root/benchmarks/apps/requirements.txt"
+# install_beside_peers DIR REQUIREMENTS: an environment that sees the peers' packages too, so that torch is installed once.
+install_beside_peers() {
+  say "installing $2 in $1 (once, some minutes)"
+  "$prefix/bin/python" -m venv "$1"
+  echo "$peers"/lib/python*/site-packages >"$(echo "$1"/lib/python*/site-packages)/peers.pth"
+  "$1/bin/pip" install --quiet --requirement "$2"
 }
 
 use_apps_environment() {
-  apps=$cache/apps-$(digest "$root/benchmarks/apps/requirements.txt" "$root/models/requirements.txt")
-  create_once "$apps" install_apps_environment
+  local requirements=$root/benchmarks/apps/requirements.txt
+  apps=$cache/apps-$(digest "$requirements" "$root/models/requirements.txt")
+  create_once "$apps" install_beside_peers "$apps" "$requirements"
+}
+
+# llama.cpp is compiled for this processor, so neither the environment nor pip's wheel may serve another.
+use_llm_environment() {
+  local requirements=$root/benchmarks/llm/requirements.txt
+  llm=$cache/llm-$(digest "$requirements" "$root/models/requirements.txt" <(grep -m1 ^flags /proc/cpuinfo))
+  PIP_NO_CACHE_DIR=1 CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) \
+    create_once "$llm" install_beside_peers "$llm" "$requirements"
 }
 
 install_libfuzzer() {
