@@ -9,10 +9,9 @@
 //
 // A query sees the keys from `firsts` up to `ends`. Both are int64, and broadcast to [batch, queries].
 // - KeyMask(length, ends, firsts?) is true for those, as [batch, 1, queries, length].
-// - SeenKeys(cache, ends, firsts?) has zeros before the least first and after the greatest end of each sequence. So
-// what
-//   lies there, such as the unused room of a cache, need not be read. With `repeats_first`, the first entry that is
-//   seen stands in for the zeros. That is for keys, since an infinite query would make NaN of a zero.
+// - SeenKeys(cache, ends, firsts?) has zeros before the least first and after the greatest end of each sequence.
+//   So what lies there, such as the unused room of a cache, need not be read. With `repeats_first`, the first entry
+//   that is seen stands in for the zeros. That is for keys, since an infinite query would make NaN of a zero.
 #pragma once
 
 #include <cstdint>
