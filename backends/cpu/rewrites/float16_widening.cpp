@@ -61,9 +61,7 @@ Wire* widened(Patch& p, Wire* wire) {
   return constant;
 }
 
-bool is_half_matrix(const Wire* wire) {
-  return holds_halves(wire) && wire->is_constant() && wire->type.rank() == 2 && wire->type.constant()->size() > 0;
-}
+bool is_half_matrix(const Wire* wire) { return holds_halves(wire) && is_stored_matrix(wire); }
 
 bool is_plain_product(const Node& node) {
   const NodeView view(node);
@@ -72,9 +70,7 @@ bool is_plain_product(const Node& node) {
   return (node.is("MatMul") || is_plain_gemm) && node.input(0)->type.rank() > 0 && !node.input(0)->is_constant();
 }
 
-bool transposes_half_matrix(const Node& node) {
-  return node.is("Transpose") && is_half_matrix(node.input(0)) && permutation_of(NodeView(node), 2) == Shape{1, 0};
-}
+bool transposes_half_matrix(const Node& node) { return is_matrix_transpose(node) && is_half_matrix(node.input(0)); }
 
 /// Decoding waits for its weights to come from memory, so it gains all that they are smaller. Null for another node.
 Wire* with_half_weights(Patch& p) {

@@ -14,6 +14,10 @@ namespace twinrun::cpu {
 /// In the order in which they run.
 std::vector<RewritePass> rewrite_passes(const HasKernel& has_kernel, const Precisions& precisions);
 
+/// A constant matrix of float32 or of 16-bit floats that is not empty.
+bool is_stored_matrix(const Wire* wire);
+bool is_matrix_transpose(const Node& node);
+
 /// Computes in float32 what a model has in float16 or bfloat16.
 /// With `keeps_weights`, a decoder's matrices stay as they are.
 Rewrite float16_widening(bool keeps_weights);

@@ -6,15 +6,6 @@
 namespace twinrun::cpu {
 namespace {
 
-bool is_stored_matrix(const Wire* wire) {
-  return wire->is_constant() && wire->type.rank() == 2 && wire->type.constant()->size() > 0 &&
-         (is_float32(wire) || is_half(wire->type.dtype));
-}
-
-bool is_matrix_transpose(const Node& node) {
-  return node.is("Transpose") && node.input(0)->type.rank() == 2 && permutation_of(NodeView(node), 2) == Shape{1, 0};
-}
-
 bool is_second_operand(const Wire* weights) {
   return std::ranges::any_of(weights->consumers, [&](const Node* reader) {
     return (reader->is("MatMul") || reader->is("HalfMatMul")) && reader->input(1) == weights;
@@ -43,6 +34,15 @@ Outcome share_tied_weights(Patch& p) {
 }
 
 }  // namespace
+
+bool is_stored_matrix(const Wire* wire) {
+  return wire->is_constant() && wire->type.rank() == 2 && wire->type.constant()->size() > 0 &&
+         (is_float32(wire) || is_half(wire->type.dtype));
+}
+
+bool is_matrix_transpose(const Node& node) {
+  return node.is("Transpose") && node.input(0)->type.rank() == 2 && permutation_of(NodeView(node), 2) == Shape{1, 0};
+}
 
 bool transposes_tied_weights(const Node& node) {
   const Wire* table = node.output();
