@@ -27,6 +27,7 @@ struct Session::Impl {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Feedback> feedback;
+  std::vector<GrowingCache> caches;
   std::vector<std::shared_ptr<const Backend>> backends;
   CompiledGraph compiled;
   /// For runs in which input axes of one name differ. Null if no two have one name.

@@ -15,6 +15,7 @@
 #include "runtime/core/machine.h"
 #include "runtime/core/storage.h"
 #include "runtime/core/threads.h"
+#include "runtime/execution/late_step.h"
 #include "twinrun/error.h"
 
 namespace twinrun {
@@ -27,17 +28,25 @@ Graph take_graph(Model&& model) {
   return graph_of(released_on_return).clone();
 }
 
+std::vector<Feedback> growable_caches(const Model& model, const SessionOptions& options) {
+  std::vector<Feedback> feedback;
+  for (const auto [input, output, axis] : kv_caches(graph_of(model))) {
+    if (std::ranges::count(feedback, input, &Feedback::input) == 0 && first_backend(options)->make_append(axis))
+      feedback.push_back({input, output, with_outermost(axis)});
+  }
+  return feedback;
+}
+
 }  // namespace
 
 /// The plan of the same model with `independent_dims`, which is compiled when a run first needs it.
 class IndependentPlan {
  public:
-  IndependentPlan(IndependentLoader loader, SessionOptions options, Precisions precisions,
-                  std::vector<Feedback> feedback)
+  IndependentPlan(IndependentLoader loader, SessionOptions options, Precisions precisions, const CompileHooks& hooks)
       : loader_(std::move(loader)),
         options_(std::move(options)),
         precisions_(std::move(precisions)),
-        hooks_{.feedback = std::move(feedback)} {}
+        hooks_{.feedback = hooks.feedback, .optional_feedback = hooks.optional_feedback} {}
 
   /// Null until it is compiled. From then on it lives as long as this object.
   const CompiledGraph* existing() const {
@@ -95,8 +104,11 @@ std::vector<std::string> notices_for(const Precisions& precisions, const Session
   return notices;
 }
 
-Session::Session(Model model, const SessionOptions& options)
-    : Session(compile_session(std::move(model), options, {})) {}
+Session::Session(Model model, const SessionOptions& options) {
+  const ForkHold hold;
+  const CompileHooks hooks{.optional_feedback = growable_caches(model, options)};
+  *this = compile_session(std::move(model), options, hooks);
+}
 
 Session compile_session(Model model, const SessionOptions& options, const CompileHooks& hooks) {
   if (options.threads < 0 || options.threads > kMostThreads) {
@@ -109,6 +121,8 @@ Session compile_session(Model model, const SessionOptions& options, const Compil
   impl->outputs = model.outputs();
   impl->threads = options.threads > 0 ? options.threads : available_cores();
   impl->feedback = hooks.feedback;
+  for (const auto& [input, output, layout] : hooks.optional_feedback)
+    impl->caches.push_back({input, output, outermost_axis(layout)});
   impl->seed = options.seed;
   impl->first_run = hooks.first_run;
   impl->limits = options.limits;
@@ -121,7 +135,7 @@ Session compile_session(Model model, const SessionOptions& options, const Compil
   impl->max_error = precisions.max_error;
   if (repeats_a_symbol(impl->inputs))
     impl->independent =
-        std::make_shared<IndependentPlan>(Internals::of(model).load_independent, options, precisions, hooks.feedback);
+        std::make_shared<IndependentPlan>(Internals::of(model).load_independent, options, precisions, hooks);
   impl->compiled = compile(take_graph(std::move(model)), impl->backends, options, precisions, hooks);
   return Internals::wrap(std::shared_ptr<const Internals::SessionImpl>(std::move(impl)));
 }
@@ -142,6 +156,30 @@ void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const
   run_session(*this, inputs, outputs, {});
 }
 
+const std::vector<GrowingCache>& Session::caches() const { return impl_->caches; }
+
+std::vector<Value> Session::run_growing(const Inputs& inputs) const {
+  std::vector<Value> given = in_order(impl_->inputs, inputs), results(impl_->outputs.size());
+  for (const auto [input, output, axis] : impl_->caches) {
+    if (!given[input].is_tensor() || given[input].tensor().rank() <= axis) continue;
+    Shape shape = given[input].tensor().shape();
+    std::rotate(shape.begin(), shape.begin() + 1, shape.begin() + axis + 1);
+    given[input] = given[input].tensor().reshaped(std::move(shape));
+  }
+  check_inputs(impl_->inputs, given);
+  impl_->run(given, results, {.grows_caches = !impl_->caches.empty()}, /*for_caller=*/false);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto cache = std::ranges::find(impl_->caches, i, &GrowingCache::output);
+    if (cache == impl_->caches.end()) {
+      results[i] = with_copies(results[i], TensorStorage::is_shared);
+    } else {
+      const Tensor grown = with_copies(results[i], is_shared_state).tensor();
+      results[i] = grown.reshaped(memory_order(grown.shape(), with_outermost(cache->axis)));
+    }
+  }
+  return results;
+}
+
 void Session::release_memory() const {
   const ForkHold hold;
   impl_->compiled.release_memory();
@@ -158,7 +196,8 @@ uint64_t Session::Impl::run(std::span<const Value> input_values, std::span<Value
   if (!conflict.empty() && terms.observer != nullptr && !terms.takes_any_plan) refuse_conflict(conflict);
   RunState state{.seed = seed,
                  .run_number = terms.draws_as_new ? first_run : run_count.fetch_add(1, std::memory_order_relaxed),
-                 .observer = terms.observer};
+                 .observer = terms.observer,
+                 .grows_caches = terms.grows_caches};
   (conflict.empty() ? compiled : independent->get(backends, conflict))
       .run(input_values, output_values, state, for_caller);
   return state.run_number;

@@ -25,6 +25,8 @@ struct RunTerms {
   /// The observer takes whichever plan runs. Otherwise it relies on `compiled_graph_of`, so the session must be of the
   /// `model_for_inputs`.
   bool takes_any_plan = false;
+  /// See `RunState::grows_caches`.
+  bool grows_caches = false;
 };
 
 /// `Session::run`, on these terms.

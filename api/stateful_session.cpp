@@ -7,7 +7,6 @@
 #include "api/ports.h"
 #include "api/registry.h"
 #include "api/session_access.h"
-#include "runtime/core/buffer.h"
 #include "runtime/core/forks.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/late_step.h"
@@ -52,8 +51,7 @@ Shape first_shape_of(const Model& model, const Feedback& feedback) {
     shape.push_back(is_open && append && append->axis == axis ? 0 : size.is_number() ? size.number() : -1);
   }
   for (const Node* reader : past->consumers) {
-    constexpr size_t kTokenAxis = 2;
-    if (reader->attribute("least_length") != nullptr && shape.size() > kTokenAxis && shape[kTokenAxis] < 0)
+    if (reader->attribute("least_length") != nullptr && std::ssize(shape) > kTokenAxis && shape[kTokenAxis] < 0)
       shape[kTokenAxis] = NodeView(*reader).int_attr("least_length");
   }
   return shape;
@@ -141,17 +139,12 @@ std::vector<Value> Internals::run(StatefulSession& session, const Inputs& inputs
   check_inputs(impl.session->inputs(), fed);
   const uint64_t number = of(*impl.session).run(fed, results, terms, /*for_caller=*/false);
 
-  // A result may be the caller's own memory, unless it is in a buffer that the run has extended.
   std::vector<Value> outputs, states;
   outputs.reserve(impl.outputs.size());
   states.reserve(impl.feedback.size());
   for (const size_t place : impl.output_places)
     outputs.push_back(with_copies(results[place], TensorStorage::is_shared));
-  for (const Feedback& bound : impl.feedback) {
-    states.push_back(with_copies(results[bound.output], [](const Tensor& state) {
-      return buffer_of(state) == nullptr && TensorStorage::is_shared(state);
-    }));
-  }
+  for (const Feedback& bound : impl.feedback) states.push_back(with_copies(results[bound.output], is_shared_state));
   if (whole != nullptr) {
     for (const auto& [input, output, layout] : impl.feedback) {
       fed[input] = to_plain(fed[input], {layout});

@@ -48,6 +48,14 @@ using Inputs = std::map<std::string, Value, std::less<>>;
 /// The caller's memory for some outputs, by their names.
 using OutputBuffers = std::map<std::string, Tensor, std::less<>>;
 
+/// An input that comes out again with more behind it, as a decoder's KV cache does.
+struct GrowingCache {
+  /// Positions in `Session::inputs` and `Session::outputs`.
+  size_t input, output;
+  /// The one that gets longer.
+  int axis;
+};
+
 /// A model compiled for a backend, for inputs of any shape that the model allows.
 /// Any number of threads may run one session at once. Copies share it.
 class Session {
@@ -67,6 +75,12 @@ class Session {
   /// Takes both in the order of `inputs()` and `outputs()`. An entry of `outputs` that holds a tensor is such a
   /// buffer. Any other entry is replaced.
   void run(std::span<const Value> inputs, std::span<Value> outputs) const;
+
+  /// Those that the backend can extend in place.
+  const std::vector<GrowingCache>& caches() const;
+  /// As `run`, but each of `caches()`, in and out, has its growing axis moved to the front. One that such a run has
+  /// returned is extended in place, so the result shares those elements. They never change.
+  std::vector<Value> run_growing(const Inputs& inputs) const;
 
   /// Gives back to the system what was kept to make later runs quick. The weights stay. Runs may be in progress.
   void release_memory() const;

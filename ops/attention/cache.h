@@ -16,10 +16,16 @@
 
 #include <cstdint>
 
+#include "runtime/graph/kv_cache.h"
+
 namespace twinrun::cache {
 
 enum AppendInput : uint8_t { kFresh, kStarts, kTotal, kPast };
 enum RangeInput : uint8_t { kEnds = 1, kFirsts };
-inline constexpr int kTokenAxis = 2;
+
+/// Either may be null, but `firsts` needs `ends`.
+struct KeyRanges {
+  Wire *ends = nullptr, *firsts = nullptr;
+};
 
 }  // namespace twinrun::cache

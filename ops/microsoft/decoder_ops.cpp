@@ -1,5 +1,6 @@
 // GroupQueryAttention and RotaryEmbedding, of which ONNX Runtime's language models are built.
 #include "ops/attention/attention.h"
+#include "ops/attention/cache.h"
 #include "ops/attention/heads.h"
 #include "ops/microsoft/checks.h"
 #include "ops/microsoft/microsoft.h"
@@ -87,13 +88,8 @@ Wire* rotated(Expansion& e, Wire* x, Wire* positions) {
   return reshape(e, concat(e, {front, rest}, 3), {e.add("Shape", {x})});
 }
 
-/// The keys that each query sees, as ops/attention/cache.h has them. `firsts` may be null.
-struct Ranges {
-  Wire *ends, *firsts;
-};
-
 /// `last` is each sequence's last real token.
-Ranges visible_keys(Expansion& e, Wire* positions, Wire* last) {
+cache::KeyRanges visible_keys(Expansion& e, Wire* positions, Wire* last) {
   const int64_t window = e.int_attr("local_window_size", -1);
   last = unsqueeze(e, last, {1});
   if (!binary_attr(e, "causal", true)) {
@@ -157,7 +153,7 @@ Wire* prepended(Expansion& e, Wire* value, Wire* x, int64_t axis) {
 }
 
 /// The result with its heads apart, and then the scores if those are wanted.
-std::vector<Wire*> attend(Expansion& e, Wire* q, Wire* k, Wire* v, const Ranges& ranges, Wire* total) {
+std::vector<Wire*> attend(Expansion& e, Wire* q, Wire* k, Wire* v, const cache::KeyRanges& ranges, Wire* total) {
   const int64_t wanted = e.int_attr("qk_output", kNone);
   if (wanted < kNone || wanted > kAfterSoftmax) e.fail("qk_output is {}; expected 0, 1 or 2", wanted);
   Attributes attributes = attributes_named(e, e.float_attr("scale", 0) != 0 ? "scale softcap" : "softcap");

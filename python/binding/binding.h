@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -18,8 +19,10 @@ namespace nb = nanobind;
 Value to_value(nb::handle object, const Port& port);
 /// An array shares the tensor's memory.
 nb::object to_python(const Value& value);
-/// A name that is not among `ports` is left for Twinrun to refuse.
-Inputs to_inputs(nb::handle feed, const std::vector<Port>& ports);
+/// Nothing for a type that NumPy lacks.
+std::optional<nb::dlpack::dtype> numpy_dtype(DType dtype);
+/// Adds what `inputs` lacks. A name that is not among `ports` is left for Twinrun to refuse.
+Inputs to_inputs(nb::handle feed, const std::vector<Port>& ports, Inputs inputs = {});
 
 /// By the outputs' names; or None. What `to_value` has to copy is not written back.
 OutputBuffers to_buffers(nb::handle arrays);

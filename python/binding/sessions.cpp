@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "caches.h"
 #include "unlocked.h"
 
 namespace twinrun::python {
@@ -10,8 +11,14 @@ using namespace nb::literals;
 nb::list run(const Session& session, const Names& names, nb::handle feed, const RunOptions* options,
              nb::handle arrays) {
   const std::vector<size_t> positions = positions_of(names, session.outputs());
-  const Inputs inputs = to_inputs(feed, session.inputs());
   const OutputBuffers buffers = to_buffers(arrays);
+  if (buffers.empty() && !session.caches().empty()) {
+    const FedCaches caches(session, feed);
+    const Inputs inputs = caches.inputs();
+    const auto work = [&] { return caches.grow() ? session.run_growing(inputs) : session.run(inputs); };
+    return caches.to_python(unlocked(work, options), positions);
+  }
+  const Inputs inputs = to_inputs(feed, session.inputs());
   return to_python(unlocked([&] { return session.run(inputs, buffers); }, options), positions);
 }
 
@@ -173,9 +180,11 @@ void bind_sessions(nb::module_& module) {
       .def("set_state", [](StatefulSession& session, const std::string& input, nb::handle value) {
         session.set_state(input, to_value(value, {.name = input}).tensor());
       });
-  module.def("compile_stateful", [](const Model& model, const Bindings& bindings, const SessionOptions& options) {
-    return unlocked([&] { return StatefulSession(model, bindings, options); });
-  });
+  module.def("compile_stateful",
+             [](Model& model, const Bindings& bindings, const SessionOptions& options, bool takes_model) {
+               Model own = takes_model ? std::move(model) : model;
+               return unlocked([&] { return StatefulSession(std::move(own), bindings, options); });
+             });
 
   module.def("load_plugin", load_plugin);
   module.def("backends", [](const BackendOptions& options) {

@@ -1,6 +1,4 @@
 // Arrays in and out. What DLPack cannot describe goes through twinrun._values.
-#include <nanobind/ndarray.h>
-
 #include <algorithm>
 #include <array>
 
@@ -88,9 +86,7 @@ nb::object as_array(const Tensor& tensor, const Shape& shape, nb::dlpack::dtype 
 nb::list to_list(const Tensor& tensor);
 
 nb::object tensor_to_python(const Tensor& tensor) {
-  const auto* element = std::ranges::find(kElements, tensor.dtype(), &Element::dtype);
-  if (element != kElements.end() && tensor.dtype() != DType::bf16)
-    return as_array(tensor, tensor.shape(), element->described());
+  if (const auto dtype = numpy_dtype(tensor.dtype())) return as_array(tensor, tensor.shape(), *dtype);
   if (tensor.dtype() == DType::string) return helper("from_strings")(tensor.shape(), to_list(tensor));
   const nb::object bytes = as_array(tensor, {static_cast<int64_t>(tensor.byte_size())}, nb::dtype<uint8_t>());
   return helper("from_bytes")(static_cast<int>(tensor.dtype()), tensor.shape(), bytes);
@@ -184,12 +180,17 @@ nb::object to_python(const Value& value) {
   return nb::none();
 }
 
-Inputs to_inputs(nb::handle feed, const std::vector<Port>& ports) {
-  Inputs inputs;
+std::optional<nb::dlpack::dtype> numpy_dtype(DType dtype) {
+  const auto* element = std::ranges::find(kElements, dtype, &Element::dtype);
+  return element != kElements.end() && dtype != DType::bf16 ? std::optional(element->described()) : std::nullopt;
+}
+
+Inputs to_inputs(nb::handle feed, const std::vector<Port>& ports, Inputs inputs) {
   for (const auto [key, object] :
        nb::isinstance<nb::dict>(feed) ? nb::borrow<nb::dict>(feed) : nb::borrow<nb::dict>(helper("as_dict")(feed))) {
     std::string name;
     if (!nb::try_cast(key, name)) throw UsageError("the name of an input must be a str");
+    if (inputs.contains(name)) continue;
     const auto port = std::ranges::find(ports, name, &Port::name);
     if (port == ports.end() && object.is_none()) continue;
     Value value = port != ports.end() ? to_value(object, *port) : Value();

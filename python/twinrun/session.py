@@ -76,7 +76,8 @@ class StatefulSession:
     """Carries values from run to run, such as a KV cache. `bindings` maps outputs to the inputs they feed."""
 
     def __init__(self, model: Source, bindings: Mapping[str, str], **options: Unpack[Options]) -> None:
-        self._session = _core.compile_stateful(load(model), dict(bindings), for_core(options))
+        loaded = load(model)
+        self._session = _core.compile_stateful(loaded, dict(bindings), for_core(options), loaded is not model)
         self._options = options
         self._take_new_lock()
         self.inputs = self._session.inputs

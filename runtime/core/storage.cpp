@@ -3,6 +3,7 @@
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstring>
 #include <utility>
 
@@ -65,15 +66,21 @@ std::shared_ptr<std::byte> allocate_uncharged(size_t count) {
   return {std::move(block), static_cast<std::byte*>(start)};
 }
 
+struct Slab {
+  std::shared_ptr<std::byte> memory = allocate_uncharged(kSlab);
+  std::atomic<size_t> used = 0;
+};
+
 std::shared_ptr<std::byte> allocate_from_slab(size_t count) {
-  thread_local std::weak_ptr<std::byte> current;
-  thread_local size_t used = 0;
-  std::shared_ptr<std::byte> slab = current.lock();
-  if (!slab || used + count > kSlab) {
-    current = slab = allocate_uncharged(kSlab);
-    used = 0;
-  }
-  return {slab, slab.get() + std::exchange(used, used + aligned_size(count))};
+  thread_local std::weak_ptr<Slab> current;
+  std::shared_ptr<Slab> slab = current.lock();
+  if (!slab || slab->used + count > kSlab) current = slab = std::make_shared<Slab>();
+  const size_t size = aligned_size(count), start = slab->used.fetch_add(size);
+  // A kernel may give up halfway through its packing. The next one then gets that memory.
+  return {slab->memory.get() + start, [slab, start, end = start + size](std::byte*) mutable {
+            slab->used.compare_exchange_strong(end, start);
+            slab.reset();
+          }};
 }
 
 std::shared_ptr<std::byte> charge_for(size_t count, std::shared_ptr<std::byte> (*allocate)(size_t)) {

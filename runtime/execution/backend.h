@@ -12,8 +12,13 @@
 
 namespace twinrun {
 
-/// Weights that one kernel of a plan has packed, for others that read the same constants. The key is the backend's own.
-using SharedWeights = std::map<std::string, std::weak_ptr<const void>>;
+/// Weights that one kernel of a plan has packed, for others that read the same constants.
+struct SharedWeights {
+  /// The key is the backend's own.
+  std::map<std::string, std::weak_ptr<const void>> packed;
+  /// Packing that waits until the plan has let go of its constants, so that it can free them as it goes.
+  std::vector<std::function<void()>> unfinished;
+};
 
 /// What a request says beyond the node.
 struct RequestTerms {

@@ -29,6 +29,8 @@ struct CompileHooks {
   bool ignores_clipping = false;
   /// The plan takes and gives these values in their own layouts, and appends to those that grow.
   std::vector<Feedback> feedback;
+  /// As `feedback`, but in a second plan, for the runs that ask for it.
+  std::vector<Feedback> optional_feedback;
   /// A run that `draws_as_new` draws as the run of this number does.
   uint64_t first_run = 0;
 };

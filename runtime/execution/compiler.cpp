@@ -82,26 +82,71 @@ Graph twin_of(const Graph& graph) {
   return twin;
 }
 
-CompiledGraph compile_in(const Precisions& precisions, Graph graph, const Backends& backends,
-                         const SessionOptions& options, const CompileHooks& hooks) {
-  const std::vector<RewritePass> passes = enabled_rewrites(*backends.front(), options.disabled_rewrites, precisions);
-  CompiledGraph compiled;
-  std::function<std::shared_ptr<const Executor>(Graph, std::span<const Feedback>)> compile_one;
-  compile_one = [&](Graph own, std::span<const Feedback> feedback) {
-    for (const RewritePass& pass : passes) apply_rewrites(own, pass, compiled.rewrites, hooks.rewrite_limit);
-    partition(own, backends, options, hooks);
-    Plan plan = lower(std::move(own), backends, options, hooks, feedback);
+void release_weights(const Graph& graph) {
+  for (const Node& node : graph.nodes()) {
+    for (Wire* input : node.inputs) {
+      if (input != nullptr && input->is_constant()) input->type.value = {};
+    }
+  }
+}
+
+struct Compiler {
+  Graph rewritten(Graph graph) const {
+    for (const RewritePass& pass : passes) apply_rewrites(graph, pass, applied, hooks.rewrite_limit);
+    partition(graph, backends, options, hooks);
+    return graph;
+  }
+
+  std::shared_ptr<const Executor> lowered(Graph graph, std::span<const Feedback> feedback,
+                                          SharedWeights& shared) const {
+    Plan plan = lower(std::move(graph), backends, options, hooks, feedback, shared);
     for (Step& step : plan.steps) {
-      if (is_partition(*step.node)) continue;
-      for (const auto& [name, attribute] : step.node->attributes) {
-        if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) {
-          step.subplans[subgraph->get()] = compile_one(with_constant_captures(**subgraph, *step.node), {});
-        }
-      }
+      if (!is_partition(*step.node)) add_subplans(step);
     }
     return std::make_shared<const Executor>(std::move(plan));
-  };
-  compiled.executor = compile_one(std::move(graph), hooks.feedback);
+  }
+
+  /// The branches of a merged decoder have the same weights, which are packed once.
+  void add_subplans(Step& step) const {
+    std::vector<std::pair<const Graph*, Graph>> bodies;
+    for (const auto& [name, attribute] : step.node->attributes) {
+      const auto* subgraph = std::get_if<Subgraph>(&attribute);
+      if (subgraph == nullptr) continue;
+      bodies.emplace_back(subgraph->get(), rewritten(with_constant_captures(**subgraph, *step.node)));
+      // With the model gone, only the types of a branch are ever read again.
+      if (step.node->is("If") && subgraph->use_count() == 1 && !hooks.keeps_weights) release_weights(**subgraph);
+    }
+    SharedWeights shared;
+    for (auto& [subgraph, body] : bodies) step.subplans[subgraph] = lowered(std::move(body), step.feedback, shared);
+  }
+
+  const Backends& backends;
+  const SessionOptions& options;
+  const CompileHooks& hooks;
+  std::vector<RewritePass> passes;
+  std::vector<AppliedRewrite>& applied;
+};
+
+std::shared_ptr<const Executor> with_feedback(const Executor& plain, const Backends& backends,
+                                              const SessionOptions& options, std::span<const Feedback> feedback) {
+  Plan plan = lower_again(plain.plan(), backends, options, feedback);
+  for (Step& step : plan.steps) {
+    for (auto& [graph, branch] : step.subplans) {
+      if (!step.feedback.empty()) branch = with_feedback(*branch, backends, options, step.feedback);
+    }
+  }
+  return std::make_shared<const Executor>(std::move(plan));
+}
+
+CompiledGraph compile_in(const Precisions& precisions, Graph graph, const Backends& backends,
+                         const SessionOptions& options, const CompileHooks& hooks) {
+  CompiledGraph compiled;
+  Compiler compiler{backends, options, hooks,
+                    enabled_rewrites(*backends.front(), options.disabled_rewrites, precisions), compiled.rewrites};
+  SharedWeights shared_weights;
+  compiled.executor = compiler.lowered(compiler.rewritten(std::move(graph)), hooks.feedback, shared_weights);
+  if (!hooks.optional_feedback.empty())
+    compiled.growing = with_feedback(*compiled.executor, backends, options, hooks.optional_feedback);
   log_info("compiled to {} steps, after {} rewrites", compiled.executor->plan().steps.size(), compiled.rewrites.size());
   return compiled;
 }
@@ -128,7 +173,7 @@ CompiledGraph compile(Graph graph, const Backends& backends, const SessionOption
 void CompiledGraph::run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state,
                         bool for_caller) const {
   state.stops_at_clipping = float32 != nullptr;
-  executor->run(inputs, outputs, state, for_caller);
+  (state.grows_caches ? growing : executor)->run(inputs, outputs, state, for_caller);
   if (!state.clipped) return;
   log_info("an int8 layer's data is beyond its calibrated range, so this run starts again in float32");
   if (state.observer != nullptr) state.observer->restart();
@@ -139,6 +184,7 @@ void CompiledGraph::run(std::span<const Value> inputs, std::span<Value> outputs,
 
 void CompiledGraph::release_memory() const {
   executor->release_memory();
+  if (growing) growing->release_memory();
   if (float32) float32->release_memory();
 }
 

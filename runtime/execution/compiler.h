@@ -12,6 +12,8 @@ namespace twinrun {
 
 struct CompiledGraph {
   std::shared_ptr<const Executor> executor;
+  /// The plan with `CompileHooks::optional_feedback`, or null.
+  std::shared_ptr<const Executor> growing;
   std::vector<AppliedRewrite> rewrites;
   /// If the plan has calibrated int8 layers: the same graph with no layer lowered. Otherwise null.
   std::shared_ptr<const CompiledGraph> float32;

@@ -165,7 +165,7 @@ class Executor::Workspace {
       Tensor& supplied = outputs[i].tensor();
       if (!fits(supplied, result)) {
         throw UsageError(message("the output '{}' is {}, but the buffer given for it is {}",
-                                 plan_.graph.outputs()[i].name, Type::of(result), Type::of(supplied)));
+                                 plan_.graph->outputs()[i].name, Type::of(result), Type::of(supplied)));
       }
       if (supplied.data() != result.tensor().data()) copy_contents(supplied, result.tensor());
     }
@@ -184,7 +184,7 @@ class Executor::Workspace {
   std::vector<size_t> handed_over_;
 };
 
-Executor::Executor(Plan plan) : plan_(std::move(plan)), lengths_(plan_.graph), schedules_(kCachedSchedules) {}
+Executor::Executor(Plan plan) : plan_(std::move(plan)), lengths_(*plan_.graph), schedules_(kCachedSchedules) {}
 
 Executor::~Executor() = default;
 

@@ -14,6 +14,9 @@ struct Feedback {
   Layout layout = Layout::plain;
 };
 
+/// Whether a result may be the caller's own memory. One in a buffer that the run has extended is not.
+bool is_shared_state(const Tensor& state);
+
 /// Nothing unless the output is the input with more behind it.
 std::optional<CacheAppend> cache_append_of(const Graph& graph, const Feedback& feedback);
 

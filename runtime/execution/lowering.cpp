@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "runtime/core/heap.h"
 #include "runtime/core/watch.h"
@@ -26,31 +27,44 @@ void take_as_they_are(Kernel& kernel, std::span<const Placement> inputs) {
 
 class Lowering {
  public:
-  Lowering(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks)
+  Lowering(std::shared_ptr<Graph> graph, const Backends& backends, const SessionOptions& options,
+           const CompileHooks& hooks)
       : plan_{.graph = std::move(graph), .is_reproducible = options.reproducible},
         backends_(backends),
         options_(options),
         hooks_(hooks),
-        shape_only_(shape_only_nodes(plan_.graph)),
+        shape_only_(shape_only_nodes(*plan_.graph)),
         has_interpreter_(
             std::ranges::any_of(backends, [&](const auto& each) { return name_of(*each) == kInterpreter; })) {}
 
+  Lowering& sharing(SharedWeights& weights) {
+    shared_weights_ = &weights;
+    return *this;
+  }
+
+  /// Its kernels are taken over, and with them the weights that they have packed.
+  Lowering& after(const Plan& earlier) {
+    for (const Step& step : earlier.steps) earlier_steps_[step.node] = &step;
+    return *this;
+  }
+
   Plan run(std::span<const Feedback> feedback) {
-    std::vector<Placement> inputs(plan_.graph.inputs().size()), outputs(plan_.graph.outputs().size());
+    std::vector<Placement> inputs(plan_.graph->inputs().size()), outputs(plan_.graph->outputs().size());
     for (const Feedback& bound : feedback) {
       inputs[bound.input].layout = outputs[bound.output].layout = bound.layout;
-      const std::optional<CacheAppend> append = cache_append_of(plan_.graph, bound);
-      if (append && append->node->is("Concat") && with_outermost(append->axis) == bound.layout)
-        cache_axes_[append->node] = append->axis;
+      const std::optional<CacheAppend> append = cache_append_of(*plan_.graph, bound);
+      if (!append || with_outermost(append->axis) != bound.layout) continue;
+      if (append->node->is("Concat")) cache_axes_[append->node] = append->axis;
+      if (append->node->is("If")) pass_through_branches(*append, plan_.graph->outputs()[bound.output].wire);
     }
     // Only the first backend's kernels give those a layout.
     const Backend* first = backends_.front().get();
-    for (const Wire* input : plan_.graph.inputs()) {
+    for (const Wire* input : plan_.graph->inputs()) {
       plan_.inputs.push_back(add_slot(input, inputs[plan_.inputs.size()]));
       wires_[input].backend = first;
     }
-    for (const Node& node : plan_.graph.nodes()) add_step(node);
-    for (const GraphOutput& output : plan_.graph.outputs())
+    for (const Node& node : plan_.graph->nodes()) add_step(node);
+    for (const GraphOutput& output : plan_.graph->outputs())
       plan_.outputs.push_back(slot_in(outputs[plan_.outputs.size()], output.wire, output.wire->producer, first));
     record_lifetimes();
     if (hooks_.instrument) {
@@ -65,6 +79,16 @@ class Lowering {
     const Backend* backend = nullptr;
     size_t packed_uses = 0;
   };
+
+  void pass_through_branches(const CacheAppend& append, const Wire* present) {
+    while (present->producer != append.node) present = present->producer->input(0);
+    const auto position = [](const std::vector<Wire*>& wires, const Wire* wire) {
+      return static_cast<size_t>(std::ranges::find(wires, wire) - wires.begin());
+    };
+    // The branches do not take the condition.
+    branch_feedback_[append.node].push_back({position(append.node->inputs, append.past) - 1,
+                                             position(append.node->outputs, present), with_outermost(append.axis)});
+  }
 
   Slot add_slot(const Wire* wire, Placement placement) {
     plan_.slots.push_back({wire, placement});
@@ -87,7 +111,7 @@ class Lowering {
     const Backend& backend = to == Placement{} ? *wires_[wire].backend : *consumer;
     std::vector<SourceNode> sources{{.name = wire->name}};
     if (needed_by != nullptr) sources = needed_by->sources;
-    const Node& reorder = plan_.reorders.emplace_back(Node{.def = plan_.graph.ops().find("", "Identity", kNewestOpset),
+    const Node& reorder = plan_.reorders.emplace_back(Node{.def = plan_.graph->ops().find("", "Identity", kNewestOpset),
                                                            .opset = kNewestOpset,
                                                            .inputs = {wire},
                                                            .outputs = {wire},
@@ -120,14 +144,30 @@ class Lowering {
     return backend.make_kernel(request);
   }
 
+  /// Null if there is no earlier step for the node, or if a cache's layout may let another kernel do better.
+  const Backend* take_over(Step& step, std::span<const Placement> inputs) {
+    const auto found = earlier_steps_.find(step.node);
+    if (found == earlier_steps_.end()) return nullptr;
+    const Step& earlier = *found->second;
+    step.subplans = earlier.subplans;
+    const auto can_grow = [](const Placement& input) { return outermost_axis(input.layout) > 0; };
+    if (earlier.kernel.packed_inputs.empty() &&
+        (cache_axes_.contains(step.node) || std::ranges::any_of(inputs, can_grow)))
+      return nullptr;
+    step = earlier;
+    step.inputs = step.outputs = {};
+    return std::ranges::find(backends_, step.backend, [&](const auto& each) { return name_of(*each); })->get();
+  }
+
   const Backend& choose_kernel(Step& step) {
     const Node& node = *step.node;
     std::vector<Placement> placements;
     placements.reserve(node.inputs.size());
     for (const Wire* input : node.inputs)
       placements.push_back(input != nullptr ? plan_.slots[first_slot(input)].placement : Placement{});
+    if (const Backend* backend = take_over(step, placements)) return *backend;
     RequestTerms terms = terms_for(node, options_, hooks_, step.depends_on_shapes_only);
-    terms.shared_weights = &shared_weights_;
+    terms.shared_weights = shared_weights_;
     const KernelRequest request(node, placements, terms);
     for (const auto& backend : backends_) {
       Offer offer;
@@ -154,19 +194,28 @@ class Lowering {
   void add_step(const Node& node) {
     Step step{.node = &node, .may_fall_back = has_interpreter_, .depends_on_shapes_only = shape_only_.contains(&node)};
     const Backend& backend = choose_kernel(step);
+    if (const auto found = branch_feedback_.find(&node);
+        found != branch_feedback_.end() && !step.kernel.prepare && !step.kernel.compute)
+      step.feedback = found->second;
+    const auto placement = [&](size_t index, size_t Feedback::* side, Placement usual) {
+      const auto bound = std::ranges::find(step.feedback, index, side);
+      return bound != step.feedback.end() ? Placement{bound->layout} : usual;
+    };
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       Wire* input = node.inputs[i];
-      step.inputs.push_back(input == nullptr ? -1
-                            : node.def->reads_only_shapes
-                                ? first_slot(input)
-                                : slot_in(step.kernel.input_placement(i), input, &node, &backend));
+      step.inputs.push_back(
+          input == nullptr ? -1
+          : node.def->reads_only_shapes
+              ? first_slot(input)
+              : slot_in(placement(i - 1, &Feedback::input, step.kernel.input_placement(i)), input, &node, &backend));
     }
     for (const Wire* output : node.outputs) {
       // A scalar beside an image has no channels.
       const bool is_plain =
           output != nullptr && output->type.rank() == 0 && step.kernel.output_layout == Layout::channels_last;
+      const Placement usual = is_plain ? Placement{} : step.kernel.output_placement();
       step.outputs.push_back(
-          output != nullptr ? add_slot(output, is_plain ? Placement{} : step.kernel.output_placement()) : -1);
+          output != nullptr ? add_slot(output, placement(step.outputs.size(), &Feedback::output, usual)) : -1);
       if (output != nullptr) wires_[output].backend = &backend;
     }
     for (int packed : step.kernel.packed_inputs) {
@@ -208,7 +257,9 @@ class Lowering {
   std::unordered_map<const Wire*, WireState> wires_;
   std::unordered_map<const Backend*, std::string> backend_names_;
   std::unordered_map<const Node*, int> cache_axes_;
-  SharedWeights shared_weights_;
+  std::unordered_map<const Node*, std::vector<Feedback>> branch_feedback_;
+  std::unordered_map<const Node*, const Step*> earlier_steps_;
+  SharedWeights* shared_weights_ = nullptr;
   bool has_interpreter_;
   size_t untrimmed_bytes_ = 0;
 };
@@ -216,8 +267,16 @@ class Lowering {
 }  // namespace
 
 Plan lower(Graph graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks,
-           std::span<const Feedback> feedback) {
-  return Lowering(std::move(graph), backends, options, hooks).run(feedback);
+           std::span<const Feedback> feedback, SharedWeights& shared_weights) {
+  const auto own = std::make_shared<Graph>(std::move(graph));
+  Plan plan = Lowering(own, backends, options, hooks).sharing(shared_weights).run(feedback);
+  for (std::function<void()>& finish : std::exchange(shared_weights.unfinished, {})) std::exchange(finish, {})();
+  return plan;
+}
+
+Plan lower_again(const Plan& plain, const Backends& backends, const SessionOptions& options,
+                 std::span<const Feedback> feedback) {
+  return Lowering(plain.graph, backends, options, {}).after(plain).run(feedback);
 }
 
 }  // namespace twinrun

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/execution/feedback.h"
 #include "runtime/execution/kernel.h"
 #include "runtime/graph/graph.h"
 
@@ -31,6 +32,8 @@ struct Step {
   bool downloads = false, ends_downloads = false;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
+  /// Of an If: the caches that pass through its branches in their own layouts.
+  std::vector<Feedback> feedback;
   std::map<const Graph*, std::shared_ptr<const Executor>> subplans;
 };
 
@@ -43,7 +46,8 @@ struct SlotInfo {
 };
 
 struct Plan {
-  Graph graph;
+  /// Plans that differ only in their Feedback share it.
+  std::shared_ptr<Graph> graph;
   std::list<Node> reorders;
   std::vector<Step> steps;
   std::vector<SlotInfo> slots;

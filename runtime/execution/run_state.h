@@ -17,6 +17,8 @@ struct RunState {
   StepObserver* observer = nullptr;
   /// How often each random source node has drawn.
   std::map<int, uint64_t> draws;
+  /// The caches are in the layouts of `CompileHooks::optional_feedback`.
+  bool grows_caches = false;
   /// Whether there is a float32 plan to turn to.
   bool stops_at_clipping = false;
   /// The run has stopped at a step that reported clipping, and its outputs are not written.

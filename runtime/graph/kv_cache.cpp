@@ -5,21 +5,46 @@
 #include "runtime/core/dtype.h"
 
 namespace twinrun {
+namespace {
+
+bool is_growable_input(const Wire* wire) {
+  return wire != nullptr && wire->producer == nullptr && !wire->is_constant() && wire->type.dims &&
+         (kNumbers | kBool).contains(wire->type.dtype);
+}
+
+/// A merged decoder makes its cache in one branch, and extends it in the other.
+std::optional<CacheAppend> append_in_branch(const Node& choice, const Wire* present) {
+  const auto output = std::ranges::find(choice.outputs, present) - choice.outputs.begin();
+  std::optional<CacheAppend> found;
+  for (const std::string_view name : {"then_branch", "else_branch"}) {
+    const Graph& branch = NodeView(choice).graph_attr(name);
+    const Wire* result = branch.outputs()[output].wire;
+    if (result->type.dtype != present->type.dtype || result->type.rank() != present->type.rank()) return std::nullopt;
+    const std::optional<CacheAppend> append = cache_append_of(result);
+    const auto formal = std::ranges::find(branch.inputs(), append ? append->past : nullptr);
+    if (!append || formal == branch.inputs().end() || found) continue;
+    // The condition comes before what the branches capture.
+    const Wire* past = choice.input(1 + (formal - branch.inputs().begin()));
+    if (is_growable_input(past) && past->type.rank() == present->type.rank()) found = {&choice, past, append->axis};
+  }
+  return found;
+}
+
+}  // namespace
 
 std::optional<CacheAppend> cache_append_of(const Wire* present) {
-  // Attention's operators have the tokens on this axis, and each past three places after its present.
-  constexpr int kTokenAxis = 2, kPastOffset = 3;
+  // Attention's operators have each past three places after its present.
+  constexpr int kPastOffset = 3;
   while (present->producer != nullptr && present->producer->is("Identity")) present = present->producer->input(0);
   const Node* node = present->producer;
   if (node == nullptr) return std::nullopt;
+  if (node->is("If")) return append_in_branch(*node, present);
   const bool joins_two = node->is("Concat") && node->inputs.size() == 2;
   const bool attends = node->is("Attention") && (present == node->output(1) || present == node->output(2));
   if (!joins_two && !attends && !node->is("AppendToCache")) return std::nullopt;
   const Wire* past =
       node->input(joins_two ? 0 : kPastOffset + (std::ranges::find(node->outputs, present) - node->outputs.begin()));
-  if (past == nullptr || past->producer != nullptr || past->is_constant() || !past->type.dims ||
-      !(kNumbers | kBool).contains(past->type.dtype))
-    return std::nullopt;
+  if (!is_growable_input(past)) return std::nullopt;
   const NodeView view(*node);
   return CacheAppend{node, past, view.axis(joins_two ? view.int_attr("axis", 1) : kTokenAxis, past->type.rank())};
 }

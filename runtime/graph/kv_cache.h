@@ -8,8 +8,12 @@
 
 namespace twinrun {
 
+/// Of the caches of attention's operators, which are [batch, heads, length, head size].
+inline constexpr int kTokenAxis = 2;
+
 /// A value that is an input of its graph, extended along one axis.
 struct CacheAppend {
+  /// It may be an If, of which a branch does the work.
   const Node* node;
   const Wire* past;
   int axis;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/core/dtype.h"
+#include "runtime/core/own_pages.h"
 #include "runtime/core/shape.h"
 #include "runtime/core/text.h"
 #include "runtime/core/watch.h"
@@ -91,7 +92,7 @@ Tensor ExternalData::read(const ExternalLocation& location, DType dtype, Shape s
   }
   const auto copy = std::make_shared<ChargedBytes>(needed);
   copy->contents = read_file(file, location.offset, needed);
-  return Tensor::borrow(dtype, std::move(shape), copy->contents.bytes.data(), copy);
+  return in_own_pages(dtype, std::move(shape), copy->contents.bytes.data(), copy);
 }
 
 }  // namespace twinrun

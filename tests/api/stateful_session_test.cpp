@@ -41,6 +41,21 @@ TEST_P(Stateful, CarriesAGrowingOutputFromRunToRun) {
   EXPECT_EQ(floats_of(state)[300], -1);
 }
 
+TEST(RunGrowing, TakesAndGivesACacheWithItsLengthInFront) {
+  const Session session(
+      parse_model("(float[1, 2, T] past, float[1, 2, 1] x) => (y) { y = Concat<axis = 2>(past, x) }"));
+  ASSERT_EQ(session.caches().size(), 1);
+  EXPECT_EQ(session.caches()[0].axis, 2);
+  const auto after = [&](const Tensor& past, float x) {
+    return session.run_growing({{"past", past}, {"x", Tensor::of({1, 2, 1}, Floats{x, -x})}})[0].tensor();
+  };
+  const Tensor two = after(Tensor::of({1, 1, 2}, Floats{1, -1}), 2), three = after(two, 3), other = after(two, 4);
+  EXPECT_EQ(three.shape(), (Shape{3, 1, 2}));
+  EXPECT_EQ(three.data(), two.data());
+  EXPECT_EQ(floats_of(three), (Floats{1, -1, 2, -2, 3, -3}));
+  EXPECT_EQ(floats_of(other), (Floats{1, -1, 2, -2, 4, -4}));
+}
+
 TEST_P(Stateful, ACopyGoesItsOwnWay) {
   step(session, 1, 2);
   step(session, 1, 2);

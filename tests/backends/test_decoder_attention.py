@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.checks import check, check_node, operators_in_plan
+from support.checks import check, check_node, check_refused, operators_in_plan
 from support.models import parse, random, single_node
 
 i32 = np.int32
@@ -105,3 +105,16 @@ def test_rotary_kernel(pairs, interleaved):
 def test_a_huge_soft_cap_changes_nothing():
     q, k, v = (random(1, 1, 9, 64, seed=seed) for seed in range(3))
     check_node("Attention", [q, k, v], attend(q, k, v, True), softcap=1e36, atol=1e-5, opset=23)
+
+
+@pytest.mark.parametrize("copy", ["Tile", "Expand"])
+def test_a_mask_is_not_repeated_for_each_head(copy):
+    q, k, v = (random(2, 3, 20, 16, seed=seed) for seed in range(3))
+    visible = np.tri(20, dtype=bool) & (random(2, 1, 1, 20) > -0.7) | np.eye(20, dtype=bool)
+    text = f"""(float[B, N, 48] q, float[B, T, 48] k, float[B, T, 48] v, float[B, 1, N, L] mask) => (y) {{
+        all = {copy}(mask, heads) y = com.microsoft.MultiHeadAttention<num_heads = 3>(q, k, v, , , all) }}"""
+    model = parse(text, heads=np.int64([1, 3, 1, 1]))
+    feeds = {"q": merged(q), "k": merged(k), "v": merged(v), "mask": np.float32(np.where(visible, 0, -1e9))}
+    check(model, feeds, merged(attend(q, k, v, visible)))
+    assert copy not in operators_in_plan(model)
+    check_refused(model, feeds | {"mask": feeds["mask"][..., :1].copy()}, "node")

@@ -156,3 +156,12 @@ def test_a_models_own_rounding_is_kept():
     model = parse("(float[40] x) => (y) { h = Cast<to = 10>(x)  w = Cast<to = 1>(h)  y = Sub(x, w) }")
     x = random(40)
     check(model, {"x": x}, x - x.astype(np.float16), rtol=0, atol=0)
+
+
+def test_masks_go_to_and_from_float16_without_the_interpreter():
+    text = """(int64[N] i, bool[N] b, float16[N] h) => (from_int, from_bool, to_bool, to_int) {
+        from_int = Cast<to = 10>(i) from_bool = Cast<to = 10>(b) to_bool = Cast<to = 9>(h) to_int = Cast<to = 6>(h) }"""
+    i, h = np.int64([0, -1, 2049, 2051, 65519, 65520, 2**40]), np.float16([0, -0.0, 6e-8, -2.5, 1, 65504, 0.99])
+    with np.errstate(over="ignore"):
+        expected = [np.float16(i), np.float16(i > 0), h != 0, np.int32(h)]
+    check(parse(text), {"i": i, "b": i > 0, "h": h}, expected, rtol=0, atol=0, options=["--no-fallback"])

@@ -1,9 +1,10 @@
 """Language models, token by token."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
-from support.decoders import BINDINGS, WORDS, Decoder, token_feeds
+from support.decoders import BINDINGS, WORDS, Decoder, merged_attention, token_feeds
 from support.models import parse, random
 
 import twinrun
@@ -98,3 +99,52 @@ def test_a_state_as_wide_as_the_mask_is_long_is_still_checked():
     session.set_state("rows", random(4, 100))
     with pytest.raises(twinrun.ModelError, match="may differ only on axis 0"):
         session.run(None, {"key": random(1, 1, 2), "row": random(1, 8)})
+
+
+def test_a_merged_decoder_keeps_its_state_and_verifies():
+    model = merged_attention().SerializeToString()
+    session, peer = twinrun.StatefulSession(model, {"present": "past"}), onnxruntime.InferenceSession(model)
+    past = random(1, 2, 0, 64)
+    for step, length in enumerate([5, 1, 3]):
+        feed = {"x": random(1, 2, length, 64, seed=step), "use_cache_branch": np.array([step > 0])}
+        (y,), report = session.verify_run(model, feed, steps=True)
+        expected, past = peer.run(None, feed | {"past": past})
+        np.testing.assert_allclose(y, expected, atol=1e-5)
+        np.testing.assert_allclose(session.state("past"), past, atol=1e-5)
+        assert report.ok
+        assert ("copy.append" in {each.kernel for each in report.steps}) == (step > 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("by_words", [False, True])
+def test_tied_embeddings_in_external_data(dtype, by_words, tmp_path):
+    """The stored table is given back while it is packed, unless the model lives on."""
+    table, kind = random(9001, 40, dtype=dtype), "float" if dtype == np.float32 else "float16"
+    rows, columns = ("table", "turned") if by_words else ("turned", "table")
+    text = f"""(int64[N] ids, {kind}[1, T, 2] past, {kind}[1, 1, 2] key) => (y, present) {{
+        present = Concat<axis = 1>(past, key) turned = Transpose(table) x = Gather({rows}, ids) y = MatMul(x, {columns}) }}"""
+    file = tmp_path / "model.onnx"
+    onnx.save(parse(text, table=table if by_words else table.T.copy()), file, save_as_external_data=True)
+    ids, key = np.arange(0, 9001, 500), random(1, 1, 2, dtype=dtype)
+    model = twinrun.load(file)
+    for source in (file, model, model):
+        (y,) = twinrun.Session(source).run(["y"], {"ids": ids, "past": key, "key": key})
+        expected = np.float64(table[ids]) @ table.T
+        np.testing.assert_allclose(y, expected, atol=1e-5, rtol=1e-3 if dtype == np.float16 else 1e-5)
+
+
+@pytest.mark.parametrize(("terms", "columns"), [(96, 130), (515, 200), (1100, 145)])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_float16_weights_take_any_number_of_rows(terms, columns, threads):
+    w = random(terms, columns, dtype=np.float16)
+    w[:, 7] = 0
+    text = f"""(float16[M, {terms}] x, float16[1, T, 2] past, float16[1, 1, 2] key) => (y, present) {{
+        present = Concat<axis = 1>(past, key) y = MatMul(x, w) }}"""
+    model, key = parse(text, w=w).SerializeToString(), random(1, 1, 2, dtype=np.float16)
+    # Forced, it pairs its terms on any processor.
+    for kernels in ({}, {"MatMul": "matmul.halves"}):
+        session = twinrun.Session(model, threads=threads, kernels=kernels)
+        for rows in (1, 8, 9, 32, 300):
+            feed = {"x": random(rows, terms, dtype=np.float16, seed=rows), "past": key, "key": key}
+            np.testing.assert_allclose(session.run(["y"], feed)[0], np.float64(feed["x"]) @ w, rtol=6e-4, atol=1e-4)
+        assert twinrun.verify(model, feed, threads=threads, kernels=kernels).ok

@@ -142,6 +142,20 @@ class Decoder:
         )
 
 
+def merged_attention():
+    """As Optimum merges a decoder's two graphs: one makes the cache, and one extends it. Both read the same weights."""
+
+    def branch(name, present):
+        return f"""{name} () => (float[1, 2, N, 64] y_{name}, float[1, 2, U, 64] p_{name}) {{
+            k_{name} = MatMul(x, w) p_{name} = {present} t_{name} = Transpose<perm = [0, 1, 3, 2]>(p_{name})
+            s_{name} = MatMul(x, t_{name}) a_{name} = Softmax(s_{name}) y_{name} = MatMul(a_{name}, p_{name}) }}"""
+
+    text = f"""(float[1, 2, N, 64] x, float[1, 2, T, 64] past, bool[1] use_cache_branch) => (y, present) {{
+        y, present = If<then_branch = {branch("later", "Concat<axis = 2>(past, k_later)")},
+                        else_branch = {branch("first", "Identity(k_first)")}>(use_cache_branch) }}"""
+    return parse(text, w=random(64, 64) / 8)
+
+
 def token_feeds(tokens, first, end):
     """For the tokens from `first` to `end` of each row, after those before them."""
     return {

@@ -39,7 +39,7 @@ void add_graph(const Graph& graph, ModelSummary& summary, Counted& counted) {
 std::map<const Step*, std::string_view> known_refusals(const Plan& plan, std::span<const Value> inputs) {
   std::vector<Type> types(plan.inputs.size());
   for (size_t i = 0; i < types.size(); ++i)
-    types[i] = inputs.empty() ? plan.graph.inputs()[i]->type : Type::of(inputs[i]);
+    types[i] = inputs.empty() ? plan.graph->inputs()[i]->type : Type::of(inputs[i]);
   try {
     return refusing_steps(plan, types);
   } catch (const ModelError& error) {

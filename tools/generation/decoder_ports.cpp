@@ -60,8 +60,9 @@ DecoderPorts::DecoderPorts(const Model& model)
     const std::optional<size_t> input = cache != caches.end() ? cache->input : past_by_name(model, name);
     if (!input) continue;
     const std::string& past = model.inputs()[*input].name;
-    (name.find(".encoder.") != std::string::npos ? from_prompt : bindings)[name] = past;
-    first_states[past] = first_state(model, {*input, output});
+    const bool is_of_encoder = name.find(".encoder.") != std::string::npos;
+    (is_of_encoder ? from_prompt : bindings)[name] = past;
+    if (!is_of_encoder) first_states[past] = first_state(model, {*input, output});
   }
   if (bindings.empty())
     throw UsageError(

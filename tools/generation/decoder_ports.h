@@ -24,7 +24,7 @@ struct DecoderPorts {
   Bindings bindings;
   /// An encoder-decoder gives the keys and values of its cross-attention only with the prompt.
   Bindings from_prompt;
-  /// The inputs of both, for one sequence before its prompt.
+  /// The inputs of `bindings`, for one sequence before its prompt.
   Inputs first_states;
 };
 

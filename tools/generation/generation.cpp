@@ -101,7 +101,6 @@ Prompt::Prompt(const Model& model, const DecoderPorts& ports, InputSources sourc
 Generation::Generation(StatefulSession& session, const DecoderPorts& ports, const Prompt& prompt)
     : session_(&session), ports_(&ports), fixed_inputs_(prompt.fixed_inputs), unread_(prompt.tokens) {
   for (const auto& [output, input] : ports.bindings) session.set_state(input, ports.first_states.at(input).tensor());
-  for (const auto& [output, input] : ports.from_prompt) fixed_inputs_[input] = ports.first_states.at(input);
 }
 
 Inputs Generation::next_inputs() const {

@@ -14,9 +14,7 @@ namespace {
 
 const Shape kKeepAxes{0, 1, 2, 3}, kSwapLastAxes{0, 1, 3, 2};
 
-struct KeyRanges {
-  Wire *ends = nullptr, *firsts = nullptr;
-};
+using cache::KeyRanges;
 
 /// From the attributes and the counts of keys.
 KeyRanges stated_ranges(Patch& p, const attention::Operands& x) {
@@ -166,6 +164,38 @@ Outcome read_stored_keys(Patch& p) {
   return fused.add_to(p);
 }
 
+/// The last size that a Reshape of rank 4 asks for, if it keeps the others. MultiHeadAttention checks its mask so.
+Wire* checked_length(const Node& reshape) {
+  const Node* target = reshape.input(1) != nullptr ? made_by(reshape.input(1), "Concat") : nullptr;
+  const Type &before = reshape.input(0)->type, &after = reshape.output()->type;
+  const bool keeps_rest =
+      before.rank() == 4 && std::equal(after.dims->begin(), after.dims->end() - 1, before.dims->begin());
+  return keeps_rest && target != nullptr && target->inputs.back()->type.shape() == Shape{1} ? target->inputs.back()
+                                                                                            : nullptr;
+}
+
+/// Exporters repeat a mask for each head, and attention would then search each copy.
+Outcome read_shared_mask(Patch& p) {
+  const Wire* mask = p.node().input(kAttentionMask);
+  if (mask == nullptr || mask->type.rank() != 4 || p.input(0)->type.rank() != 4) return {};
+  const Node* check = made_by(mask, "Reshape");
+  Wire* length = check != nullptr ? checked_length(*check) : nullptr;
+  const Node* copy = (length != nullptr ? check->input(0) : mask)->producer;
+  if (copy == nullptr || !(copy->is("Tile") || copy->is("Expand"))) return {};
+  Dims shared = *copy->output()->type.dims;
+  const Dim heads = std::exchange(shared[1], 1);
+  Wire* small = copy->input(0);
+  if (small->type.dims != shared || heads != (*p.input(0)->type.dims)[permutation_in(p, "perm_q")[1]]) return {};
+  p.absorb(*copy);
+  if (length != nullptr) {
+    Wire* target = concat(p, {p.add("Shape", {small}, {{"end", int64_t{-1}}}), length}, 0);
+    small = p.add("Reshape", {small, target}, check->attributes);
+  }
+  FusedNode fused(p.node());
+  fused.inputs[kAttentionMask] = small;
+  return fused.add_to(p);
+}
+
 Outcome fuse_query_transpose(Patch& p) {
   Operand q{p.input(0), permutation_in(p, "perm_q")};
   if (q.wire->type.rank() != 4 || !q.bypass_transpose() || q.perm[3] != 3) return {};
@@ -240,6 +270,7 @@ RewritePass decoder_lowerings() {
 RewritePass attention_operand_fusions() {
   using namespace pattern;
   return {{"read-stored-keys", {op("FusedAttention")}, read_stored_keys},
+          {"remove-broadcast", {op("FusedAttention")}, read_shared_mask},
           {"fuse-attention-transpose", {op("FusedAttention", {op("Transpose")})}, fuse_query_transpose},
           {"fuse-attention-transpose", {op("Transpose", {op("FusedAttention").as("y")})}, fuse_result_transpose}};
 }

@@ -103,7 +103,7 @@ Prepared prepare_cache_append(const PrepareContext& c, Layout layout) {
 }
 
 Offer make_cache_append(const KernelRequest& request) {
-  constexpr Layout kGrowing = with_outermost(cache::kTokenAxis);
+  constexpr Layout kGrowing = with_outermost(kTokenAxis);
   const Layout layout =
       request.has_input(cache::kPast) && request.stored_layout(cache::kPast) == kGrowing ? kGrowing : Layout::plain;
   return Kernel{.prepare = [layout](const PrepareContext& c) { return prepare_cache_append(c, layout); },

@@ -2,10 +2,8 @@
 #include "backends/common/fused/fused.h"
 #include "backends/cpu/gemm/batched_matmul.h"
 #include "backends/cpu/gemm/driver.h"
-#include "backends/cpu/gemm/epilogue_plan.h"
 #include "backends/cpu/gemm/paired_gemm.h"
-#include "backends/cpu/gemm/slab_matmul.h"
-#include "backends/cpu/gemm/used_rows.h"
+#include "backends/cpu/gemm/weighted_matmul.h"
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/low_precision/shared_weights.h"
 #include "backends/cpu/onednn/weighted.h"
@@ -63,26 +61,19 @@ Offer make_packed_matmul(const KernelRequest& request) {
   const bool transposed = settings.perm_b == Shape{1, 0};
   const PanelLayout panels = second_operand(*kernel, *request.type(1).shape(), transposed).first;
   const auto packed = weights != nullptr ? shared_panels(request, *kernel, *weights, transposed) : nullptr;
-  const auto prepare = [=](const PrepareContext& c) -> Prepared {
-    const EpiloguePlan plan(c, Layout::plain, panels.columns, -1, settings.addends);
-    const auto run = [=, used = UsedRows(c, element_count(c.shape(0)) / panels.rows)](const RunContext& r) {
-      used.multiply(r, {r.in<Word>(0), panels.rows}, plan.for_run(r),
-                    [&](const GemmRows& a, int64_t m, const Epilogue& epilogue) {
-                      multiply({.kernel = *kernel,
-                                .m = m,
-                                .a = a,
-                                .panels = panels,
-                                .b = packed ? packed->data() : r.in<Word>(kFusedPanels),
-                                .epilogue = epilogue,
-                                .prefetches_panels = packed || panels.words() >= kCachedWords});
-                    });
-      plan.after_kernel(r);
-    };
-    return {.run = run, .shares_input = plan.overwritable_input()};
+  const auto gemm = [=](const RunContext& r, const GemmRows& a, int64_t m, const Epilogue& epilogue) {
+    multiply({.kernel = *kernel,
+              .m = m,
+              .a = a,
+              .panels = panels,
+              .b = packed ? packed->data() : r.in<Word>(kFusedPanels),
+              .epilogue = epilogue,
+              .prefetches_panels = packed || panels.words() >= kCachedWords});
   };
-  return Kernel{.prepare = prepare,
-                .packed_inputs = packed ? std::vector{1} : std::vector<int>{},
-                .skips_rows = has_unused_rows(request)};
+  return Kernel{
+      .prepare = [=](const PrepareContext& c) { return prepare_weighted_matmul(c, panels.rows, panels.columns, gemm); },
+      .packed_inputs = packed ? std::vector{1} : std::vector<int>{},
+      .skips_rows = has_unused_rows(request)};
 }
 
 Offer make_paired_matmul(const KernelRequest& request) {
@@ -91,8 +82,7 @@ Offer make_paired_matmul(const KernelRequest& request) {
     return refuse("{}", obstacle);
   const Tensor* weights = request.constant(1);
   if (weights == nullptr) return refuse("needs constant weights");
-  const auto looks_up = [](const Node* reader) { return reader->is("GatherColumns"); };
-  if (request.algorithm().empty() && std::ranges::any_of(request.node().input(1)->consumers, looks_up))
+  if (request.algorithm().empty() && holds_embeddings(*request.node().input(1)))
     return refuse("would be a second copy of the embeddings");
   auto [panels, view] = second_operand(PairedGemm::kernel(), weights->shape(), settings.perm_b == Shape{1, 0});
   view.data = weights->values<float>().data();
@@ -102,7 +92,9 @@ Offer make_paired_matmul(const KernelRequest& request) {
   const int64_t rows = data ? element_count(*data) / panels.rows : is_by_item ? 1 : kTypicalRows;
   if (const std::string_view obstacle = obstacle_to_pairing(request, rows, panels); !obstacle.empty())
     return refuse("{}", obstacle);
-  const auto gemm = PairedGemm::of(panels, panels.packer_of(view));
+  const auto gemm =
+      shared_weights<PairedGemm>(request, *weights, message("paired {} {}", weights->shape(), settings.perm_b),
+                                 [&] { return PairedGemm::of(panels, panels.packer_of(view)); });
   if (!gemm) return refuse("needs finite weights of even sizes");
   return Kernel{.prepare = [gemm](const PrepareContext& c) { return prepare_slab_matmul(c, gemm); },
                 .packed_inputs = {1},

@@ -1,6 +1,7 @@
 #include "backends/cpu/gemm/paired_gemm.h"
 
 #include <atomic>
+#include <cstring>
 
 #include "runtime/core/storage.h"
 
@@ -20,36 +21,43 @@ std::string_view obstacle_to_pairing(const KernelRequest& request, int64_t m, co
              : "";
 }
 
-PairedGemm::PairedGemm(const PanelLayout& layout)
+PairedGemm::PairedGemm(const PanelLayout& layout, StoredHalves halves)
     : k_(layout.rows),
       blocks_(ceil_div(k_, simd::kMostPairedTerms)),
       padded_terms_(ceil_div(k_, blocks_ * kStepsInGroup) * kStepsInGroup),
-      packed_(PanelLayout(kernel_, blocks_ * block_words(), layout.columns)),
-      shares_(k_) {}
+      halves_(std::move(halves)),
+      panels_(kernel_, blocks_ * block_words(), layout.columns),
+      kept_(PanelLayout(kernel_, blocks_ * kept_words(), layout.columns)),
+      shares_(k_) {
+  k_block = block_words();
+}
 
 simd::PairedBlock PairedGemm::block(int64_t index) const {
-  const int64_t first = k_ * index / blocks_;
-  return {k_ * (index + 1) / blocks_ - first, padded_terms_, &shares_[first]};
+  const int64_t first = first_term(index);
+  return {first_term(index + 1) - first, padded_terms_, &shares_[first]};
 }
 
 std::shared_ptr<const PairedGemm> PairedGemm::of(const PanelLayout& layout,
-                                                 const std::function<void(int64_t, Word*)>& fill) {
-  const auto gemm = std::make_shared<PairedGemm>(layout);
+                                                 const std::function<void(int64_t, Word*)>& fill, StoredHalves halves) {
+  const auto gemm = std::make_shared<PairedGemm>(layout, std::move(halves));
   const int64_t k = layout.rows;
   std::vector<float> squares(layout.count() * k);
   std::atomic<bool> is_even = true;
   parallel_for(layout.count(), k * kMostPanelWidth, [&](int64_t begin, int64_t end) {
     const DenormalsFlushed flushed;
-    const std::shared_ptr<std::byte> memory = allocate_bytes(k * layout[0].stride * sizeof(float));
+    const int64_t words = gemm->block_words(), kept = gemm->kept_words();
+    const std::shared_ptr<std::byte> memory = allocate_bytes((k + words) * layout[0].stride * sizeof(float));
+    auto *const weights = reinterpret_cast<float*>(memory.get()), *const paired = weights + k * layout[0].stride;
     for (int64_t index = begin; index < end && is_even; ++index) {
-      fill(index, as_words(memory.get()));
-      const Panel panel = gemm->packed_[index];
-      auto* paired = reinterpret_cast<float*>(gemm->packed_.data() + panel.offset);
-      for (int64_t number = 0, first = 0; number < gemm->blocks_; first += gemm->block(number++).terms) {
-        if (!simd::pair_panel(gemm->block(number), reinterpret_cast<float*>(memory.get()) + first * panel.stride,
-                              panel.stride, paired + number * gemm->block_words() * panel.stride,
+      fill(index, as_words(weights));
+      const Panel panel = gemm->kept_[index];
+      for (int64_t number = 0; number < gemm->blocks_; ++number) {
+        const int64_t first = gemm->first_term(number);
+        if (!simd::pair_panel(gemm->block(number), weights + first * panel.stride, panel.stride, paired,
                               &squares[index * k + first]))
           is_even = false;
+        std::memcpy(gemm->kept_.data() + panel.offset + number * kept * panel.stride,
+                    paired + (words - kept) * panel.stride, kept * panel.stride * sizeof(float));
       }
     }
   });
@@ -59,6 +67,20 @@ std::shared_ptr<const PairedGemm> PairedGemm::of(const PanelLayout& layout,
     for (int64_t term = 0; term < k; ++term) gemm->shares_[term] += squares[index * k + term] / columns;
   }
   return gemm;
+}
+
+void PairedGemm::provide(const Place& here, const Place& next, Word* buffer, GemmBlock& block) const {
+  const auto halves_at = [&](const Place& place) {
+    return halves_.panels.get() + place.panel.first_column * k_ +
+           first_term(place.first_k / k_block) * place.panel.stride;
+  };
+  const int64_t number = here.first_k / k_block, stride = here.panel.stride;
+  const Word* trailer = kept_.data() + here.panel.first_column * kept_.rows + number * kept_words() * stride;
+  simd::pair_halves(this->block(number), halves_.dtype, halves_at(here), stride,
+                    reinterpret_cast<const float*>(trailer), reinterpret_cast<float*>(buffer));
+  block.b = buffer;
+  block.b_stride = stride;
+  if (next.first_k < panels_.rows) block.prefetch = {as_words(halves_at(next)), k_ / blocks_ * next.panel.stride / 2};
 }
 
 void PairedGemm::multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, const Epilogue& epilogue,
@@ -75,9 +97,10 @@ void PairedGemm::multiply(const GemmRows& a, int64_t m, const RowSlabs& slabs, c
     cpu::multiply({.kernel = kernel_,
                    .m = slab.rows,
                    .a = {slab.memory, slabs.stride},
-                   .panels = packed_,
-                   .b = packed_.data(),
+                   .panels = panels_,
+                   .b = kept_.data(),
                    .epilogue = epilogue.from(slab.top, 0),
+                   .source = halves_.panels ? static_cast<const PanelSource*>(this) : nullptr,
                    .later = slab.next});
   });
 }

@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>
 
 // This follows foreach_target.h, so that it is read once for each target.
-#include "backends/cpu/simd/vector-inl.h"
+#include "backends/cpu/gemm/few_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
@@ -133,6 +133,32 @@ bool scale_panel(const PairedBlock& block, const float* panel, int64_t stride, f
   return true;
 }
 
+template <DType Type>
+void scale_halves_of(const PairedBlock& block, const uint16_t* panel, int64_t stride, const float* factors,
+                     float* paired) {
+  with_count<kTileVectors>(stride / kLanes, [&]<int Vectors>() HWY_ATTR {
+    Vector scales[Vectors];
+    for (int j = 0; j < Vectors; ++j) {
+      const Vector factor = Whole{j * kLanes}.load(factors);
+      scales[j] = hn::IfThenZeroElse(hn::Eq(factor, splat(0)), hn::Div(splat(1), factor));
+    }
+    for (int64_t k = 0; k < block.terms; ++k) {
+      HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) {
+        const Whole part{k * stride + j * kLanes};
+        part.store(hn::Mul(load_widened<Type>(panel, part), hn::Mul(scales[j], splat(kSigns[k]))), paired);
+      }
+    }
+  });
+}
+
+void scale_halves(const PairedBlock& block, DType dtype, const uint16_t* panel, int64_t stride, const float* trailer,
+                  float* paired) {
+  (dtype == DType::f16 ? scale_halves_of<DType::f16>
+                       : scale_halves_of<DType::bf16>)(block, panel, stride, trailer + kScaleFactor * stride, paired);
+  std::fill(paired + block.terms * stride, paired + block.padded * stride, 0.0F);
+  std::copy_n(trailer, kTrailerWords * stride, paired + block.padded * stride);
+}
+
 }  // namespace
 }  // namespace twinrun::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -142,6 +168,7 @@ namespace twinrun::cpu::simd {
 
 HWY_EXPORT(scale_row);
 HWY_EXPORT(scale_panel);
+HWY_EXPORT(scale_halves);
 
 void pair_row(const PairedBlock& block, const float* x, float* paired) {
   HWY_DYNAMIC_DISPATCH(scale_row)(block, x, paired);
@@ -149,6 +176,11 @@ void pair_row(const PairedBlock& block, const float* x, float* paired) {
 
 bool pair_panel(const PairedBlock& block, const float* panel, int64_t stride, float* paired, float* squares) {
   return HWY_DYNAMIC_DISPATCH(scale_panel)(block, panel, stride, paired, squares);
+}
+
+void pair_halves(const PairedBlock& block, DType dtype, const uint16_t* panel, int64_t stride, const float* trailer,
+                 float* paired) {
+  HWY_DYNAMIC_DISPATCH(scale_halves)(block, dtype, panel, stride, trailer, paired);
 }
 
 }  // namespace twinrun::cpu::simd

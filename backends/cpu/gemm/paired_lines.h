@@ -9,6 +9,8 @@
 
 #include <cstdint>
 
+#include "twinrun/tensor.h"
+
 namespace twinrun::cpu::simd {
 
 /// What follows the terms of each K block, in a row of A and in a column of B.
@@ -34,5 +36,9 @@ void pair_row(const PairedBlock& block, const float* x, float* paired);
 /// For a panel of weights, whose rows are whole vectors. It sets `squares` to the sum of each scaled row's squares.
 /// Returns false if a column is too uneven for pairing.
 bool pair_panel(const PairedBlock& block, const float* panel, int64_t stride, float* paired, float* squares);
+
+/// The same again for weights of 16 bits, given the trailer that `pair_panel` has made of them.
+void pair_halves(const PairedBlock& block, DType dtype, const uint16_t* panel, int64_t stride, const float* trailer,
+                 float* paired);
 
 }  // namespace twinrun::cpu::simd

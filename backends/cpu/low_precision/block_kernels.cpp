@@ -2,10 +2,9 @@
 #include <algorithm>
 
 #include "backends/cpu/gemm/driver.h"
-#include "backends/cpu/gemm/epilogue_plan.h"
 #include "backends/cpu/gemm/micro_kernels/int4.h"
 #include "backends/cpu/gemm/micro_kernels/int4_bytes.h"
-#include "backends/cpu/gemm/used_rows.h"
+#include "backends/cpu/gemm/weighted_matmul.h"
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/low_precision/packed_blocks.h"
 #include "backends/cpu/operators/low_precision.h"
@@ -141,23 +140,10 @@ std::shared_ptr<const PackedBlocks> weights_of(const KernelRequest& request) {
                                            .bits = static_cast<int>(request.int_attr("bits"))});
 }
 
-std::vector<int> given_inputs(const KernelRequest& request, std::vector<int> inputs) {
-  std::erase_if(inputs, [&](int input) { return !request.has_input(input); });
+std::vector<int> stored_inputs(const KernelRequest& request) {
+  std::vector<int> inputs{1, kBlockScales};
+  if (request.has_input(kBlockZeroPoints)) inputs.push_back(kBlockZeroPoints);
   return inputs;
-}
-
-/// `prepare(c, rows, plan)` gives all but what the epilogue asks of the step.
-template <class Prepare>
-Kernel block_matmul(const KernelRequest& request, const ErrorPattern& pattern, const Prepare& prepare) {
-  return {.prepare =
-              [=, addends = given_inputs(request, {kFusedBias, kFusedAddend})](const PrepareContext& c) {
-                const EpiloguePlan plan(c, Layout::plain, c.int_attr("N"), -1, addends);
-                Prepared prepared = prepare(c, element_count(c.shape(0)) / c.int_attr("K"), plan);
-                prepared.shares_input = plan.overwritable_input();
-                return prepared;
-              },
-          .packed_inputs = given_inputs(request, {1, kBlockScales, kBlockZeroPoints}),
-          .error_pattern = pattern};
 }
 
 Offer make_byte_block_matmul(const KernelRequest& request) {
@@ -171,32 +157,31 @@ Offer make_byte_block_matmul(const KernelRequest& request) {
   const std::shared_ptr<const PackedBlocks> weights = weights_of(request);
   if (weights->format.zero_type == DType::f32) return refuse("needs zero points that are whole numbers");
   const auto bytes = std::make_shared<const ByteRows>(weights, *kernel, request.is_reproducible());
-  const auto prepare = [bytes, k = weights->k](const PrepareContext& c, int64_t rows,
-                                               const EpiloguePlan& plan) -> Prepared {
-    const auto run = [=, used = UsedRows(c, rows)](const RunContext& r) {
-      used.multiply(r, {r.in<Word>(0), k}, plan.for_run(r),
-                    [&](const GemmRows& a, int64_t m, const Epilogue& epilogue) {
-                      bytes->multiply(a, m, epilogue, r.scratch<simd::ByteBlock>());
-                    });
-      plan.after_kernel(r);
-    };
-    return {.run = run, .scratch_bytes = bytes->scratch_bytes(rows)};
+  const auto gemm = [bytes](const RunContext& r, const GemmRows& a, int64_t m, const Epilogue& epilogue) {
+    bytes->multiply(a, m, epilogue, r.scratch<simd::ByteBlock>());
   };
-  Kernel offered = block_matmul(request, {.block = kByteBlock, .has_byte_blocks = true}, prepare);
-  offered.skips_rows = has_unused_rows(request);
-  return offered;
+  const auto prepare = [=](const PrepareContext& c) {
+    return prepare_weighted_matmul(c, weights->k, weights->columns, gemm,
+                                   bytes->scratch_bytes(rows_of_matmul(c, weights->k)));
+  };
+  return Kernel{.prepare = prepare,
+                .packed_inputs = stored_inputs(request),
+                .skips_rows = has_unused_rows(request),
+                .error_pattern = {.block = kByteBlock, .has_byte_blocks = true}};
 }
 
 /// It skips no rows, since the bits of a few differ from those of many.
 Offer make_block_matmul(const KernelRequest& request) {
   const auto floats = std::make_shared<const FloatRows>(weights_of(request), request.is_reproducible());
-  return block_matmul(request, floats->error_pattern(),
-                      [floats](const PrepareContext&, int64_t rows, const EpiloguePlan& plan) -> Prepared {
-                        return {.run = [=](const RunContext& r) {
-                          floats->multiply(r.in(0), rows, plan.for_run(r));
-                          plan.after_kernel(r);
-                        }};
-                      });
+  const auto prepare = [floats](const PrepareContext& c) -> Prepared {
+    const EpiloguePlan plan(c, Layout::plain, c.int_attr("N"), -1, MatMulSettings(c).addends);
+    const auto run = [=, rows = rows_of_matmul(c, c.int_attr("K"))](const RunContext& r) {
+      floats->multiply(r.in(0), rows, plan.for_run(r));
+      plan.after_kernel(r);
+    };
+    return {.run = run, .shares_input = plan.overwritable_input()};
+  };
+  return Kernel{.prepare = prepare, .packed_inputs = stored_inputs(request), .error_pattern = floats->error_pattern()};
 }
 
 }  // namespace

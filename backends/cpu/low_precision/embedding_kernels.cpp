@@ -39,7 +39,7 @@ Offer make_column_gather(const KernelRequest& request) {
     const auto panels = shared_panels(request, float32_micro_kernel(), table, request.has_attr("perm_b"));
     return column_kernel(request.node(), panels, panels->data());
   }
-  const auto panels = shared_half_panels(request, table, request.has_attr("perm_b"));
+  const auto panels = shared_half_panels(request, float32_micro_kernel(), table, request.has_attr("perm_b"));
   return column_kernel(request.node(), panels, panels->at({(*panels)[0], 0}));
 }
 

@@ -1,8 +1,8 @@
-// Matmuls whose weights stay in float16 or bfloat16. The results have the bits that float32 weights would give.
-#include "backends/common/fused/fused.h"
-#include "backends/cpu/gemm/epilogue_plan.h"
-#include "backends/cpu/gemm/used_rows.h"
+// Matmuls whose weights stay in float16 or bfloat16. The arithmetic is that of float32 weights.
+#include "backends/cpu/gemm/paired_gemm.h"
+#include "backends/cpu/gemm/weighted_matmul.h"
 #include "backends/cpu/kernel_table.h"
+#include "backends/cpu/low_precision/convert_simd.h"
 #include "backends/cpu/low_precision/shared_weights.h"
 
 namespace twinrun::cpu {
@@ -37,22 +37,42 @@ void multiply_by_halves(const HalfPanels& weights, const GemmRows& a, int64_t ro
             .source = few != nullptr ? static_cast<const PanelSource*>(&unwidened) : &weights});
 }
 
-Offer make_half_matmul(const KernelRequest& request) {
-  const std::shared_ptr<const HalfPanels> weights =
-      shared_half_panels(request, *request.constant(1), request.has_attr("perm_b"));
-  std::vector<int> addends{kFusedBias, kFusedAddend};
-  std::erase_if(addends, [&](int input) { return !request.has_input(input); });
-  const auto prepare = [=](const PrepareContext& c) -> Prepared {
-    const EpiloguePlan plan(c, Layout::plain, weights->columns, -1, addends);
-    const int64_t rows = element_count(c.shape(0)) / weights->rows;
-    const auto run = [=, used = UsedRows(c, rows)](const RunContext& r) {
-      used.multiply(r, {r.in<Word>(0), weights->rows}, plan.for_run(r),
-                    std::bind_front(multiply_by_halves, std::cref(*weights)));
-      plan.after_kernel(r);
-    };
-    return {.run = run, .shares_input = plan.overwritable_input()};
+Prepared prepare_half_matmul(const PrepareContext& c, const std::shared_ptr<const HalfPanels>& weights) {
+  return prepare_weighted_matmul(c, weights->rows, weights->columns,
+                                 [weights](const RunContext&, const GemmRows& a, int64_t m, const Epilogue& epilogue) {
+                                   multiply_by_halves(*weights, a, m, epilogue);
+                                 });
+}
+
+/// Null if the weights do not suit it.
+std::shared_ptr<const PairedGemm> paired_gemm_of(const std::shared_ptr<const HalfPanels>& weights) {
+  const auto fill = [&](int64_t index, Word* memory) {
+    const Panel panel = (*weights)[index];
+    simd::from_16_bits(weights->dtype(), weights->at({panel, 0}), reinterpret_cast<float*>(memory),
+                       weights->rows * panel.stride);
   };
-  return Kernel{.prepare = prepare, .packed_inputs = {1}, .skips_rows = has_unused_rows(request)};
+  return PairedGemm::of(*weights, fill, {weights->dtype(), {weights, weights->at({(*weights)[0], 0})}});
+}
+
+Offer make_half_matmul(const KernelRequest& request) {
+  constexpr int64_t kLeastPairedRows = 32;
+  const Tensor& stored = *request.constant(1);
+  const bool is_transposed = request.has_attr("perm_b");
+  const bool may_pair =
+      !holds_embeddings(*request.node().input(1)) && find_micro_kernel(DType::f32, stored.dtype()) != nullptr &&
+      obstacle_to_pairing(request, kLeastPairedRows, layout_of_stored(PairedGemm::kernel(), stored, is_transposed))
+          .empty();
+  const auto weights =
+      shared_half_panels(request, may_pair ? PairedGemm::kernel() : float32_micro_kernel(), stored, is_transposed);
+  const std::shared_ptr<const PairedGemm> paired = may_pair ? paired_gemm_of(weights) : nullptr;
+  const auto prepare = [=](const PrepareContext& c) {
+    return paired && rows_of_matmul(c, weights->rows) >= kLeastPairedRows ? prepare_slab_matmul(c, paired)
+                                                                          : prepare_half_matmul(c, weights);
+  };
+  return Kernel{.prepare = prepare,
+                .packed_inputs = {1},
+                .skips_rows = has_unused_rows(request),
+                .error_pattern = paired ? PairedGemm::kErrorPattern : ErrorPattern{}};
 }
 
 }  // namespace

@@ -10,18 +10,24 @@ bool stays_in_16_bits(const Wire& weights) {
   return weights.stored_as != DType::undefined && weights.type.constant()->size() >= kCachedWords;
 }
 
-HalfPanels::HalfPanels(const PanelLayout& layout, DType dtype, const std::function<void(int64_t, Word*)>& fill)
+HalfPanels::HalfPanels(const PanelLayout& layout, DType dtype)
     : PanelLayout(layout), dtype_(dtype), memory_(allocate_weights(words() * sizeof(uint16_t))) {
   k_block = even_block(rows, kMostK);
-  parallel_for(count(), words() / count(), [&](int64_t begin, int64_t end) {
-    // No panel is wider than the first.
-    const std::shared_ptr<std::byte> wide = allocate_bytes(rows * layout[0].stride * sizeof(float));
-    for (int64_t index = begin; index < end; ++index) {
-      fill(index, as_words(wide.get()));
-      simd::to_16_bits(dtype, reinterpret_cast<const float*>(wide.get()), first() + layout[index].offset,
-                       rows * layout[index].stride);
-    }
-  });
+}
+
+HalfPanels::HalfPanels(const PanelLayout& layout, DType dtype, const std::function<void(int64_t, Word*)>& fill)
+    : HalfPanels(layout, dtype) {
+  parallel_for(count(), words() / count(), [&](int64_t begin, int64_t end) { fill_some(begin, end, fill); });
+}
+
+void HalfPanels::fill_some(int64_t begin, int64_t end, const std::function<void(int64_t, Word*)>& fill) {
+  // No panel is wider than the first.
+  const std::shared_ptr<std::byte> wide = allocate_bytes(rows * (*this)[0].stride * sizeof(float));
+  for (int64_t index = begin; index < end; ++index) {
+    const Panel panel = (*this)[index];
+    fill(index, as_words(wide.get()));
+    simd::to_16_bits(dtype_, reinterpret_cast<const float*>(wide.get()), first() + panel.offset, rows * panel.stride);
+  }
 }
 
 void HalfPanels::provide(const Place& here, const Place& next, Word* buffer, GemmBlock& block) const {

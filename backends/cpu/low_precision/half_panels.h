@@ -12,8 +12,11 @@ bool stays_in_16_bits(const Wire& weights);
 
 class HalfPanels final : public PanelLayout, public PanelSource {
  public:
+  /// Its numbers are not yet set.
+  HalfPanels(const PanelLayout& layout, DType dtype);
   /// `fill` writes the panel of this number in float32, with values that `dtype` holds exactly.
   HalfPanels(const PanelLayout& layout, DType dtype, const std::function<void(int64_t, Word*)>& fill);
+  void fill_some(int64_t begin, int64_t end, const std::function<void(int64_t, Word*)>& fill);
 
   void provide(const Place& here, const Place& next, Word* buffer, GemmBlock& block) const override;
   /// The panel's rows from that K on.

@@ -1,6 +1,6 @@
 // Matmuls and convolutions that scale their operands to int16.
 #include "backends/cpu/conv/slab_conv.h"
-#include "backends/cpu/gemm/slab_matmul.h"
+#include "backends/cpu/gemm/weighted_matmul.h"
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/low_precision/int16_gemm.h"
 

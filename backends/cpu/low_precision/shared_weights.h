@@ -1,4 +1,5 @@
-// Lets the kernels of one plan share weights that they would pack alike, as tied embeddings are.
+// Lets the kernels of one plan, or of the branches of one If, share weights that they would pack alike, as tied
+// embeddings are.
 #pragma once
 
 #include <memory>
@@ -8,24 +9,29 @@
 
 namespace twinrun::cpu {
 
-/// `form` tells all that `pack` depends on, beside the elements of `stored`. A plan's constants all exist before its
+/// `form` tells all that `pack` depends on, beside the elements of `stored`. Those constants all exist before the
 /// first kernel does, so no two of them have had one address.
 template <class Packed, class Pack>
 std::shared_ptr<const Packed> shared_weights(const KernelRequest& request, const Tensor& stored, std::string_view form,
                                              const Pack& pack) {
   if (request.terms().shared_weights == nullptr) return pack();
   std::weak_ptr<const void>& known =
-      (*request.terms().shared_weights)[message("{} {}", reinterpret_cast<uintptr_t>(stored.data()), form)];
+      request.terms().shared_weights->packed[message("{} {}", reinterpret_cast<uintptr_t>(stored.data()), form)];
   if (const std::shared_ptr<const void> packed = known.lock()) return std::static_pointer_cast<const Packed>(packed);
   std::shared_ptr<const Packed> packed = pack();
   known = packed;
   return packed;
 }
 
-/// The panels of a constant matrix, for the micro-kernel of its own type or for that of float32.
+/// Whether embeddings are looked up in the panels of this matrix, which must then be those for float32.
+bool holds_embeddings(const Wire& weights);
+
+PanelLayout layout_of_stored(const MicroKernel& kernel, const Tensor& stored, bool is_transposed);
+
+/// The panels of a constant matrix. Those of embeddings are filled only when the plan is complete.
 std::shared_ptr<const PackedMatrix> shared_panels(const KernelRequest& request, const MicroKernel& kernel,
                                                   const Tensor& stored, bool is_transposed);
-std::shared_ptr<const HalfPanels> shared_half_panels(const KernelRequest& request, const Tensor& stored,
-                                                     bool is_transposed);
+std::shared_ptr<const HalfPanels> shared_half_panels(const KernelRequest& request, const MicroKernel& kernel,
+                                                     const Tensor& stored, bool is_transposed);
 
 }  // namespace twinrun::cpu

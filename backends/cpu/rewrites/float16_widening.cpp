@@ -100,12 +100,22 @@ std::vector<Wire*> in_float32(Patch& p, bool keeps_weights) {
   return p.add_like(p.node(), inputs);
 }
 
+/// Masks go between whole numbers and halves, for which there is no kernel. Null for any other Cast.
+Wire* cast_by_float32(Patch& p) {
+  constexpr TypeSet kWhole = kIndices | kBool;
+  const DType from = p.input(0)->type.dtype, to = p.node().output()->type.dtype;
+  // Float32 holds every whole number that is finite in float16, so none is rounded twice.
+  if (!(is_half(from) && kWhole.contains(to)) && !(kWhole.contains(from) && to == DType::f16)) return nullptr;
+  return p.input(0)->is_constant() ? nullptr : cast(p, cast(p, p.input(0), DType::f32), to);
+}
+
 Outcome widen(Patch& p, bool keeps_weights) {
   const Node& node = p.node();
   // A reader may have been widened before the node that it reads.
   if (is_added_cast(node) && is_float32(node.output()) && holds_halves(node.input(0))) {
     if (Wire* wide = before_rounding(node.input(0))) return wide;
   }
+  if (Wire* result = node.is("Cast") ? cast_by_float32(p) : nullptr) return result;
   if (!can_widen(node) || keeps_a_cache(node)) return {};
   // Moving or selecting 16 bits is no slower, unless the data is wide already.
   const auto is_wide = [](const Wire* input) { return holds_halves(input) && before_rounding(input) != nullptr; };
