@@ -7,6 +7,7 @@ from support.checks import plan_of
 from support.command import DIGITS, refusal, twinrun, twinrun_json
 from support.decoders import HIDDEN, LAYERS, Decoder
 from support.faulty import faulty
+from support.models import parse, random
 
 DECODERS = [
     Decoder(accuracy_level=4, window=5),
@@ -76,3 +77,20 @@ def test_a_prompt_may_come_from_a_file(tmp_path):
 
 def test_another_kind_of_model_is_refused():
     assert "input_ids" in refusal("bench", DIGITS / "model.onnx", "--prompt", 4)
+
+
+def test_outputs_that_differ_harmlessly_share_a_line(tmp_path):
+    text = twinrun("verify", saved(Decoder(accuracy_level=4), tmp_path), "--prompt", 9).stdout
+    assert text.count("rounding edge") > 2
+    assert text.count("not a fault") == 1
+
+
+def test_an_encoders_cache_is_as_long_as_its_states(tmp_path):
+    text = """(int64[1, N] input_ids, float[1, E, 4] states, float[1, T, 4] "past_key_values.0.decoder.key",
+               float[1, E, 4] "past_key_values.0.encoder.key") =>
+              (logits, "present.0.decoder.key", "present.0.encoder.key") {
+        x = Gather(words, input_ids) "present.0.decoder.key" = Concat<axis = 1>("past_key_values.0.decoder.key", x)
+        "present.0.encoder.key" = Neg(states) logits = Relu(x) }"""
+    onnx.save(parse(text, words=random(256, 4)), tmp_path / "model.onnx")
+    report = twinrun_json("verify", tmp_path / "model.onnx", "--prompt", 3, "--generate", 1, "--dim", "E=7")
+    assert "float32[1, 7, 4]" in {step["result"] for step in report["steps"]}

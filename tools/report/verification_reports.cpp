@@ -20,9 +20,7 @@ std::vector<std::string> findings(const Verification& verification) {
   std::vector<std::string> lines{verification.ok() ? "The backend agrees with the reference."
                                                    : "The backend DIFFERS from the reference."};
   if (!verification.steps.empty()) lines.push_back(coverage(verification.steps));
-  for (const OutputReport& output : verification.outputs) {
-    if (output.verdict != Verdict::ok) lines.push_back(describe(output));
-  }
+  std::ranges::move(describe(verification.outputs), std::back_inserter(lines));
   if (verification.first_wrong) std::ranges::move(describe(*verification.first_wrong), std::back_inserter(lines));
   return lines;
 }

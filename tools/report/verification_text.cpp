@@ -37,9 +37,7 @@ std::string text_report(const Verification& verification, const VerifyOptions& o
                to_text(c.largest.expected), to_text(c.largest.got), scientific(c.relative_rms_error)});
   }
   std::string text = (options.steps ? steps_text(verification.steps) : "") + table.text();
-  for (const OutputReport& output : verification.outputs) {
-    if (output.verdict != Verdict::ok) text += line(describe(output));
-  }
+  for (const std::string& part : describe(verification.outputs)) text += line(part);
   if (verification.restarted_in_float32)
     text += line("The data is beyond an int8 layer's calibrated range, so the run started again in float32.");
   if (!verification.steps.empty()) text += line(coverage(verification.steps));

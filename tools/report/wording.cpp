@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "runtime/core/text.h"
 
@@ -29,6 +30,24 @@ std::string describe(const OutputReport& output) {
   const std::string summary = output.comparison.summary();
   return message("'{}': {}{}{}{}", output.name, kind, summary, summary.empty() || output.evidence.empty() ? "" : "; ",
                  output.evidence);
+}
+
+std::vector<std::string> describe(const std::vector<OutputReport>& outputs) {
+  std::vector<std::string> lines;
+  std::map<Verdict, std::vector<const OutputReport*>> harmless;
+  for (const OutputReport& output : outputs) {
+    if (fails(output.verdict)) {
+      lines.push_back(describe(output));
+    } else if (output.verdict != Verdict::ok) {
+      harmless[output.verdict].push_back(&output);
+    }
+  }
+  for (const auto& [verdict, alike] : harmless) {
+    const auto error = [](const OutputReport* output) { return output->comparison.relative_rms_error; };
+    lines.push_back(describe(*std::ranges::max(alike, {}, error)));
+    if (alike.size() > 1) lines.back() += message(". {} more have that result, and differ less", alike.size() - 1);
+  }
+  return lines;
 }
 
 std::string coverage(const std::vector<StepReport>& steps) {

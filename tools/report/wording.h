@@ -17,6 +17,8 @@ std::string abridged(const std::vector<std::string>& names);
 
 /// What is wrong with an output, or why its difference is no fault; nothing for one that is ok.
 std::string describe(const OutputReport& output);
+/// A line for each that fails. Of those with one harmless verdict, only the farthest has one.
+std::vector<std::string> describe(const std::vector<OutputReport>& outputs);
 /// How many steps were checked, how closely, and which were not.
 std::string coverage(const std::vector<StepReport>& steps);
 /// A few lines on the step, its cause and the way round.
