@@ -20,7 +20,7 @@ from benchmarks.llm.engines import LLAMA_CPP, ONNXRUNTIME, TWINRUN
 from models.tables import print_table
 
 PROMPT, GENERATED, LONG_CONTEXT, TOKENS_IN_TURN = 512, 128, 4096, 16
-MOST_PERPLEXITY_ERROR = 0.01
+SCORED_TOKENS, MOST_PERPLEXITY_ERROR = 2048, 0.01
 Times = dict[str, list[float]]
 
 
@@ -93,6 +93,15 @@ def decoding_row(race: Race, workers: dict[str, worker.Worker], context: int, fa
     return race.row(f"decoding from {context}", 1, times, f"the first {same} of {len(ours)} tokens are the same")
 
 
+def compare_perplexity(race: Race, faults: list[str]) -> None:
+    with ExitStack() as processes:
+        surprises = in_turns(race.start(processes, SCORED_TOKENS + 2), "surprise", SCORED_TOKENS, 1)
+    found = {name: math.exp(surprise) for name, (surprise,) in surprises.items()}
+    print("Perplexity:", ", ".join(f"{name} {value:.3f}" for name, value in found.items()), flush=True)
+    if not abs(found[TWINRUN] / found[ONNXRUNTIME] - 1) <= MOST_PERPLEXITY_ERROR:
+        faults.append(f"{race}: the perplexity is not ONNX Runtime's")
+
+
 def rows_of(race: Race, options: argparse.Namespace, faults: list[str]) -> Iterator[list[str]]:
     memory = f"peak {race.peak_mb():.0f} MB, for {race.held_bytes(PROMPT + GENERATED) / 2**20:.0f} of file and cache"
     with ExitStack() as processes:
@@ -100,12 +109,9 @@ def rows_of(race: Race, options: argparse.Namespace, faults: list[str]) -> Itera
         in_turns(workers, "prompt", TOKENS_IN_TURN, 1)
         yield race.row("prompt", PROMPT, in_turns(workers, "prompt", PROMPT, options.rounds), memory)
         yield decoding_row(race, workers, PROMPT, faults)
-        # Random weights have no perplexity to speak of, and the threads do not change it.
-        if (race.model, race.precision, race.threads) == ("smollm2", "int4", max(options.threads)):
-            found = {name: math.exp(surprise) for name, (surprise,) in in_turns(workers, "surprise", PROMPT, 1).items()}
-            print("Perplexity:", ", ".join(f"{name} {value:.3f}" for name, value in found.items()))
-            if not abs(found[TWINRUN] / found[ONNXRUNTIME] - 1) <= MOST_PERPLEXITY_ERROR:
-                faults.append(f"{race}: the perplexity is not ONNX Runtime's")
+    # Random weights have no perplexity to speak of, and the threads do not change it.
+    if (race.model, race.precision, race.threads) == ("smollm2", "int4", max(options.threads)) and not options.short:
+        compare_perplexity(race, faults)
     if race.precision == "int4" and not options.short:
         with ExitStack() as processes:
             workers = race.start(processes, LONG_CONTEXT + GENERATED + 2)
@@ -119,7 +125,9 @@ def main() -> int:
     parser.add_argument("--precisions", nargs="+", choices=files.PRECISIONS, default=files.PRECISIONS)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5, help="prompts for each runtime")
-    parser.add_argument("--short", action="store_true", help=f"leave out the context of {LONG_CONTEXT}")
+    parser.add_argument(
+        "--short", action="store_true", help=f"leave out the context of {LONG_CONTEXT} and the perplexity"
+    )
     options = parser.parse_args()
     clear_blas_overrides()
     rows = []
