@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from support.checks import check, check_node, check_refused, operators_in_plan
-from support.models import parse, random, single_node
+from support.checks import case_folder, check, check_node, check_refused, operators_in_plan
+from support.command import twinrun
+from support.models import ints, parse, random, single_node
 
 i32 = np.int32
 STRICT = ("--no-fallback", "--threads", 2)
@@ -118,3 +119,42 @@ def test_a_mask_is_not_repeated_for_each_head(copy):
     check(model, feeds, merged(attend(q, k, v, visible)))
     assert copy not in operators_in_plan(model)
     check_refused(model, feeds | {"mask": feeds["mask"][..., :1].copy()}, "node")
+
+
+@pytest.mark.parametrize(
+    "softmax",
+    [
+        "s = Add(p, mask) f = Cast<to = 1>(s) e = Softmax(f) w = Cast<to = 10>(e)",
+        "s = Add(p, mask) e = Softmax(s) f = Cast<to = 1>(e) w = Cast<to = 10>(f)",
+        "f = Cast<to = 1>(p) m = Cast<to = 1>(mask) s = Add(f, m) e = Softmax(s) w = Cast<to = 10>(e)",
+    ],
+)
+def test_float16_attention_with_its_own_casts_is_fused(softmax):
+    q, k, v = (random(1, 2, 30, 16, dtype=np.float16, seed=seed) for seed in range(3))
+    kind = "float16[1, 2, 30, 16]"
+    model = parse(f"""({kind} q, {kind} k, {kind} v, float16[30, 30] mask) => (y) {{
+        t = Transpose<perm = [0, 1, 3, 2]>(k) p = MatMul(q, t) {softmax} y = MatMul(w, v) }}""")
+    feeds = {"q": q, "k": k, "v": v, "mask": np.float16(np.where(np.tri(30), 0, -6e4))}
+    check(model, feeds, attend(4 * q, k, v, np.tri(30)), atol=2e-3)
+    assert "Softmax" not in operators_in_plan(model)
+    with case_folder(model, [(feeds, [])]) as folder:
+        twinrun("verify", folder / "model.onnx", "--input-dir", folder / "test_data_set_0")
+
+
+def test_float32_attention_that_rounds_on_purpose_is_not_fused():
+    model = parse("""(float[2, 9, 8] q, float[2, 8, 9] k, float[2, 9, 8] v) => (y) {
+        p = MatMul(q, k) e = Softmax(p) h = Cast<to = 10>(e) w = Cast<to = 1>(h) y = MatMul(w, v) }""")
+    assert "Softmax" in operators_in_plan(model)
+
+
+def test_heads_are_not_repeated_where_the_length_is_a_sum_of_sizes():
+    """As torch.onnx.export writes it."""
+    text = """(float[1, 4, N, 16] q, float[1, 2, T, 16] past, float[1, 2, N, 16] new) => (y, present) {
+        present = Concat<axis = 2>(past, new) old = Shape<start = 2, end = 3>(past) more = Shape<start = 2, end = 3>(q)
+        length = Add(old, more) apart = Unsqueeze(present, axis) five = Concat<axis = 0>(split, length, size)
+        copies = Expand(apart, five) four = Concat<axis = 0>(joined, length, size) k = Reshape(copies, four)
+        y = Attention(q, k, k) }"""
+    model = parse(text, opset=23, axis=ints(2), split=ints(1, 2, 2), joined=ints(1, 4), size=ints(16))
+    q, k = random(1, 4, 3, 16), random(1, 2, 12, 16)
+    check(model, {"q": q, "past": k[:, :, :9], "new": k[:, :, 9:]}, [attend(q, k, k, True), k])
+    assert "Expand" not in operators_in_plan(model)

@@ -1,11 +1,30 @@
 #include <algorithm>
 #include "backends/common/fused/fused.h"
 #include "backends/common/fusions/matching.h"
+#include "runtime/core/minifloat.h"
 
 namespace twinrun {
 namespace {
 
 using namespace pattern;
+
+/// A model in 16 bits often takes its Softmax in float32, so that scores and weights are cast to and fro.
+constexpr std::array kHalves{"half scores", "half weights", "half weights again"};
+
+Pattern through(const char* half, const Pattern& x) { return op("Cast", {op("Cast", {x}).as(half)}); }
+
+/// A float32 model that rounds on purpose keeps its Casts.
+bool casts_only_as_halves_need(const Patch& p) {
+  bool has_casts = false, computes_in_halves = false;
+  for (const char* name : kHalves) {
+    const Wire* half = p[name];
+    if (half == nullptr) continue;
+    if (!is_half(half->type.dtype) || !is_float32(half->consumers.front()->output())) return false;
+    has_casts = true;
+    computes_in_halves = computes_in_halves || !half->producer->sources.back().op.starts_with("Cast");
+  }
+  return !has_casts || computes_in_halves;
+}
 
 Outcome fuse_attention(Patch& p) {
   const Node &first = p.producer("products"), &second = p.node();
@@ -13,6 +32,7 @@ Outcome fuse_attention(Patch& p) {
   Wire *q = first.input(0), *k = first.input(1), *v = second.input(1),
        *mask = p["mask"] != nullptr ? p["mask"] : first.input(kFusedBias);
   const int rank = q->type.rank();
+  if (!casts_only_as_halves_need(p)) return decline("its Casts are not those of a model in 16 bits");
   if (!is_float32(q)) return decline("it is not float32");
   if (rank < 2 || k->type.rank() != rank || v->type.rank() != rank || p["weights"]->type.rank() != rank)
     return decline("the ranks differ");
@@ -50,12 +70,14 @@ Outcome fuse_attention(Patch& p) {
 Rewrite attention_fusion() {
   Rewrite rewrite{.name = "fuse-attention", .apply = fuse_attention};
   for (std::string_view first : {"FusedMatMul", "MatMul"}) {
-    const Pattern products = op(first, {any(), any()}).as("products");
-    const Pattern capped = products * any("cap");
-    for (const Pattern& scores : {products, products + any("mask"), capped, capped + any("mask")}) {
-      const Pattern weights = op("Softmax", {scores}).as("weights");
+    const Pattern products = op(first, {any(), any()}).as("products"), masked = products + any("mask");
+    const Pattern capped = products * any("cap"), rounded = through(kHalves[0], products);
+    for (const Pattern& scores : {products, masked, capped, capped + any("mask"), rounded, rounded + any("mask"),
+                                  through(kHalves[0], masked)}) {
+      const Pattern weights = op("Softmax", {scores}).as("weights"), narrowed = through(kHalves[1], weights);
       // torch's scaled_dot_product_attention guards against rows in which every key is masked.
-      for (const Pattern& used : {weights, op("Where", {op("IsNaN", {weights}), any("zero"), weights})}) {
+      const Pattern guarded = op("Where", {op("IsNaN", {weights}), any("zero"), weights});
+      for (const Pattern& used : {weights, guarded, narrowed, through(kHalves[2], narrowed)}) {
         for (std::string_view second : {"FusedMatMul", "MatMul"}) rewrite.patterns.push_back(op(second, {used, any()}));
       }
     }

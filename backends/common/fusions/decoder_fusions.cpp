@@ -121,10 +121,16 @@ struct Operand {
       return false;
     const Dims& x = *split->input(0)->type.dims;
     const Dim times = (*expand->output()->type.dims)[2];
+    // torch works a cache's length out from its inputs, which gives it another symbol.
+    const auto length_in = [&, is_cache = kv_append_of(split->input(0)).has_value()](const Wire* copy, int axis) {
+      return is_cache && copy->type.rank() > axis && !x[2].is_number() && !(*copy->type.dims)[axis].is_number()
+                 ? (*copy->type.dims)[axis]
+                 : x[2];
+    };
     if (!times.is_number() || times == 0 || !x[1].is_number() ||
         split->output()->type.dims != Dims{x[0], x[1], 1, x[2], x[3]} ||
-        expand->output()->type.dims != Dims{x[0], x[1], times, x[2], x[3]} ||
-        wire->type.dims != Dims{x[0], x[1] * times, x[2], x[3]})
+        expand->output()->type.dims != Dims{x[0], x[1], times, length_in(expand->output(), 3), x[3]} ||
+        wire->type.dims != Dims{x[0], x[1] * times, length_in(wire, 2), x[3]})
       return false;
     repeats = times.number();
     return bypass(*merge) && bypass(*expand) && bypass(*split);
