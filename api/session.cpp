@@ -29,6 +29,8 @@ Graph take_graph(Model&& model) {
 }
 
 std::vector<Feedback> growable_caches(const Model& model, const SessionOptions& options) {
+  // The room to grow into would count against the limit.
+  if (options.limits.max_memory > 0) return {};
   std::vector<Feedback> feedback;
   for (const auto [input, output, axis] : kv_caches(graph_of(model))) {
     if (std::ranges::count(feedback, input, &Feedback::input) == 0 && first_backend(options)->make_append(axis))

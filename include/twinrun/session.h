@@ -76,7 +76,7 @@ class Session {
   /// buffer. Any other entry is replaced.
   void run(std::span<const Value> inputs, std::span<Value> outputs) const;
 
-  /// Those that the backend can extend in place.
+  /// Those that the backend can extend in place; none under a limit on memory.
   const std::vector<GrowingCache>& caches() const;
   /// As `run`, but each of `caches()`, in and out, has its growing axis moved to the front. One that such a run has
   /// returned is extended in place, so the result shares those elements. They never change.

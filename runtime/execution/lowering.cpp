@@ -216,7 +216,8 @@ class Lowering {
       const Placement usual = is_plain ? Placement{} : step.kernel.output_placement();
       step.outputs.push_back(
           output != nullptr ? add_slot(output, placement(step.outputs.size(), &Feedback::output, usual)) : -1);
-      if (output != nullptr) wires_[output].backend = &backend;
+      // The layouts of caches are the first backend's, whichever steers the If.
+      if (output != nullptr) wires_[output].backend = step.feedback.empty() ? &backend : backends_.front().get();
     }
     for (int packed : step.kernel.packed_inputs) {
       Wire* weights = node.inputs[packed];

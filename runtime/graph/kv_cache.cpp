@@ -17,7 +17,10 @@ std::optional<CacheAppend> append_in_branch(const Node& choice, const Wire* pres
   const auto output = std::ranges::find(choice.outputs, present) - choice.outputs.begin();
   std::optional<CacheAppend> found;
   for (const std::string_view name : {"then_branch", "else_branch"}) {
-    const Graph& branch = NodeView(choice).graph_attr(name);
+    // An If inside a subgraph is not refused until it runs.
+    const auto* subgraph = std::get_if<Subgraph>(choice.attribute(name));
+    if (subgraph == nullptr || output >= std::ssize((*subgraph)->outputs())) return std::nullopt;
+    const Graph& branch = **subgraph;
     const Wire* result = branch.outputs()[output].wire;
     if (result->type.dtype != present->type.dtype || result->type.rank() != present->type.rank()) return std::nullopt;
     const std::optional<CacheAppend> append = cache_append_of(result);

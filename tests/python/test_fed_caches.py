@@ -7,6 +7,7 @@ from support.decoders import BINDINGS, HEAD_SIZE, KV_HEADS, WORDS, Decoder, merg
 from support.models import parse, random
 
 import twinrun
+import twinrun.onnxruntime
 
 GROWING = """(float[B, 3, T, 64] past, float[B, 3, N, 64] new) => (present, total) {
     present = Concat<axis = 2>(past, new) total = ReduceSum<keepdims = 0>(present, axes) }"""
@@ -15,8 +16,8 @@ GROWING = """(float[B, 3, T, 64] past, float[B, 3, N, 64] new) => (present, tota
 class Loop:
     """Feeds each `present` back, beside NumPy."""
 
-    def __init__(self, length=800):
-        self.session = twinrun.Session(parse(GROWING, axes=np.int64([2])).SerializeToString())
+    def __init__(self, length=800, **options):
+        self.session = twinrun.Session(parse(GROWING, axes=np.int64([2])), **options)
         self.past = self.expected = random(2, 3, length, 64)
         self.steps = 0
 
@@ -118,3 +119,43 @@ def test_a_cache_inside_an_if_grows_in_place():
             np.testing.assert_allclose(got, expected, atol=1e-5)
         addresses.append(past.ctypes.data)
     assert addresses[-1] == addresses[-2]
+
+
+def test_a_cache_may_be_read_after_its_if():
+    model = parse("""(float[1, 2, T, 4] past, float[1, 2, N, 4] new, bool later) => (present, y) {
+        present = If<then_branch = a () => (float[1, 2, U, 4] p) { p = Concat<axis = 2>(past, new) },
+                     else_branch = b () => (float[1, 2, N, 4] q) { q = Identity(new) }>(later)
+        y = Neg(present) }""")
+    session, all_tokens = twinrun.StatefulSession(model, {"present": "past"}), random(1, 2, 6, 4)
+    for first in (0, 3):
+        (y,) = session.run(None, {"new": all_tokens[:, :, first : first + 3], "later": np.array(first > 0)})
+        np.testing.assert_array_equal(y, -all_tokens[:, :, : first + 3])
+
+
+def test_an_inner_if_with_too_few_results_is_refused_when_it_runs():
+    model = parse("""(float[1, 2, T, 4] x, bool c) => (y) {
+        y = If<then_branch = a () => (float[1, 2, T, 4] q) {
+                   p, q = If<then_branch = d () => (r) { r = Neg(x) }, else_branch = e () => (s) { s = Abs(x) }>(c) },
+               else_branch = b () => (float[1, 2, T, 4] t) { t = Neg(x) }>(c) }""")
+    with pytest.raises(twinrun.ModelError, match="2 outputs"):
+        twinrun.Session(model).run(None, {"x": random(1, 2, 3, 4), "c": np.array(True)})
+
+
+def test_the_address_of_an_ortvalue_is_that_of_dense_data():
+    session = twinrun.onnxruntime.InferenceSession(parse(GROWING, axes=np.int64([2])).SerializeToString())
+    tokens = random(2, 3, 806, 64)
+    value = twinrun.onnxruntime.OrtValue.ortvalue_from_numpy(tokens[:, :, :800])
+    for at in range(800, 806):
+        binding = session.io_binding()
+        binding.bind_input("past", "cpu", 0, np.float32, value.shape(), value.data_ptr())
+        binding.bind_cpu_input("new", tokens[:, :, at : at + 1])
+        binding.bind_output("present")
+        session.run_with_iobinding(binding)
+        (value,) = binding.get_outputs()
+        np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], tokens[:, :, : at + 1])
+
+
+def test_growing_does_not_take_a_session_past_its_memory_limit():
+    loop = Loop(length=2800, max_memory=12 << 20)
+    loop.step(6)
+    assert loop.past.flags.c_contiguous

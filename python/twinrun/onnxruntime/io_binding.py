@@ -91,7 +91,9 @@ class IOBinding:
     get_outputs_as_ortvaluevector = get_outputs
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [copy.deepcopy(unwrapped(output)) for output in self.get_outputs()]
+        return [
+            each.numpy().copy() if each.is_tensor() else copy.deepcopy(unwrapped(each)) for each in self.get_outputs()
+        ]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()

@@ -83,22 +83,28 @@ class OrtValue:
     def data_type(self) -> str:
         return type_text(self._content)
 
-    def numpy(self) -> Array:
+    def _array(self) -> Array:
         if not isinstance(self._content, np.ndarray):
             raise InvalidInput("the OrtValue holds no tensor")
         return self._content
 
+    def numpy(self) -> Array:
+        # A KV cache stays a strided view for as long as only runs look at it.
+        if not self._array().flags.c_contiguous:
+            self._content = np.ascontiguousarray(self._content)
+        return self._array()
+
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._array().shape)
 
     def element_type(self) -> int:
-        return onnx_type(self.numpy().dtype, "the value")
+        return onnx_type(self._array().dtype, "the value")
 
     def data_ptr(self) -> int:
         return self.numpy().ctypes.data
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return self._array().nbytes
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         own, given = self.numpy(), np.asarray(data)
