@@ -35,6 +35,8 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
+# Only the header: the plug-in opens the user's library at run time.
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
 find_package(re2 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
@@ -68,6 +70,7 @@ twinrun_layer(report tools/report USES twinrun_core LIBRARIES twinrun_verify)
 twinrun_layer(bench tools/bench USES twinrun_verify LIBRARIES nlohmann_json::nlohmann_json)
 twinrun_layer(tune tools/tune USES twinrun_verify)
 twinrun_layer(op_benchmark tools/op_benchmark USES twinrun_verify twinrun_bench)
+twinrun_layer(c_api libonnxruntime/api USES twinrun_verify LIBRARIES nlohmann_json::nlohmann_json)
 twinrun_layer(cli tools/cli USES twinrun_fuzz twinrun_report twinrun_bench twinrun_op_benchmark twinrun_tune
               LIBRARIES twinrun_plugin_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 
@@ -139,6 +142,7 @@ if(EXISTS ${environment}/conda-meta AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
 endif()
 
 include(cmake/plugins.cmake)
+include(cmake/libonnxruntime.cmake)
 if(TWINRUN_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

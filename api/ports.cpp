@@ -1,7 +1,7 @@
 #include "api/ports.h"
 
-#include "runtime/core/storage.h"
 #include "runtime/core/text.h"
+#include "runtime/execution/overlaps.h"
 #include "runtime/graph/type.h"
 #include "twinrun/error.h"
 
@@ -19,18 +19,6 @@ bool accepts(const Port& port, const Value& value) {
 
 bool lacks_memory(const Tensor& tensor) {
   return tensor.dtype() == DType::undefined || (tensor.data() == nullptr && tensor.size() > 0);
-}
-
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto begin = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
-  return std::max(begin(a), begin(b)) < std::min(begin(a) + a.byte_size(), begin(b) + b.byte_size());
-}
-
-bool overlaps_any_part(const Tensor& buffer, const Value& value) {
-  if (value.is_tensor()) return overlap(buffer, value.tensor());
-  if (value.kind() == Value::Kind::map) return overlap(buffer, value.map_keys()) || overlap(buffer, value.map_values());
-  return value.kind() == Value::Kind::sequence &&
-         std::ranges::any_of(value.items(), [&](const Value& item) { return overlaps_any_part(buffer, item); });
 }
 
 }  // namespace
@@ -98,18 +86,6 @@ void check_buffers(const std::vector<Port>& ports, std::span<const Value> output
         throw UsageError(message("the buffer for '{}' overlaps the output '{}'", ports[i].name, ports[other].name));
     }
   }
-}
-
-std::vector<Value> apart_from_inputs(std::span<const Value> outputs, std::span<const Value> inputs) {
-  std::vector<Value> apart;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].is_tensor()) continue;
-    const Tensor& buffer = outputs[i].tensor();
-    if (std::ranges::none_of(inputs, [&](const Value& input) { return overlaps_any_part(buffer, input); })) continue;
-    if (apart.empty()) apart.assign(outputs.begin(), outputs.end());
-    apart[i] = TensorStorage::uninitialized(buffer.dtype(), buffer.shape());
-  }
-  return apart;
 }
 
 }  // namespace twinrun

@@ -26,7 +26,5 @@ size_t find_output(const std::vector<Port>& ports, std::string_view name);
 void check_inputs(const std::vector<Port>& ports, std::span<const Value> values);
 /// The tensors among `outputs` must have memory, and none of it in common.
 void check_buffers(const std::vector<Port>& ports, std::span<const Value> outputs);
-/// `outputs` with new memory in place of each buffer that overlaps an input; empty if none does.
-std::vector<Value> apart_from_inputs(std::span<const Value> outputs, std::span<const Value> inputs);
 
 }  // namespace twinrun

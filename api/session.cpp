@@ -77,6 +77,13 @@ class IndependentPlan {
   std::optional<CompiledGraph> compiled_;
 };
 
+std::optional<Precision> precision_named(std::string_view name) {
+  for (const Precision precision : {Precision::f32, Precision::i16, Precision::bf16}) {
+    if (name == to_text(arithmetic_of(precision))) return precision;
+  }
+  return std::nullopt;
+}
+
 Precisions precisions_for(const Model& model, const SessionOptions& options) {
   Precisions precisions{.preferred = arithmetic_of(options.precision)};
   if (options.config.empty()) return precisions;
@@ -210,18 +217,6 @@ void run_session(const Session& session, std::span<const Value> inputs, std::spa
   const auto& impl = Internals::of(session);
   check_inputs(impl.inputs, inputs);
   check_buffers(impl.outputs, outputs);
-  // An input is overwritten last, so that a run that fails leaves it as it was.
-  if (std::vector<Value> apart = apart_from_inputs(outputs, inputs); !apart.empty()) {
-    run_session(session, inputs, apart, terms);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!outputs[i].is_tensor()) {
-        outputs[i] = std::move(apart[i]);
-      } else if (outputs[i].tensor().data() != apart[i].tensor().data()) {
-        copy_contents(outputs[i].tensor(), apart[i].tensor());
-      }
-    }
-    return;
-  }
   std::vector<Value> staged;
   if (!impl.feedback.empty()) staged.assign(inputs.begin(), inputs.end());
   for (const auto& [input, output, layout] : impl.feedback)

@@ -58,10 +58,7 @@ void serve(const std::vector<std::string>& arguments) {
   for (const std::string& folder : std::span(arguments).subspan(3)) requests.push_back(read_request(folder));
   const std::string& setting = arguments.at(2);
   if (setting == "decode") return serve_decoding(Model::load(arguments[0]), threads, requests);
-  SessionOptions options{.threads = threads,
-                         .precision = setting == "i16"    ? Precision::i16
-                                      : setting == "bf16" ? Precision::bf16
-                                                          : Precision::f32};
+  SessionOptions options{.threads = threads, .precision = precision_named(setting).value_or(Precision::f32)};
   options.reproducible = setting == "reproducible";
   if (setting != "f32" && options.precision == Precision::f32 && !options.reproducible) options.config = setting;
   const Stopwatch starting;

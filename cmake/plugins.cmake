@@ -35,8 +35,6 @@ target_compile_definitions(twinrun_clblast INTERFACE CL_TARGET_OPENCL_VERSION=12
 twinrun_add_plugin(opencl backends/opencl ${TWINRUN_PLUGIN_FOLDER})
 target_link_libraries(twinrun-opencl PRIVATE twinrun_clblast)
 
-# Only the header: the library is the user's, and is opened at run time.
-find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
 twinrun_add_plugin(onnxruntime backends/onnxruntime ${TWINRUN_PLUGIN_FOLDER})
 target_include_directories(twinrun-onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(twinrun-onnxruntime PRIVATE ${CMAKE_DL_LIBS})

@@ -36,3 +36,13 @@ add_subdirectory(fuzzers)
 
 twinrun_add_plugin(example examples/plugin test_plugins)
 twinrun_add_plugin(mock tests/plugins/mock test_plugins)
+
+# It is linked to the real library, as a user's program is.
+find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
+file(GLOB client_tests CONFIGURE_DEPENDS libonnxruntime/*.cpp)
+add_executable(twinrun-onnxruntime-client ${client_tests})
+target_include_directories(twinrun-onnxruntime-client SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(twinrun-onnxruntime-client PRIVATE ${ONNXRUNTIME_LIBRARY} ONNX::onnx protobuf::libprotobuf
+                      twinrun_abseil_settings GTest::gmock_main)
+target_link_options(twinrun-onnxruntime-client PRIVATE LINKER:--enable-new-dtags)
+twinrun_compile_in_units(twinrun-onnxruntime-client)

@@ -40,6 +40,10 @@ Library::Library(const fs::path& place) {
   version = base->GetVersionString();
   api_ = base->GetApi(kApiVersion);
   plugin::require(api_ != nullptr, "it needs ONNX Runtime 1.14 or later, not " + version);
+  constexpr uint32_t kFirstWithBuildInfo = 15;
+  const OrtApi* newer = version.starts_with("1.14.") ? nullptr : base->GetApi(kFirstWithBuildInfo);
+  plugin::require(newer == nullptr || !std::string_view(newer->GetBuildInfoString()).starts_with("Twinrun"),
+                  "'" + file + "' is Twinrun's stand-in, and not ONNX Runtime itself");
 }
 
 void Library::check(OrtStatus* status) const {

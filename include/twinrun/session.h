@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,6 +16,9 @@
 namespace twinrun {
 
 enum class Precision : uint8_t { f32, bf16, i16 };
+
+/// Takes "f32", "bf16" or "i16".
+std::optional<Precision> precision_named(std::string_view name);
 
 /// Settings for plug-ins. A key starts with the backend's name, as in {"opencl.device", "1"}.
 using BackendOptions = std::map<std::string, std::string>;

@@ -81,9 +81,7 @@ SessionOptions session_options(std::string backend, int threads, bool fallback,
           .disabled_rewrites = std::move(disabled_rewrites),
           .kernels = std::move(kernels),
           .seed = seed,
-          .precision = precision == "i16"    ? Precision::i16
-                       : precision == "bf16" ? Precision::bf16
-                                             : Precision::f32,
+          .precision = precision_named(precision).value_or(Precision::f32),
           .config = std::move(config).value_or(""),
           .backend_options = std::move(backend_options),
           .limits = {max_memory, timeout},

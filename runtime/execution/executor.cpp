@@ -103,8 +103,8 @@ class Executor::Workspace {
       }
     }
     for (const ScheduledStep& scheduled : schedule_->steps) {
-      StepOutcome outcome{.may_skip_rows =
-                              state.observer == nullptr || state.observer->lets_skip_rows(*scheduled.step)};
+      StepOutcome outcome{.may_skip_rows = state.observer == nullptr || state.observer->lets_skip_rows(*scheduled.step),
+                          .may_overwrite = executor_.overlaps_.may_overwrite(*scheduled.step, outputs, inputs)};
       const StepValues seen(plan_, *scheduled.step, values_.data(), outcome);
       if (state.observer != nullptr) state.observer->before(seen);
       try {
@@ -184,11 +184,26 @@ class Executor::Workspace {
   std::vector<size_t> handed_over_;
 };
 
-Executor::Executor(Plan plan) : plan_(std::move(plan)), lengths_(*plan_.graph), schedules_(kCachedSchedules) {}
+Executor::Executor(Plan plan)
+    : plan_(std::move(plan)), lengths_(*plan_.graph), overlaps_(plan_), schedules_(kCachedSchedules) {}
 
 Executor::~Executor() = default;
 
 void Executor::run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state, bool for_caller) const {
+  // An input is overwritten last, so that a run that fails leaves it as it was.
+  std::vector<Value> apart = for_caller ? overlaps_.apart_from_inputs(outputs, inputs) : std::vector<Value>();
+  run_apart(inputs, apart.empty() ? outputs : apart, state, for_caller);
+  for (size_t i = 0; i < apart.size() && !state.clipped; ++i) {
+    if (!outputs[i].is_tensor()) {
+      outputs[i] = std::move(apart[i]);
+    } else if (outputs[i].tensor().data() != apart[i].tensor().data()) {
+      copy_contents(outputs[i].tensor(), apart[i].tensor());
+    }
+  }
+}
+
+void Executor::run_apart(std::span<const Value> inputs, std::span<Value> outputs, RunState& state,
+                         bool for_caller) const {
   // A workspace whose run throws is dropped, and with it anything half done.
   std::unique_ptr<Workspace> workspace = borrow_workspace();
   if (state.observer != nullptr) state.observer->enter(plan_, plain_values(plan_, plan_.inputs, inputs), state);

@@ -8,7 +8,10 @@
 namespace twinrun {
 
 GrowingLengths::GrowingLengths(const Graph& graph) {
-  for (const KvCache& cache : kv_caches(graph)) caches_.push_back({cache.input, cache.axis});
+  for (const KvCache& cache : kv_caches(graph)) {
+    caches_.push_back({cache.input, cache.axis});
+    has_room_ = has_room_ || cache_append_of(graph.outputs()[cache.output].wire).value().node->is("AppendToCache");
+  }
   for (size_t input = 0; input < graph.inputs().size() && !caches_.empty(); ++input) {
     const Type& type = graph.inputs()[input]->type;
     if (type.rank() > 0 && !type.dims->back().is_number() && std::ranges::count(caches_, input, &Axis::input) == 0)
@@ -28,12 +31,15 @@ void GrowingLengths::for_each_open_axis(std::span<const Value> inputs, const Vis
     if (size_of(input, axis) == past) visit(input, axis, Length::past);
   }
   // A mask is as long as the past and the new tokens together, and some other input has a row for each of those.
+  // Where the past has room to spare, the mask is the shorter one.
   int64_t total = 0;
   for (const auto [input, axis] : others_) {
     const int64_t size = size_of(input, axis);
     const auto counts_new_tokens = [&](const Axis& other) { return size_of(other.input, 1) == size - past; };
-    if (total == 0 && size > past && (size == past + 1 || std::ranges::any_of(others_, counts_new_tokens)))
-      total = size;
+    const auto is_one_token = [&](const Axis& other) { return size_of(other.input, 1) == 1; };
+    const bool is_mask = size > past ? size == past + 1 || std::ranges::any_of(others_, counts_new_tokens)
+                                     : has_room_ && axis == 1 && size > 1 && std::ranges::any_of(others_, is_one_token);
+    if (total == 0 && is_mask) total = size;
     if (total > 0 && size == total) visit(input, axis, Length::total);
   }
 }

@@ -32,6 +32,8 @@ class GrowingLengths {
   std::vector<Axis> caches_;
   /// The other inputs whose last axis has no fixed size.
   std::vector<Axis> others_;
+  /// The caches may be longer than their tokens.
+  bool has_room_ = false;
 };
 
 }  // namespace twinrun

@@ -27,6 +27,8 @@ struct StepOutcome {
   bool declined = false;
   /// Set before the step: nobody will look at the rows of its result that no output depends on.
   bool may_skip_rows = false;
+  /// Set before the step: the caller wants the result where `Kernel::updated_input` lies.
+  bool may_overwrite = false;
 };
 
 /// The memory of one step in one run. Outputs are not initialized.
@@ -54,6 +56,7 @@ class RunContext {
   }
 
   bool may_skip_rows() const { return outcome_ != nullptr && outcome_->may_skip_rows; }
+  bool may_overwrite() const { return outcome_ != nullptr && outcome_->may_overwrite; }
 
   /// These set the fields of `outcome`, and are for the thread that called the kernel. `name` is a literal.
   void report_kernel(std::string_view name) const {
@@ -126,6 +129,8 @@ struct Kernel {
   MemorySpace output_space = MemorySpace::host;
   /// Output 0 is an input with more behind it, and the kernel makes it, by `extend`.
   bool appends = false;
+  /// Where it `may_overwrite`, it changes a part of this input, and gives that as its output.
+  int updated_input = -1;
   /// `prepare` is also called where some sizes are symbols, as the length of a KV cache is while a model decodes. It
   /// throws NotYetKnown if it needs those. The shape of the output is known, unless the kernel `appends`.
   bool takes_open_lengths = false;

@@ -1,9 +1,11 @@
 #include "tools/cli/child.h"
 
-#include <spawn.h>
+#include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstring>
@@ -34,14 +36,31 @@ std::vector<char*> argument_list(const std::vector<std::string>& command) {
   throw FileError(message("cannot run '{}': {}", program, std::strerror(error)));
 }
 
+pid_t start(const std::vector<std::string>& command) {
+  const std::vector<char*> arguments = argument_list(command);
+  // It closes when the program starts, and otherwise carries the reason.
+  std::array<int, 2> channel{};
+  const pid_t started = pipe2(channel.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (started < 0) refuse(command[0], errno);
+  int error = 0;
+  if (started == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    execvp(arguments[0], arguments.data());
+    error = errno;
+    _exit(write(channel[1], &error, sizeof(error)) > 0 ? 1 : 2);
+  }
+  close(channel[1]);
+  const bool has_failed = read(channel[0], &error, sizeof(error)) > 0;
+  close(channel[0]);
+  if (has_failed) refuse(command[0], error);
+  return started;
+}
+
 }  // namespace
 
 int run_child(const std::vector<std::string>& command) {
   constexpr int kKilled = 128;
-  pid_t started = 0;
-  const std::vector<char*> arguments = argument_list(command);
-  if (const int error = posix_spawnp(&started, arguments[0], nullptr, nullptr, arguments.data(), environ); error != 0)
-    refuse(command[0], error);
+  const pid_t started = start(command);
   child = started;
   struct sigaction action{};
   action.sa_sigaction = pass_on;
@@ -51,12 +70,6 @@ int run_child(const std::vector<std::string>& command) {
   if (waitpid(started, &status, 0) < 0) refuse(command[0], errno);
   child = 0;
   return WIFSIGNALED(status) ? kKilled + WTERMSIG(status) : WEXITSTATUS(status);
-}
-
-void become(const std::vector<std::string>& command) {
-  const std::vector<char*> arguments = argument_list(command);
-  execvp(arguments[0], arguments.data());
-  refuse(command[0], errno);
 }
 
 }  // namespace twinrun::cli

@@ -7,8 +7,7 @@
 namespace twinrun::cli {
 
 /// Waits for it, and passes on the signals that ask this process to end. Returns its status, or 128 and its signal.
+/// If this process is killed, so is the program.
 int run_child(const std::vector<std::string>& command);
-/// This process becomes it.
-[[noreturn]] void become(const std::vector<std::string>& command);
 
 }  // namespace twinrun::cli

@@ -71,9 +71,7 @@ double parse_tolerance(std::string_view option, const std::string& text) {
 }
 
 Precision parse_precision(const std::string& text) {
-  for (const Precision precision : {Precision::f32, Precision::i16, Precision::bf16}) {
-    if (lowercase(text) == to_text(arithmetic_of(precision))) return precision;
-  }
+  if (const std::optional<Precision> precision = precision_named(lowercase(text))) return *precision;
   throw UsageError(message("--precision '{}' is not supported; use f32, i16 or bf16, or twinrun tune for int8", text));
 }
 

@@ -79,6 +79,17 @@ Tensor copy_with_fresh(const Tensor* past, const Tensor& fresh, const Tensor& st
   return present;
 }
 
+/// For a plain cache with room for the new tokens. What lies behind them stays, as it does in ONNX Runtime.
+void write_into(Tensor& cache, const Tensor& fresh, const Tensor& starts) {
+  const Shape& added = fresh.shape();
+  const int64_t run = added[2] * added[3];
+  parallel_for(added[0] * added[1], run, [&](int64_t begin, int64_t end) {
+    for (int64_t head = begin; head < end; ++head)
+      copy_elements(cache, (head * cache.shape()[kTokenAxis] + get_int(starts, head / added[1])) * added[3], fresh,
+                    head * run, run);
+  });
+}
+
 Prepared prepare_cache_append(const PrepareContext& c, Layout layout) {
   using namespace cache;
   const Shape shape = c.shape(kFresh);
@@ -96,6 +107,10 @@ Prepared prepare_cache_append(const PrepareContext& c, Layout layout) {
       if (start < 0 || start > held || start + added > total) return r.decline();
       extends_all = extends_all && start == held;
     }
+    if (r.may_overwrite() && total <= held) {
+      r.set_output(*past);
+      return write_into(r.output(), r.input(kFresh), starts);
+    }
     r.set_output(extends_all && batch > 0
                      ? append(*past, r.input(kFresh))
                      : copy_with_fresh(past, r.input(kFresh), starts, std::max(total, held), layout));
@@ -110,6 +125,7 @@ Offer make_cache_append(const KernelRequest& request) {
                 .input_layouts = {Layout::plain, Layout::plain, Layout::plain, layout},
                 .output_layout = layout,
                 .appends = true,
+                .updated_input = layout == Layout::plain && request.has_input(cache::kPast) ? cache::kPast : -1,
                 .takes_open_lengths = true};
 }
 

@@ -1,4 +1,4 @@
-"""This process's part in `twinrun exec`. tools/cli/exec_command.cpp has the other, and describes the folder."""
+"""This process's part in `twinrun exec`. tools/cli/commands/exec.cpp has the other, and describes the folder."""
 
 import contextlib
 import functools

@@ -30,7 +30,7 @@ SUBMODULES = {"backend", "datasets", "quantization", "tools", "transformers"}
 
 def real_package() -> Path | None:
     folders = (Path(entry, NAME) for entry in sys.path)
-    return next((folder for folder in folders if (folder / "capi").is_dir()), None)
+    return next((folder for folder in folders if (folder / "capi/_pybind_state.py").exists()), None)
 
 
 @functools.cache
@@ -62,7 +62,9 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         if name in SERVED:
-            return importlib.util.spec_from_loader(name, self)
+            spec = importlib.machinery.ModuleSpec(name, self)
+            spec.submodule_search_locations = [str(STAND_IN_FOLDER / NAME)] if name == NAME else None
+            return spec
         parent = name.rpartition(".")[0]
         if parent not in (NAME, f"{NAME}.capi"):
             return None
@@ -82,5 +84,8 @@ def install() -> None:
     if any(isinstance(finder, Finder) for finder in sys.meta_path):
         return
     sys.meta_path.insert(0, Finder())
+    # onnxruntime-genai looks for the C library through this. Imports go by `__path__`.
+    if (spec := sys.modules[OWN_NAME].__spec__) is not None:
+        spec.submodule_search_locations = [str(STAND_IN_FOLDER / NAME)]
     # For programs that ask importlib.metadata whether it is installed.
     sys.path.append(str(STAND_IN_FOLDER))

@@ -1,5 +1,6 @@
-// Runs a Python program with Twinrun in ONNX Runtime's place. Its processes get their settings in TWINRUN_EXEC, and
-// python/twinrun/onnxruntime/execution.py leaves a folder for each model in a temporary one, which holds:
+// Runs a program with Twinrun in ONNX Runtime's place. Its processes get their settings in TWINRUN_EXEC.
+// python/twinrun/onnxruntime/execution.py and libonnxruntime/api/execution.cpp answer in a temporary folder. They make
+// `reached` when they are loaded, and a folder for each model, which holds:
 //   loaded/name           the model's name
 //   runs-*                for each process, its count of runs, in 64 bits
 //   checked/verdict.json  the report of `verify` with its "text", or an "error"
@@ -26,6 +27,8 @@ struct ExecOptions : Options {
   std::vector<std::string> command;
   bool verify = false;
   std::filesystem::path record, report;
+
+  bool watches_models() const { return verify || !record.empty() || !report.empty(); }
 };
 
 namespace fs = std::filesystem;
@@ -72,19 +75,49 @@ Json session_settings(const ExecOptions& options) {
   return json;
 }
 
+/// Puts the path at the front or at the end of a variable's list.
+void add_to_list(const char* variable, const std::string& path, bool comes_first) {
+  if (path.find(':') != std::string::npos)
+    throw UsageError(message("'{}' cannot be put on {}, since it has a colon", path, variable));
+  const char* before = std::getenv(variable);
+  const std::string list = before == nullptr || *before == 0 ? path
+                           : comes_first                     ? message("{}:{}", path, before)
+                                                             : message("{}:{}", before, path);
+  setenv(variable, list.c_str(), 1);
+}
+
+void reach_native_programs() {
+  const fs::path prefix = plugin_host::installation_prefix();
+  fs::path preloaded = prefix / TWINRUN_PRELOAD;
+  // The loader splits its list at spaces too, but not its search path.
+  if (preloaded.native().find(' ') != std::string::npos) {
+    add_to_list("LD_LIBRARY_PATH", preloaded.parent_path(), /*comes_first=*/false);
+    preloaded = preloaded.filename();
+  }
+  // A sanitizer's library has to stay first.
+  add_to_list("LD_PRELOAD", preloaded, /*comes_first=*/false);
+  // Some clients look for the file before they open it.
+  for (const char* name : {"ORT_LIB_PATH", "ORT_DYLIB_PATH"}) setenv(name, (prefix / TWINRUN_STAND_IN).c_str(), 1);
+}
+
+bool audits_onnxruntime(const std::string& backends) {
+  return std::ranges::count(split(lowercase(backends), ','), "onnxruntime") > 0;
+}
+
 void set_environment(const ExecOptions& options, const fs::path& folder) {
   const fs::path package = python_package();
-  Json settings{
-      {"package", package},       {"options", session_settings(options)},
-      {"plugins", Json::array()}, {"folder", folder},
-      {"verify", options.verify}, {"record", options.record.empty() ? fs::path() : fs::absolute(options.record)}};
+  Json settings{{"package", package},
+                {"options", session_settings(options)},
+                {"plugins", Json::array()},
+                {"reached", folder / "reached"},
+                {"folder", options.watches_models() ? folder : fs::path()},
+                {"verify", options.verify},
+                {"record", options.record.empty() ? fs::path() : fs::absolute(options.record)}};
   for (const fs::path& file : options.plugins) settings["plugins"].push_back(fs::absolute(file));
-  std::string path = package / "share/twinrun/stand_in";
-  if (path.find(':') != std::string::npos)
-    throw UsageError(message("'{}' cannot be put on PYTHONPATH, since it has a colon", path));
-  if (const char* before = std::getenv("PYTHONPATH"); before != nullptr && *before != 0) path += message(":{}", before);
-  setenv("PYTHONPATH", path.c_str(), 1);
   setenv("TWINRUN_EXEC", settings.dump().c_str(), 1);
+  add_to_list("PYTHONPATH", package / "share/twinrun/stand_in", /*comes_first=*/true);
+  // That backend has to open the real library.
+  if (!audits_onnxruntime(options.session.backend)) reach_native_programs();
 }
 
 uint64_t runs_of(const fs::path& model) {
@@ -141,9 +174,7 @@ void print_verdict(const Json& entry) {
 
 /// The program's own ONNX Runtime is the library for that backend, and only the program can find it.
 void check_backends(Options options) {
-  std::erase_if(options.backends, [](const std::string& list) {
-    return std::ranges::count(split(lowercase(list), ','), "onnxruntime") > 0;
-  });
+  std::erase_if(options.backends, audits_onnxruntime);
   complete(options);
 }
 
@@ -156,10 +187,6 @@ ExitStatus exec_command(ExecOptions& options) {
     // The option is there to keep the user's own modules out.
     for (const char* name : {"PYTHONPATH", "PYTHONHOME"}) unsetenv(name);
   }
-  if (!options.verify && options.record.empty() && options.report.empty()) {
-    set_environment(options, {});
-    become(options.command);
-  }
   if (!options.report.empty()) destination_of(options.report);
   if (!options.record.empty()) fs::create_directories(options.record);
   const TemporaryFolder folder;
@@ -167,7 +194,12 @@ ExitStatus exec_command(ExecOptions& options) {
   const int status = run_child(options.command);
 
   Json models = models_in(folder.path());
-  if (models.empty()) print_notice("the program loaded no model through onnxruntime in Python");
+  if (!fs::exists(folder.path() / "reached")) {
+    print_notice(
+        "the program loaded no model, since it never loaded Twinrun: it may have ONNX Runtime linked in statically");
+  } else if (models.empty() && options.watches_models()) {
+    print_notice("the program loaded no model");
+  }
   bool is_ok = true;
   for (Json& entry : models) {
     if (options.verify) print_verdict(entry);
@@ -185,7 +217,7 @@ ExitStatus exec_command(ExecOptions& options) {
 
 void add_exec_command(Commands& commands, std::span<const char* const> program) {
   const auto [app, o] = commands.add(
-      {"exec", "Run a Python program with Twinrun in ONNX Runtime's place", "--verify -- python app.py"}, exec_command);
+      {"exec", "Run a program with Twinrun in ONNX Runtime's place", "--verify -- python app.py"}, exec_command);
   o.command.assign(program.begin(), program.end());
   // Standard output is the program's.
   app.remove_option(app.get_option("--json"));

@@ -1,5 +1,6 @@
-"""`twinrun exec` puts this folder first on PYTHONPATH. The module replaces itself with twinrun.onnxruntime."""
+"""`twinrun exec` puts the folder above first on PYTHONPATH. The module replaces itself with twinrun.onnxruntime."""
 
+import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
@@ -8,10 +9,12 @@ import os
 import sys
 from pathlib import Path
 
+SETTINGS = json.loads(os.environ.get("TWINRUN_EXEC", "{}"))
+
 
 def import_twinrun() -> None:
     """The command's own package, without those beside it, if it is for this Python; or else this Python's own."""
-    package = Path(json.loads(os.environ.get("TWINRUN_EXEC", "{}")).get("package", os.devnull))
+    package = Path(SETTINGS.get("package", os.devnull))
     fits = any((package / f"_core{suffix}").exists() for suffix in importlib.machinery.EXTENSION_SUFFIXES)
     if "twinrun" in sys.modules:
         return
@@ -26,6 +29,8 @@ def import_twinrun() -> None:
         )
 
 
+with contextlib.suppress(KeyError, OSError):
+    Path(SETTINGS["reached"]).mkdir()
 import_twinrun()
 sys.modules[__name__] = importlib.import_module("twinrun.onnxruntime")
 sys.modules[__name__].install()
