@@ -20,7 +20,11 @@ constexpr double kRelativeTolerance = 1e-4;
 
 bool any_failed = false;
 
+#ifdef __x86_64__
 bool can_run_eigen() { return __builtin_cpu_supports(TWINRUN_EIGEN_LEVEL); }
+#else
+bool can_run_eigen() { return true; }
+#endif
 
 Model model_of(const std::vector<Shape>& shapes,
                const std::function<Expr(GraphBuilder&, const std::vector<Expr>&)>& formula) {

@@ -2,7 +2,11 @@
 # environment that ./dev makes. This runs before a compiler is chosen.
 if(NOT DEFINED TWINRUN_FETCH_LIBRARIES)
   set(lacks_libraries OFF)
-  foreach(header oneapi/dnnl/dnnl.h onnx/onnx_pb.h hwy/highway.h CLI/CLI.hpp spdlog/spdlog.h leptonica/allheaders.h)
+  set(headers onnx/onnx_pb.h hwy/highway.h CLI/CLI.hpp spdlog/spdlog.h leptonica/allheaders.h)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    list(APPEND headers oneapi/dnnl/dnnl.h)
+  endif()
+  foreach(header IN LISTS headers)
     unset(folder)
     find_path(folder ${header} NO_CACHE)
     if(NOT folder)
@@ -23,7 +27,7 @@ execute_process(COMMAND ${PROJECT_SOURCE_DIR}/dev environment OUTPUT_VARIABLE pr
 cmake_path(GET prefix PARENT_PATH cache)
 list(PREPEND CMAKE_PREFIX_PATH ${prefix})
 set(CMAKE_CXX_COMPILER ${prefix}/bin/g++)
-set(ENV{PATH} "$ENV{PATH}:${prefix}/x86_64-conda-linux-gnu/bin")  # For ar, nm and strip.
+set(ENV{PATH} "$ENV{PATH}:${prefix}/${CMAKE_HOST_SYSTEM_PROCESSOR}-conda-linux-gnu/bin")  # For ar, nm and strip.
 set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_DIR=${cache}/ccache CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
     CCACHE_NOHASHDIR=1 ${prefix}/bin/ccache)
 # The flags of ./dev, so that the two share compiled files.

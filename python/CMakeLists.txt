@@ -1,4 +1,4 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -6,13 +6,13 @@ find_package(nanobind CONFIG REQUIRED)
 # Warnings here would be about the headers of whichever Python this is.
 add_compile_options(-Wno-error)
 # Debian keeps part of Python's headers where a compiler with a sysroot does not look.
-if(EXISTS /usr/include/x86_64-linux-gnu AND Python_INCLUDE_DIRS MATCHES "^/usr/include/")
+if(EXISTS /usr/include/${CMAKE_SYSTEM_PROCESSOR}-linux-gnu AND Python_INCLUDE_DIRS MATCHES "^/usr/include/")
   add_compile_options(-idirafter/usr/include)
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/twinrun)
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
-nanobind_add_module(twinrun-python NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(twinrun-python STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(twinrun-python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
                       INSTALL_RPATH $ORIGIN/lib INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(twinrun-python PRIVATE twinrun)

@@ -2,7 +2,12 @@
 
 cache=${TWINRUN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/twinrun}
 micromamba_version=2.9.0-0
-micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+processor=$(uname -m)
+case $processor in
+  x86_64) platform=linux-64 micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3 ;;
+  aarch64) platform=linux-aarch64 micromamba_sha256=9f93b974adcb4d166996af969b6cd371287d1a3e52733704727884d9b74cb7a7 ;;
+  *) platform= ;;
+esac
 
 say() { echo "dev: $*" >&2; }
 die() { say "$@"; exit 2; }
@@ -15,8 +20,8 @@ find_installer() {
     command -v "$name" && return
   done
   if [[ ! -x $fetched ]]; then
-    [[ $(uname -sm) == "Linux x86_64" ]] || die "install micromamba, mamba or conda first"
-    local url=https://github.com/mamba-org/micromamba-releases/releases/download/$micromamba_version/micromamba-linux-64
+    [[ $(uname -s) == Linux && -n $platform ]] || die "install micromamba, mamba or conda first"
+    local url=https://github.com/mamba-org/micromamba-releases/releases/download/$micromamba_version/micromamba-$platform
     say "fetching micromamba $micromamba_version"
     mkdir -p "$(dirname "$fetched")"
     curl -fsSL "$url" -o "$fetched.part" || wget -q "$url" -O "$fetched.part" ||
@@ -47,7 +52,9 @@ install_main_environment() {
   local installer
   installer=$(find_installer)
   say "installing the compiler and libraries in $prefix (once, a few minutes)"
-  "$installer" env create --yes --quiet --prefix "$prefix" --file "$root/environment.yml"
+  # oneDNN serves only x86.
+  [[ $processor == x86_64 ]] && cat "$root/environment.yml" >"$prefix.yml" || grep -v onednn= "$root/environment.yml" >"$prefix.yml"
+  "$installer" env create --yes --quiet --prefix "$prefix" --file "$prefix.yml"
 }
 
 # An environment is named after its description, so checkouts of different commits never disturb each other.
@@ -57,7 +64,7 @@ use_main_environment() {
   # The cache may lie behind a link, and the compiler reports resolved paths.
   prefix=$(realpath "$prefix")
   # The last folder has ar, nm and strip, for a machine without its own.
-  export PATH=$prefix/bin:$PATH:$prefix/x86_64-conda-linux-gnu/bin
+  export PATH=$prefix/bin:$PATH:$prefix/$processor-conda-linux-gnu/bin
   export CMAKE_PREFIX_PATH=$prefix CXX=$prefix/bin/g++ TWINRUN_CACHE=$cache
   export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 PYTHONNOUSERSITE=1
 }
@@ -97,10 +104,10 @@ use_llm_environment() {
 
 install_libfuzzer() {
   "$(find_installer)" create --yes --quiet --no-deps --prefix "$1" --override-channels --channel conda-forge \
-    compiler-rt22_linux-64=22.1.5
+    "compiler-rt22_$platform=22.1.5"
 }
 
 use_libfuzzer() {
   create_once "$cache/compiler-rt-22.1.5" install_libfuzzer "$cache/compiler-rt-22.1.5"
-  libfuzzer=$cache/compiler-rt-22.1.5/lib/clang/22/lib/linux/libclang_rt.fuzzer_no_main-x86_64.a
+  libfuzzer=$cache/compiler-rt-22.1.5/lib/clang/22/lib/linux/libclang_rt.fuzzer_no_main-$processor.a
 }

@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import os
+import platform
 import re
 import shlex
 import subprocess
@@ -30,6 +31,9 @@ TIDY_FLAGS = [
     "-U__SSE2__",
     "-DHWY_COMPILE_ONLY_EMU128",
 ]
+
+AARCH64 = ROOT / "backends/cpu/aarch64"
+ONLY_FOR_X86 = [ROOT / "backends/cpu/x86", ROOT / "backends/cpu/onednn", ROOT / "benchmarks/avx2_only.cpp"]
 
 
 @dataclass
@@ -78,7 +82,7 @@ def parsing_flags(flags: Sequence[str]) -> Iterator[str]:
             value = next(remaining)
             if "cmake_pch" not in value:  # A precompiled header is in GCC's format.
                 yield from (flag, value)
-        elif flag.startswith(("-I", "-D", "-U", "-std=", "-fopenmp")):
+        elif flag.startswith(("-I", "-D", "-U", "-std=", "-fopenmp")) and flag not in TIDY_FLAGS:
             yield flag
 
 
@@ -91,7 +95,17 @@ def read_units() -> dict[Path, Unit]:
             compiler, *flags = shlex.split(entry["command"])
             arguments = ["clang++", *parsing_flags(flags), *toolchain_flags(compiler), *TIDY_FLAGS, "-c", str(source)]
             units[source] = Unit(source, arguments)
+    if tools := os.environ.get("TWINRUN_CROSS_TOOLS"):
+        units |= {source: cross_unit(source, units, Path(tools)) for source in AARCH64.glob("*.cpp")}
     return units
+
+
+def cross_unit(source: Path, units: dict[Path, Unit], tools: Path) -> Unit:
+    """With the flags of its layer. The libraries' headers are the same for every processor."""
+    target = "aarch64-conda-linux-gnu"
+    flags = parsing_flags(units[ROOT / "backends/cpu/simd/rows.cpp"].arguments)
+    search = [*toolchain_flags(f"{tools}/bin/{target}-g++"), f"-idirafter{sys.prefix}/include"]
+    return Unit(source, ["clang++", f"--target={target}", *flags, *search, "-w", "-c", str(source)])
 
 
 def write_database(units: dict[Path, Unit], file: Path) -> None:
@@ -150,6 +164,8 @@ def choose_units(files: Sequence[Path], units: dict[Path, Unit]) -> tuple[list[U
 
 
 def tidy(files: Sequence[Path]) -> bool:
+    if platform.machine() != "x86_64":
+        files = [file for file in files if not any(map(file.is_relative_to, ONLY_FOR_X86))]
     if not files:
         return True
     units = read_units()

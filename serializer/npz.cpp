@@ -1,6 +1,8 @@
 #include "serializer/npz.h"
 
+#ifndef TWINRUN_LACKS_MINIZ
 #include <miniz.h>
+#endif
 
 #include <algorithm>
 
@@ -12,6 +14,15 @@
 namespace twinrun {
 namespace {
 
+#ifdef TWINRUN_LACKS_MINIZ
+struct Archive {
+  explicit Archive(const auto& /*source*/) {
+    throw FileError("this build has no miniz, so it reads no .npz; use .npy");
+  }
+  std::vector<std::string> names() { std::terminate(); }
+  Tensor read(std::string_view /*name*/) { std::terminate(); }
+};
+#else
 constexpr std::string_view kExtension = ".npy";
 
 class Archive {
@@ -58,6 +69,7 @@ class Archive {
 
   mz_zip_archive zip_{};
 };
+#endif
 
 }  // namespace
 

@@ -1,4 +1,4 @@
-// What the backend asks of the processor. x86/machine.cpp answers for that family.
+// What the backend asks of the processor. x86/ and aarch64/ answer for their families.
 #pragma once
 
 #include <cstdint>
@@ -7,13 +7,17 @@
 
 namespace twinrun::cpu {
 
-/// Holds Highway to the instruction set in TWINRUN_MAX_CPU_ISA, if that is set. Returns what each library will use.
+/// Returns what each library will use.
 std::map<std::string, std::string> set_up_machine();
+/// Its part for one family. On x86 it holds Highway to the instruction set in TWINRUN_MAX_CPU_ISA, if that is set.
+std::map<std::string, std::string> set_up_family();
 
 /// Whether our kernels may use VNNI, for AVX-512 or AVX2, and AVX512-BF16. The limits of Highway and of oneDNN both
 /// count.
 bool has_vnni();
 bool has_bf16();
+/// VNNI, or `sdot` on AArch64.
+bool has_byte_dots();
 /// The second-level cache of one core.
 int64_t l2_bytes();
 /// Zen 1 and Zen 2 multiply vectors of integers in one pipe, and add them in three.

@@ -80,7 +80,7 @@ def reference_share(recording: Path, threads: int) -> float:
         done = subprocess.run(list(map(str, command)), capture_output=True, check=True)
         steps += json.loads(done.stdout)["results"][0]["profile"]
     slow = sum(step["ms"] for step in steps if step["kernel"] == "reference" and step["op"] not in CONTROL_FLOW)
-    return float(slow / sum(step["ms"] for step in steps))
+    return float(slow / sum(step["ms"] for step in steps)) if steps else 0
 
 
 def race(name: str, threads: int, rounds: int, materials: Path, problems: list[str]) -> tuple[float, list[str]]:

@@ -1,8 +1,10 @@
 """Makes the files that the programs read. It runs on ONNX Runtime itself, so that both engines get the same."""
 
+import json
 import logging
 import shutil
 import sys
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from benchmarks.apps.programs import MINILM, SENTENCES, SPEECH_RATE, VOICE
+from benchmarks.llm.files import onnx_folder, text_file
 
 
 def draw(lines: list[str], size: tuple[int, int], height: int) -> Image.Image:
@@ -44,6 +47,24 @@ def speak(folder: Path) -> None:
     pause = np.zeros(chunks[0].sample_rate)
     audio = np.concatenate([part for chunk in chunks for part in (pause, chunk.audio_float_array)])
     np.save(folder / "speech.npy", (0.8 * signal.resample_poly(audio, SPEECH_RATE, len(pause))).astype(np.float32))
+
+
+def prepare_native(folder: Path) -> None:
+    """sherpa-onnx takes a Piper voice with its settings as metadata, and its phonemes in a table."""
+    settings = json.loads(Path(hf_hub_download(VOICE[0], f"{VOICE[1]}.json")).read_text())
+    voice = onnx.load(hf_hub_download(*VOICE))
+    facts = {"model_type": "vits", "comment": "piper", "language": "English", "voice": settings["espeak"]["voice"]}
+    facts |= {"has_espeak": "1", "n_speakers": "1", "sample_rate": str(settings["audio"]["sample_rate"])}
+    onnx.helper.set_model_props(voice, facts)
+    onnx.save(voice, folder / "sherpa-voice.onnx")
+    table = (f"{phoneme} {ids[0]}\n" for phoneme, ids in settings["phoneme_id_map"].items())
+    (folder / "sherpa-tokens.txt").write_text("".join(table))
+    sentences = PiperVoice.load(hf_hub_download(*VOICE)).phonemize(SENTENCES[2])
+    (folder / "phonemes.json").write_text(json.dumps([list(map(ord, phonemes)) for phonemes in sentences]))
+    (folder / "silero_vad.onnx").symlink_to(str(resources.files("silero_vad") / "data/silero_vad.onnx"))
+    for precision in ("fp32", "int4"):
+        (folder / f"smollm2-{precision}").symlink_to(onnx_folder("smollm2", precision))
+    (folder / "tokens.npy").symlink_to(text_file())
 
 
 def train(folder: Path) -> None:
@@ -107,6 +128,7 @@ def main(folder: Path) -> None:
     style = np.random.default_rng(0).normal(0, 0.1, (1, 1, 256)).astype(np.float32)
     np.savez(folder / "voices.npz", made_up=np.repeat(style, 510, axis=0))
     speak(folder)
+    prepare_native(folder)
     train(folder)
     convert_minilm(folder)
 

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-Work = Callable[[], Any]
+from benchmarks.apps.native_programs import Work, genai, sherpa_tts, sherpa_vad
+
 SPEECH_RATE = 16000
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -149,11 +149,13 @@ def minilm(form: str, folder: Path) -> Work:
 
 @dataclass(frozen=True)
 class Program:
-    load: Callable[[Path], Work]
+    load: Callable[..., Work]
     tolerance: float | None = 1e-3
     """The relative RMS distance between the engines' floats. None where rounding changes them wholly."""
     saturates: bool = False
     """Without VNNI, ONNX Runtime gets full-range weights right only in a slower mode. That then gives the answer."""
+    is_native: bool = False
+    """It is loaded with its threads before the folder, and its whole pass is timed."""
 
 
 # With dynamic quantization one ULP tips a whole step, and ONNX Runtime rounds to float16 after each node.
@@ -194,4 +196,10 @@ FORMS = {
 MINILM_FORMS = {
     f"minilm-{form}": Program(functools.partial(minilm, form), limit, form == "int8") for form, limit in FORMS.items()
 }
-PROGRAMS = APPLICATIONS | MINILM_FORMS
+NATIVE = {
+    "sherpa-vad": Program(sherpa_vad, is_native=True),
+    "sherpa-tts": Program(sherpa_tts, is_native=True),
+    "genai": Program(functools.partial(genai, "fp32"), is_native=True),
+    "genai-int4": Program(functools.partial(genai, "int4"), None, is_native=True),
+}
+PROGRAMS = APPLICATIONS | MINILM_FORMS | NATIVE

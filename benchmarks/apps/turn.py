@@ -41,18 +41,18 @@ class Meter:
 
 
 def main(name: str, threads: str, materials: str, result: str, mode: str = "") -> None:
-    meter = Meter(int(threads), mode == "exact")
+    meter, program = Meter(int(threads), mode == "exact"), PROGRAMS[name]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        work = PROGRAMS[name].load(Path(materials))
+        work = program.load(int(threads), Path(materials)) if program.is_native else program.load(Path(materials))
         # The first pass holds the check, and whatever an engine prepares.
         answer = work()
     times: list[float] = []
     end = time.perf_counter() + LEAST_SECONDS
     while len(times) < LEAST_PASSES or time.perf_counter() < end:
-        meter.seconds = 0
+        meter.seconds, start = 0, time.perf_counter()
         work()
-        times.append(meter.seconds)
+        times.append(time.perf_counter() - start if program.is_native else meter.seconds)
     said = {str(warning.message) for warning in caught}
     Path(result).write_bytes(pickle.dumps((answer, statistics.median(times), said)))
 

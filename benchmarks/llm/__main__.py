@@ -17,6 +17,7 @@ from benchmarks import twinrun_command, worker
 from benchmarks.job import clear_blas_overrides
 from benchmarks.llm import files
 from benchmarks.llm.engines import LLAMA_CPP, ONNXRUNTIME, TWINRUN
+from benchmarks.llm.gguf_files import gguf_file
 from models.tables import print_table
 
 PROMPT, GENERATED, LONG_CONTEXT, TOKENS_IN_TURN = 512, 128, 4096, 16
@@ -34,7 +35,7 @@ class Race:
         self.folder = files.onnx_folder(self.model, self.precision)
         self.files = {TWINRUN: self.folder, ONNXRUNTIME: self.folder}
         if self.precision == "int4":
-            self.files[LLAMA_CPP] = files.gguf_file(self.model)
+            self.files[LLAMA_CPP] = gguf_file(self.model)
 
     def start(self, processes: ExitStack, context: int) -> dict[str, worker.Worker]:
         def command(name: str, file: Path) -> list[object]:

@@ -1,4 +1,4 @@
-"""The language models of the race: each as the builder of onnxruntime-genai writes it, and as GGUF."""
+"""The language models of the race, as the builder of onnxruntime-genai writes them."""
 
 import shutil
 import subprocess
@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
 
-import gguf
 import numpy as np
 import torch
 from tokenizers import Tokenizer
@@ -31,7 +30,7 @@ MODELS = ["smollm2", "llama-1b"]
 PRECISIONS = ["int4", "fp32", "fp16"]
 
 
-def _made_once(path: Path, make: Callable[[Path], None]) -> Path:
+def made_once(path: Path, make: Callable[[Path], None]) -> Path:
     if not path.exists():
         partial = path.with_name(f"{path.name}.part")
         partial.parent.mkdir(parents=True, exist_ok=True)
@@ -40,7 +39,7 @@ def _made_once(path: Path, make: Callable[[Path], None]) -> Path:
     return path
 
 
-def _folder(model: str) -> Path:
+def folder_of(model: str) -> Path:
     return zoo_folder().with_name("language-models") / model
 
 
@@ -62,56 +61,21 @@ def _save_random_llama(folder: Path) -> None:
         shutil.copyfile(file, folder / file.name)
 
 
-def _checkpoint(model: str) -> Path:
-    return download(SMOLLM2) if model == "smollm2" else _made_once(_folder(model) / "checkpoint", _save_random_llama)
+def checkpoint_of(model: str) -> Path:
+    return download(SMOLLM2) if model == "smollm2" else made_once(folder_of(model) / "checkpoint", _save_random_llama)
 
 
 def onnx_folder(model: str, precision: str) -> Path:
     """Its head scores only the last token, as llama.cpp's does."""
 
     def build(folder: Path) -> None:
-        options = ["-i", _checkpoint(model), "-o", folder, "-p", precision, "-e", "cpu", "-c", folder / "cache"]
+        options = ["-i", checkpoint_of(model), "-o", folder, "-p", precision, "-e", "cpu", "-c", folder / "cache"]
         command = [sys.executable, "-m", "onnxruntime_genai.models.builder", *map(str, options)]
         subprocess.run(
             [*command, "--extra_options", "prune_lm_head=true", "hf_token=false"], stdout=sys.stderr, check=True
         )
 
-    return _made_once(_folder(model) / precision, build)
-
-
-def _write_gguf(checkpoint: Path, file: Path) -> None:
-    model = AutoModelForCausalLM.from_pretrained(checkpoint)
-    config = model.config
-    writer = gguf.GGUFWriter(file, "llama")
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    # A tied table is listed once.
-    for name, parameter in model.named_parameters():
-        weights = parameter.detach().float().numpy()
-        if name.endswith(("q_proj.weight", "k_proj.weight")):
-            # llama.cpp turns neighbouring features, where transformers turns the two halves of a head.
-            halves = weights.reshape(-1, 2, config.head_dim // 2, config.hidden_size)
-            weights = halves.swapaxes(1, 2).reshape(weights.shape)
-        kind = gguf.GGMLQuantizationType.Q4_0 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), gguf.quantize(weights, kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def gguf_file(model: str) -> Path:
-    """Every matrix is in Q4_0, which has the 4 bits and the blocks of 32 of the ONNX file."""
-    return _made_once(_folder(model) / "q4_0.gguf", lambda file: _write_gguf(_checkpoint(model), file))
+    return made_once(folder_of(model) / precision, build)
 
 
 def text_file() -> Path:
@@ -123,4 +87,4 @@ def text_file() -> Path:
         with file.open("wb") as stream:
             np.save(stream, np.array([tokenizer.encode(text).ids], np.int64))
 
-    return _made_once(_folder("text.npy"), save)
+    return made_once(folder_of("text.npy"), save)

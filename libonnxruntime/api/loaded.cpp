@@ -40,6 +40,12 @@ void save_as_optimized(const Model& model, const fs::path& file) {
   fs::rename(named, file);
 }
 
+/// ONNX Runtime does not check the rank of an input that is declared a scalar, and programs rely on that.
+Value as_declared(const Value& value, const Port& port) {
+  const bool is_scalar = port.shape && port.shape->empty() && value.is_tensor() && value.tensor().size() == 1;
+  return is_scalar ? value.tensor().reshaped({}) : value;
+}
+
 /// Programs mostly name ports in the model's own order.
 size_t position_of(const std::vector<Port>& ports, std::string_view name, size_t guess, auto find) {
   return guess < ports.size() && ports[guess].name == name ? guess : find(ports, name);
@@ -122,8 +128,10 @@ void Loaded::run(std::span<const NamedValue> inputs, std::span<NamedValue> outpu
   const std::shared_ptr<Plan> plan = plan_for(inputs);
   const Session& session = plan->session;
   std::vector<Value> given(session.inputs().size()), results(session.outputs().size());
-  for (size_t i = 0; i < inputs.size(); ++i)
-    given[position_of(session.inputs(), inputs[i].name, i, find_input)] = inputs[i].value;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const size_t position = position_of(session.inputs(), inputs[i].name, i, find_input);
+    given[position] = as_declared(inputs[i].value, session.inputs()[position]);
+  }
   std::vector<size_t> positions;
   for (const auto& [name, value] : outputs) {
     positions.push_back(position_of(session.outputs(), name, positions.size(), find_output));

@@ -50,6 +50,12 @@ TEST_F(Runs, WrongArgumentsHaveTheirCode) {
   EXPECT_NE(code_of([&] { run(session, {"x"}, list(tensor({1, 2}, Floats{1, 2})), {"y"}); }), ORT_OK);
 }
 
+TEST_F(Runs, AScalarMayComeAsAVector) {
+  Ort::Session session = open("(float[2] x, float s) => (float[2] y) { y = Mul(x, s) }");
+  EXPECT_EQ(elements(run(session, {"x", "s"}, list(tensor({2}, Floats{1, 2}), tensor({1}, Floats{3})), {"y"})[0]),
+            (Floats{3, 6}));
+}
+
 TEST_F(Runs, ASessionGoesOnAfterANodeFails) {
   Ort::Session session = open("(float[N] x, int64[1] s) => (float[M] y) { y = Reshape(x, s) }");
   const auto reshape = [&](int64_t size) {

@@ -1,6 +1,7 @@
 """A cache that a program feeds back through plain `run`."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from support.decoders import BINDINGS, HEAD_SIZE, KV_HEADS, WORDS, Decoder, merged_attention, token_feeds
@@ -159,3 +160,48 @@ def test_growing_does_not_take_a_session_past_its_memory_limit():
     loop = Loop(length=2800, max_memory=12 << 20)
     loop.step(6)
     assert loop.past.flags.c_contiguous
+
+
+def decoded_in_one_buffer(module, model, tokens):
+    """As onnxruntime-genai does it. Returns the logits of each run, and the caches."""
+    session = module.InferenceSession(model.SerializeToString())
+    caches = {name: np.full((len(tokens), KV_HEADS, 12, HEAD_SIZE), 7, np.float32) for name in BINDINGS}
+    logits = []
+    for first, end in [(0, 5), (5, 6), (6, 7), (7, 8), (6, 7)]:
+        binding = session.io_binding()
+        for name, value in token_feeds(tokens, first, end).items():
+            binding.bind_cpu_input(name, value)
+        binding.bind_output("logits")
+        for present, past in BINDINGS.items():
+            shared = module.OrtValue.ortvalue_from_numpy(caches[present])
+            binding.bind_ortvalue_input(past, shared)
+            binding.bind_ortvalue_output(present, shared)
+        session.run_with_iobinding(binding)
+        logits.append(binding.copy_outputs_to_cpu()[0])
+    return np.concatenate(logits, axis=1), np.stack(list(caches.values()))
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_one_buffer_is_both_past_and_present(batch):
+    model, tokens = Decoder().model(), np.random.default_rng(0).integers(WORDS, size=(batch, 8))
+    ours, theirs = (decoded_in_one_buffer(module, model, tokens) for module in (twinrun.onnxruntime, onnxruntime))
+    assert (ours[1][..., 8:, :] == 7).all()
+    for got, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-4)
+
+
+def test_a_past_that_another_node_reads_is_overwritten_last():
+    model = Decoder().model()
+    model.graph.node.append(onnx.helper.make_node("Max", ["past_key_values.0.key", "present.0.key"], ["most"]))
+    model.graph.output.append(onnx.ValueInfoProto(name="most"))
+    session = twinrun.onnxruntime.InferenceSession(model.SerializeToString())
+    caches = {name: np.full((1, KV_HEADS, 4, HEAD_SIZE), 70, np.float32) for name in BINDINGS.values()}
+    binding = session.io_binding()
+    for name, value in (token_feeds(np.int64([[1, 2]]), 0, 2) | caches).items():
+        binding.bind_cpu_input(name, value)
+    cache = caches["past_key_values.0.key"]
+    binding.bind_output("most")
+    binding.bind_ortvalue_output("present.0.key", twinrun.onnxruntime.OrtValue.ortvalue_from_numpy(cache))
+    session.run_with_iobinding(binding)
+    assert (binding.copy_outputs_to_cpu()[0] == 70).all()
+    assert (cache[:, :, :2] < 70).all()

@@ -353,3 +353,11 @@ def test_an_output_may_be_bound_to_an_inputs_memory():
         session.run_with_iobinding(binding)
         x = x @ weights - x
         np.testing.assert_allclose(memory, x, atol=1e-4)
+
+
+@on_both
+def test_a_scalar_may_come_as_a_vector(module):
+    session = module.InferenceSession(
+        parse("(float[3] x, float s) => (float[3] y) { y = Mul(x, s) }").SerializeToString()
+    )
+    assert session.run(None, {"x": W, "s": np.float32([2])})[0].tolist() == [2, 4, 6]

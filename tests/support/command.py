@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("TWINRUN_BUILD", ROOT / "build/release")) / "bin"
 SHARED = Path(os.environ.get("TWINRUN_SHARED", ROOT.parent / "shared"))
 DIGITS = ROOT / "models/digits"
+EMULATOR = [os.environ["TWINRUN_EMULATOR"]] if "TWINRUN_EMULATOR" in os.environ else []
 BACKENDS = ["interpreter", "cpu"]
 
 
@@ -19,7 +20,7 @@ def twinrun(*args, status=0, program="twinrun", env=None, cwd=None):
     """Runs the command and checks its exit status; None accepts 0 and 1."""
     # Tests run side by side, so idle workers must not spin on a core that another test needs.
     environment = {**os.environ, "OMP_WAIT_POLICY": "passive", **(env or {})}
-    command = [BIN / program, *map(str, args)]
+    command = [*EMULATOR, BIN / program, *map(str, args)]
     done = subprocess.run(
         command, capture_output=True, text=True, errors="replace", env=environment, cwd=cwd, timeout=1200
     )

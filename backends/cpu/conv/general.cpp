@@ -1,5 +1,5 @@
 // Convolution as one GEMM for each group, with filters that may come with each run. It stands in for oneDNN where the
-// bits must be reproducible.
+// bits must be reproducible, and on AArch64.
 #include "backends/cpu/conv/algorithms.h"
 #include "backends/cpu/conv/direct.h"
 #include "runtime/core/shape.h"

@@ -1,6 +1,6 @@
 #include "backends/cpu/elementwise/elementwise_simd.h"
 
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/elementwise/elementwise_simd.cpp"  // NOLINT(bugprone-suspicious-include)

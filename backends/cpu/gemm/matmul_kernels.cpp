@@ -6,27 +6,13 @@
 #include "backends/cpu/gemm/weighted_matmul.h"
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/low_precision/shared_weights.h"
-#include "backends/cpu/onednn/weighted.h"
+#include "backends/cpu/onednn/algorithms.h"
 
 namespace twinrun::cpu {
 namespace {
 
 /// Stands in for a number of rows that is not yet known, when the weights' layout is chosen.
 constexpr int64_t kTypicalRows = 128;
-
-WeightedNode matmul_with_weights(int64_t rows, Shape weights, bool transposed) {
-  Shape strides = strides_of(weights);
-  if (transposed) {
-    std::ranges::reverse(weights);
-    std::ranges::reverse(strides);
-  }
-  const dnnl::memory::desc source = describe({rows, weights[0]}), result = describe({rows, weights[1]});
-  const auto descriptor_for = [=](const dnnl::memory::desc& packed, const dnnl::memory::desc& bias,
-                                  const dnnl::primitive_attr& attributes) {
-    return dnnl::matmul::primitive_desc(engine(), source, packed, bias, result, attributes, /*allow_empty=*/true);
-  };
-  return {.descriptor_for = descriptor_for, .stored_weights = describe(weights, strides), .result = result};
-}
 
 /// Why the second operand cannot be packed, or nothing.
 std::string_view obstacle_to_packing(const KernelRequest& request, const MatMulSettings& settings) {
@@ -109,41 +95,13 @@ Prepared prepare_panels(const PrepareContext& c) {
   }};
 }
 
-Offer make_onednn_matmul(const KernelRequest& request) {
+[[maybe_unused]] Offer make_forced_onednn(const KernelRequest& request) {
   if (request.is_reproducible()) return not_reproducible();
   const MatMulSettings settings(request);
   if (const std::string_view obstacle = obstacle_to_packing(request, settings); !obstacle.empty())
     return refuse("{}", obstacle);
   if (request.algorithm().empty()) return refuse("runs only when it is forced");
-  const std::optional<Shape> weights = request.type(1).shape();
-  const Tensor* constant = request.constant(1);
-  const bool transposed = settings.perm_b == Shape{1, 0};
-  const int64_t k = (*weights)[transposed ? 1 : 0], columns = (*weights)[transposed ? 0 : 1];
-  Kernel kernel;
-  std::shared_ptr<const PackedWeights> packed;
-  if (constant != nullptr) {
-    const std::optional<Shape> data = request.type(0).shape();
-    const WeightedNode typical =
-        matmul_with_weights(data ? std::max<int64_t>(1, element_count(*data) / k) : kTypicalRows, *weights, transposed);
-    packed = std::make_shared<const PackedWeights>(
-        constant->values<float>().data(), typical.stored_weights,
-        [&](const dnnl::memory::desc& layout) { return typical.descriptor_for(layout, {}, base_attributes()); });
-    kernel.packed_inputs = {1};
-  }
-  kernel.prepare = [=](const PrepareContext& c) {
-    WeightedNode node = matmul_with_weights(element_count(c.shape(0)) / k, *weights, transposed);
-    node.packed = packed;
-    for (int addend : settings.addends) {
-      const Shape shape = c.shape(addend);
-      if (addend == kFusedBias && element_count(shape) == columns && (columns == 1 || shape.back() == columns)) {
-        node.bias = describe({1, columns});
-      } else {
-        node.addends.push_back(addend);
-      }
-    }
-    return prepare_weighted(c, node);
-  };
-  return kernel;
+  return make_onednn_matmul(request, kTypicalRows);
 }
 
 /// The size of the last or the last but one axis of a transposed operand.
@@ -179,7 +137,8 @@ Offer make_openblas_matmul(const KernelRequest& request) {
 void add_matmul_kernels(KernelTable& table) {
   table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.paired", kFloat32, make_paired_matmul});
   table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.packed", {DType::f32, DType::i32}, make_packed_matmul});
-  table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.onednn", kFloat32, make_onednn_matmul});
+  if constexpr (kHasOnednn)
+    table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.onednn", kFloat32, make_forced_onednn});
   table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.highway", kFloat32, make_highway_matmul});
   table.add({"Panels"}, "copy.panels", kFloat32, prepare_panels);
   table.add({"MatMul", "Gemm"}, {"matmul.openblas", {DType::f32, DType::f64}, make_openblas_matmul});

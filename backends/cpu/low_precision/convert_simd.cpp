@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 #include "runtime/core/minifloat.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 #include "ops/common/int16_scaling.h"
 
 #undef HWY_TARGET_INCLUDE

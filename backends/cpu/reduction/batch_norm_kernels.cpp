@@ -5,31 +5,13 @@
 #include "backends/cpu/elementwise/unary_function.h"
 #include "backends/cpu/gemm/epilogue_plan.h"
 #include "backends/cpu/kernel_table.h"
-#include "backends/cpu/onednn/primitive.h"
+#include "backends/cpu/onednn/algorithms.h"
 #include "backends/cpu/operators/channels.h"
 #include "backends/cpu/reduction/normalize_simd.h"
 #include "ops/nn/batch_norm.h"
 
 namespace twinrun::cpu {
 namespace {
-
-Prepared prepare_on_onednn(const PrepareContext& c, Layout layout) {
-  using Flags = dnnl::normalization_flags;
-  const dnnl::memory::desc data = describe(c.shape(0), layout);
-  const dnnl::batch_normalization_forward::primitive_desc descriptor(
-      engine(), dnnl::prop_kind::forward_inference, data, data, static_cast<float>(c.float_attr("epsilon", 1e-5)),
-      Flags::use_global_stats | Flags::use_scale | Flags::use_shift, base_attributes(), /*allow_empty=*/true);
-  if (!descriptor) return {};
-  const auto primitive = std::make_shared<const Primitive>(
-      descriptor,
-      std::vector{DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE, DNNL_ARG_DST});
-  return {.run =
-              [primitive](const RunContext& r) {
-                primitive->run({r.in(0), r.in(1), r.in(2), r.in(3), r.in(4), r.out()}, r.scratch());
-              },
-          .scratch_bytes = primitive->scratch_bytes(),
-          .shares_input = overwritable_input(c, {0})};
-}
 
 void find_factors(const float* scale, const float* variance, double epsilon, std::span<float> factors) {
   for (size_t i = 0; i < factors.size(); ++i)
@@ -111,11 +93,12 @@ Prepared prepare_on_highway(const PrepareContext& c, Layout layout) {
 
 template <Prepared (*Prepare)(const PrepareContext&, Layout)>
 Offer make_batch_norm(const KernelRequest& request) {
-  if (request.is_reproducible() && Prepare == prepare_on_onednn) return not_reproducible();
+  constexpr bool kIsOnednn = Prepare != prepare_on_highway;
+  if (request.is_reproducible() && kIsOnednn) return not_reproducible();
   if (is_training(request) || !request.flag_attr("spatial", true))
     return refuse("needs stored statistics, one for each channel");
   if (request.type(0).rank() < 2) return refuse("needs a known rank of 2 or more");
-  if (Prepare == prepare_on_onednn && request.type(0).rank() > 5) return refuse("takes a rank of up to 5");
+  if (kIsOnednn && request.type(0).rank() > 5) return refuse("takes a rank of up to 5");
   for (int input = 1; input < request.input_count(); ++input) {
     if (request.type(input).dtype != DType::f32) return refuse("needs parameters of float32");
   }
@@ -132,7 +115,8 @@ Offer make_batch_norm(const KernelRequest& request) {
 void add_batch_norm_kernels(KernelTable& table) {
   table.add({"BatchNormalization", "FusedBatchNorm"},
             {"batchnorm.highway", kFloat32, make_batch_norm<prepare_on_highway>});
-  table.add({"BatchNormalization"}, {"batchnorm.onednn", kFloat32, make_batch_norm<prepare_on_onednn>});
+  if constexpr (kHasOnednn)
+    table.add({"BatchNormalization"}, {"batchnorm.onednn", kFloat32, make_batch_norm<prepare_onednn_batch_norm>});
 }
 
 }  // namespace twinrun::cpu

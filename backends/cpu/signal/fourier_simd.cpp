@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/signal/fourier_simd.cpp"  // NOLINT(bugprone-suspicious-include)

@@ -7,7 +7,11 @@
 #define TWINRUN_SIMD_INTERLEAVED_INL_H
 #endif
 
+#ifdef __aarch64__
+#include "backends/cpu/aarch64/instructions-inl.h"
+#else
 #include "backends/cpu/x86/instructions-inl.h"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {

@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace twinrun::cpu::simd::HWY_NAMESPACE {
 
 constexpr bool kIsAvx512 = HWY_TARGET == HWY_AVX3;
-constexpr bool kMayHaveVnni = HWY_TARGET <= HWY_AVX2;
+constexpr bool kMayHaveVnni = HWY_TARGET <= HWY_AVX2, kMayHaveByteDots = kMayHaveVnni;
 constexpr int kVectorRegisters = kIsAvx512 ? 32 : 16;
 
 /// Without F16C, Highway imitates float16 with no infinities or NaN.

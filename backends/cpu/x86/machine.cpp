@@ -5,16 +5,12 @@
 #include <hwy/timer.h>
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
 
-#include "backends/cpu/gemm/blas.h"
 #include "backends/cpu/simd/rows.h"
-#include "runtime/core/machine.h"
 #include "runtime/core/text.h"
-#include "runtime/core/threads.h"
 #include "twinrun/error.h"
 
 namespace twinrun::cpu {
@@ -42,13 +38,8 @@ bool has(int64_t lanes, dnnl_cpu_isa_t wanted) {
 
 bool has_vnni() { return has(kAvx512Lanes, dnnl_cpu_isa_avx512_core_vnni) || has(kAvx2Lanes, dnnl_cpu_isa_avx2_vnni); }
 bool has_bf16() { return has(kAvx512Lanes, dnnl_cpu_isa_avx512_core_bf16); }
+bool has_byte_dots() { return has_vnni(); }
 bool has_one_integer_multiplier() { return __builtin_cpu_is("amdfam17h") != 0; }
-
-int64_t l2_bytes() {
-  constexpr int64_t kUsual = 512 << 10;
-  static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  return bytes > 0 ? bytes : kUsual;
-}
 
 bool has_spare_adders() {
   // The compiler has no name for the family. Asking a virtual machine for it is slow, so that is done once.
@@ -72,12 +63,7 @@ DenormalsFlushed::~DenormalsFlushed() {
   __builtin_ia32_ldmxcsr((__builtin_ia32_stmxcsr() & ~kFlushBits) | (previous_ & kFlushBits));
 }
 
-bool runs_bf16() {
-  const char* emulate = std::getenv("TWINRUN_EMULATE_BF16");
-  return has_bf16() || (emulate != nullptr && std::string_view(emulate) == "1");
-}
-
-std::map<std::string, std::string> set_up_machine() {
+std::map<std::string, std::string> set_up_family() {
   limit_highway();
   std::array<char, 100> processor{};
   hwy::platform::GetCpuString(processor.data());
@@ -86,11 +72,7 @@ std::map<std::string, std::string> set_up_machine() {
   if (constexpr std::string_view kPrefix = "cpu_isa_"; onednn_isa.starts_with(kPrefix))
     onednn_isa.remove_prefix(kPrefix.size());
   return {{"processor", processor.data()},
-          {"cores", to_text(available_cores())},
-          {"highway", message("{}.{}.{}, {}", HWY_MAJOR, HWY_MINOR, HWY_PATCH, simd::instruction_set())},
           {"onednn", message("{}.{}.{}, {}", onednn->major, onednn->minor, onednn->patch, onednn_isa)},
-          {"openblas", blas_description()},
-          {"bf16", has_bf16() ? "yes" : "no"},
           {"vnni", has_vnni() ? "yes" : "no"}};
 }
 

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .. import _core
 from .._values import Feed
 from ..errors import Error, UsageError
@@ -68,6 +70,17 @@ def digest_of_edits(settings: SessionOptions) -> bytes:
     return digest.digest()
 
 
+def with_scalars(feed: Feed, names: Sequence[str]) -> Feed:
+    """ONNX Runtime does not check the rank of an input that is declared a scalar, and programs rely on that."""
+    if not names or not isinstance(feed, Mapping):
+        return feed
+    given = {name: unwrapped(feed[name]) for name in names if name in feed}
+    return {
+        **feed,
+        **{name: np.reshape(value, ()) for name, value in given.items() if np.shape(value) and np.size(value) == 1},
+    }
+
+
 @functools.cache
 def workers_of(process: int) -> ThreadPoolExecutor:
     """A forked process has none of its parent's threads."""
@@ -121,6 +134,7 @@ class InferenceSession:
         session = _core.compile(model, for_core(self._options), not keeps_model and model is not source)
         self._plan = self._other_plan = Plan([], session, model if keeps_model else None)
         self._inputs_meta = [node_arg(port) for port in session.inputs]
+        self._scalars = [port.name for port in session.inputs if port.shape is not None and not port.shape]
         self._outputs_meta = [node_arg(port) for port in session.outputs]
         if self._profiler:
             self._profiler.add("Session", "session_initialization", 0, self._profiler.now_us())
@@ -135,14 +149,20 @@ class InferenceSession:
             raise TypeError(f"output_names takes a list of names, such as [{output_names!r}]")
         try:
             names = output_names and list(output_names)
-            return (self._run_directly or self._run_on_plan)(names or None, input_feed, run_options)
+            if self._run_directly:
+                try:
+                    return self._run_directly(names or None, input_feed, run_options)
+                except UsageError:
+                    if not self._scalars:
+                        raise
+            return self._run_on_plan(names or None, input_feed, run_options)
         except Error as error:
             raise translated(error) from None
 
     def _run_on_plan(
         self, names: Sequence[str] | None, feed: Feed, options: _core.RunOptions | None, buffers: Buffers = None
     ) -> list[Any]:
-        plan = self._plan_for(feed)
+        plan, feed = self._plan_for(feed), with_scalars(feed, self._scalars)
         run = functools.partial(self._profiler.run, plan.session) if self._profiler else plan.session.run
         if self._watcher is None:
             return run(names, feed, options, buffers)

@@ -1,6 +1,6 @@
 // A word holds two bfloat16 numbers, and the accumulators are float32.
 #include "backends/cpu/machine.h"
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/bf16.cpp"  // NOLINT(bugprone-suspicious-include)

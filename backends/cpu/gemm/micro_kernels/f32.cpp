@@ -1,4 +1,4 @@
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/f32.cpp"  // NOLINT(bugprone-suspicious-include)

@@ -1,7 +1,7 @@
 // Float32 by Winograd's inner product, for a processor whose adders work beside its multipliers. It takes dense rows,
 // one K block at a time, as paired_lines.h describes them.
 #include "backends/cpu/gemm/paired_lines.h"
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/f32_paired.cpp"  // NOLINT(bugprone-suspicious-include)

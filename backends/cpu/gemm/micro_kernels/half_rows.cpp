@@ -2,7 +2,7 @@
 // counts elements.
 #include <optional>
 
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/half_rows.cpp"  // NOLINT(bugprone-suspicious-include)

@@ -1,6 +1,6 @@
 // A word holds two int16, and the accumulators are int32.
 #include "backends/cpu/machine.h"
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/int16.cpp"  // NOLINT(bugprone-suspicious-include)

@@ -1,6 +1,6 @@
 #include "backends/cpu/gemm/micro_kernels/int4.h"
 
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/int4.cpp"  // NOLINT(bugprone-suspicious-include)

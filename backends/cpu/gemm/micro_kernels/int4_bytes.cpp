@@ -1,7 +1,7 @@
 #include "backends/cpu/gemm/micro_kernels/int4_bytes.h"
 
 #include "backends/cpu/machine.h"
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/int4_bytes.cpp"  // NOLINT(bugprone-suspicious-include)
@@ -48,7 +48,7 @@ bool round_row(const BlockFormat& format, const float* x, int64_t k, ByteBlock* 
   return hn::AllFalse(kFloats, hn::IsNaN(poison));
 }
 
-/// With VNNI the sums start from their offsets.
+/// With dot products of bytes, the sums start from their offsets.
 struct QuadDots {
   static HWY_INLINE Ints start(Ints offset) { return offset; }
   static HWY_INLINE void add(Ints& sum, Ints fields, VectorOf<int8_t> steps) {
@@ -57,7 +57,7 @@ struct QuadDots {
   static HWY_INLINE Ints finish(Ints sum, Ints /*offset*/) { return sum; }
 };
 
-/// Without it they have 16 bits, which hold a block's products with fields of 4 bits.
+/// Without those they have 16 bits, which hold a block's products with fields of 4 bits.
 struct PairDots {
   static HWY_INLINE Ints start(Ints /*offset*/) { return hn::Zero(kInts); }
   static HWY_INLINE void add(Ints& sum, Ints fields, VectorOf<int8_t> steps) {
@@ -154,7 +154,7 @@ MicroKernel describe_bytes(int bits, bool has_quad_dots) {
                      .run = bits == 4 ? run_bytes<PairDots, 4> : nullptr,
                      .most_k = INT64_MAX,
                      .takes_zero_points = true};
-  if constexpr (kMayHaveVnni) {
+  if constexpr (kMayHaveByteDots) {
     if (has_quad_dots) kernel.run = bits == 4 ? run_bytes<QuadDots, 4> : run_bytes<QuadDots, 8>;
   }
   return kernel;
@@ -174,10 +174,10 @@ bool round_to_byte_blocks(const BlockFormat& format, const float* x, int64_t k, 
   return HWY_DYNAMIC_DISPATCH(round_row)(format, x, k, blocks, count);
 }
 
-std::optional<MicroKernel> offer_int4_bytes() { return HWY_DYNAMIC_DISPATCH(describe_bytes)(4, has_vnni()); }
+std::optional<MicroKernel> offer_int4_bytes() { return HWY_DYNAMIC_DISPATCH(describe_bytes)(4, has_byte_dots()); }
 
 std::optional<MicroKernel> offer_int8_bytes() {
-  const MicroKernel kernel = HWY_DYNAMIC_DISPATCH(describe_bytes)(8, has_vnni());
+  const MicroKernel kernel = HWY_DYNAMIC_DISPATCH(describe_bytes)(8, has_byte_dots());
   return kernel.run != nullptr ? std::optional(kernel) : std::nullopt;
 }
 

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/gemm/micro_kernels/int4.h"
 #include "backends/cpu/machine.h"
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/int4_limbs.cpp"  // NOLINT(bugprone-suspicious-include)
@@ -158,7 +158,7 @@ namespace twinrun::cpu::simd {
 HWY_EXPORT(describe_int4_limbs);
 
 std::optional<MicroKernel> offer_int4_limbs() {
-  return has_vnni() ? std::optional(HWY_DYNAMIC_DISPATCH(describe_int4_limbs)()) : std::nullopt;
+  return has_byte_dots() ? std::optional(HWY_DYNAMIC_DISPATCH(describe_int4_limbs)()) : std::nullopt;
 }
 
 }  // namespace twinrun::cpu::simd

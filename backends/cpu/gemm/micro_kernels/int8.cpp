@@ -1,7 +1,7 @@
 #include "backends/cpu/gemm/micro_kernels/int8.h"
 
 #include "backends/cpu/machine.h"
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/int8.cpp"  // NOLINT(bugprone-suspicious-include)

@@ -4,7 +4,7 @@
 // of w₀w₁ is left for `initial` to take off, which must be one row.
 #include <utility>
 
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/int8_paired.cpp"  // NOLINT(bugprone-suspicious-include)

@@ -2,7 +2,7 @@
 // multiplications where `int8_saturating` takes eight. Such a sum fits once the data is centred on 0.
 #include "backends/cpu/gemm/micro_kernels/int8_short_sums.h"
 
-#include "backends/cpu/x86/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm/micro_kernels/int8_short_sums.cpp"  // NOLINT(bugprone-suspicious-include)
