@@ -15,6 +15,7 @@ if(SKBUILD)
   # A wheel cannot hold links.
   install(TARGETS twinrun LIBRARY DESTINATION lib NAMELINK_SKIP)
   install(TARGETS twinrun-python DESTINATION .)
+  set(bundle_options --opencl)
 else()
   install(TARGETS twinrun twinrun_plugin EXPORT twinrun LIBRARY DESTINATION lib)
   install(DIRECTORY include/twinrun DESTINATION include)
@@ -27,7 +28,7 @@ if(TWINRUN_BUNDLES)
   install(CODE "
     list(TRANSFORM CMAKE_INSTALL_MANIFEST_FILES PREPEND \"\$ENV{DESTDIR}\" OUTPUT_VARIABLE files)
     execute_process(COMMAND \"${environment}/bin/python\" -I \"${PROJECT_SOURCE_DIR}/scripts/bundle.py\"
-                    --environment \"${environment}\" --nm \"${CMAKE_NM}\" --strip \"${CMAKE_STRIP}\"
+                    --environment \"${environment}\" --nm \"${CMAKE_NM}\" --strip \"${CMAKE_STRIP}\" ${bundle_options}
                     \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" \${files}
                     COMMAND_ERROR_IS_FATAL ANY)")
 endif()

@@ -19,8 +19,9 @@ import lief
 
 LIBRARY_FOLDER = "lib/twinrun"
 LICENCE_FOLDER = "share/twinrun/licenses"
-# The system's loader knows where the system's drivers are.
-LEFT_TO_THE_SYSTEM = ("libOpenCL.",)
+# The system's own loader knows best where its drivers are. A copy looks in the standard place.
+OPENCL = "libOpenCL."
+DRIVERS = b"/etc/OpenCL/vendors"
 # These keep their symbols' names: a program that has a C++ runtime of its own must share it, for exceptions' sake.
 RUNTIMES = ("libstdc++.", "libgcc_s.")
 # No bundled library leads to these: only their headers are used, or, of ocl-icd, the loader in the GPU bundle.
@@ -59,6 +60,7 @@ class Bundler:
     root: Path
     memo: Path | None
     """For a build folder: remembers the libraries that have been copied, which are then not copied again."""
+    takes_opencl: bool
 
     def patchelf(self, *arguments: str | Path) -> str:
         return output_of(self.environment / "bin/patchelf", *arguments)
@@ -75,7 +77,7 @@ class Bundler:
         while pending:
             for name in self.patchelf("--print-needed", pending.pop()).split():
                 file = self.environment / "lib" / name
-                if name not in found and file.exists() and not name.startswith(LEFT_TO_THE_SYSTEM):
+                if name not in found and file.exists() and (self.takes_opencl or not name.startswith(OPENCL)):
                     found[name] = file.resolve()
                     pending.append(file)
         return found
@@ -85,6 +87,9 @@ class Bundler:
         if library.name.startswith("libomp."):
             # LLVM's OpenMP ends a process in which another copy has registered under this name.
             contents = contents.replace(b"__KMP_REGISTERED_LIB_", b"__TWR_REGISTERED_LIB_")
+        if library.name.startswith(OPENCL):
+            own_drivers = os.fsencode(self.environment) + DRIVERS
+            contents = contents.replace(own_drivers, DRIVERS.ljust(len(own_drivers), b"\0"))
         copy = self.root / LIBRARY_FOLDER / private_name(library)
         # A running program may have the old file mapped.
         copy.unlink(missing_ok=True)
@@ -154,12 +159,13 @@ def main() -> None:
     parser.add_argument("--nm", type=Path, required=True)
     parser.add_argument("--strip", type=Path, required=True)
     parser.add_argument("--memo", type=Path, help="for a build folder: a file that spares later calls the copying")
+    parser.add_argument("--opencl", action="store_true", help="also OpenCL's loader, which manylinux lacks")
     parser.add_argument("root", type=Path, help="the installation's prefix")
     parser.add_argument("installed", type=Path, nargs="+", help="its files")
     arguments = parser.parse_args()
-    Bundler(arguments.environment, arguments.nm, arguments.strip, arguments.root, arguments.memo).bundle(
-        arguments.installed
-    )
+    Bundler(
+        arguments.environment, arguments.nm, arguments.strip, arguments.root, arguments.memo, arguments.opencl
+    ).bundle(arguments.installed)
 
 
 if __name__ == "__main__":

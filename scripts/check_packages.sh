@@ -31,20 +31,38 @@ use_package() {
   "$1/bin/twinrun" exec --verify -- "$1/bin/python" -c "
 import numpy, onnxruntime
 onnxruntime.InferenceSession('$model').run(None, {'image': numpy.ones((1, 1, 8, 8), 'f')})" 2>&1 | grep ': right,'
+  use_stand_in "$1"/lib/python3.??/site-packages/twinrun
+}
+
+# use_stand_in PREFIX
+use_stand_in() {
+  local folder=$work/$1/lib/twinrun/onnxruntime
+  c++ -std=c++17 -I onnxruntime examples/onnxruntime_client.cpp -o client -L "$folder" -lonnxruntime -Wl,-rpath,"$folder"
+  "$1/bin/twinrun" exec --verify -- ./client "$1/share/twinrun/digits/model.onnx" 2>&1 | grep ': right,'
 }
 
 version_of() { "$1" -c "import sys; print(*sys.version_info[:2], sep='')"; }
 newest() { ls -t "$@" | head -n 1; }
 
 version=$(version_of "$python")
-if [[ $version == "$(version_of "$prefix/bin/python")" ]]; then "$root/dev" wheel; else "$root/dev" wheel "$python"; fi
+"$root/dev" wheel
+((version > 310)) || "$root/dev" wheel "$python"
 "$root/dev" archive
-wheel=$(newest "$root"/dist/twinrun-*-cp"$version"-*.whl)
+stable_wheel=$(newest "$root"/dist/twinrun-*-abi3-manylinux*.whl)
+((version > 311)) && wheel=$stable_wheel || wheel=$(newest "$root"/dist/twinrun-*-cp"$version"-manylinux*.whl)
+
+install_newer_python() {
+  "$(find_installer)" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge python=3.14
+}
+create_once "$cache/python-3.14" install_newer_python "$cache/python-3.14"
 
 cd "$work"
 cp -r "$root/examples" "$root/tests/installed" .
+cp -r "$prefix/include/onnxruntime/core/session" onnxruntime
 for source in wheel git; do "$python" -m venv "from-$source"; done
 from-wheel/bin/pip install --quiet "$wheel"
+"$cache/python-3.14/bin/python" -m venv from-stable-wheel
+from-stable-wheel/bin/pip install --quiet "$stable_wheel"
 from-git/bin/pip install --quiet "git+file://$root"
 mkdir unpacked
 tar -xf "$(newest "$root"/dist/twinrun-*.tar.gz)" -C unpacked --strip-components 1
@@ -60,6 +78,8 @@ mv -T "$root/build" "$root/build.away"
 
 say "the wheel"
 use_package from-wheel
+say "the stable ABI's wheel, on a newer Python than it was built for"
+use_package from-stable-wheel
 say "the git URL"
 use_package from-git
 say "the archive"
@@ -67,5 +87,6 @@ cmake -S examples -B consumer -DCMAKE_PREFIX_PATH="$work/unpacked" --log-level=W
 cmake --build consumer --parallel "$(nproc)"
 consumer/classify unpacked/share/twinrun/digits/model.onnx
 unpacked/bin/twinrun verify unpacked/share/twinrun/digits/model.onnx
+use_stand_in unpacked
 say "the wheel among other packages"
 "$neighbours/bin/python" -m pytest -q installed

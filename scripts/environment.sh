@@ -102,6 +102,17 @@ use_llm_environment() {
     create_once "$llm" install_beside_peers "$llm" "$requirements"
 }
 
+install_wheel_tools() {
+  "$(find_installer)" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge python=3.12 pip
+  "$1/bin/pip" install --quiet auditwheel==6.8.2
+}
+
+# Python 3.12 is the oldest that the stable ABI's wheel serves.
+use_wheel_tools() {
+  wheel_tools=$cache/wheel-tools-3.12-6.8.2
+  create_once "$wheel_tools" install_wheel_tools "$wheel_tools"
+}
+
 install_libfuzzer() {
   "$(find_installer)" create --yes --quiet --no-deps --prefix "$1" --override-channels --channel conda-forge \
     "compiler-rt22_$platform=22.1.5"

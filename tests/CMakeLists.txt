@@ -46,3 +46,7 @@ target_link_libraries(twinrun-onnxruntime-client PRIVATE ${ONNXRUNTIME_LIBRARY} 
                       twinrun_abseil_settings GTest::gmock_main)
 target_link_options(twinrun-onnxruntime-client PRIVATE LINKER:--enable-new-dtags)
 twinrun_compile_in_units(twinrun-onnxruntime-client)
+
+add_executable(twinrun-onnxruntime-example ${PROJECT_SOURCE_DIR}/examples/onnxruntime_client.cpp)
+target_include_directories(twinrun-onnxruntime-example SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(twinrun-onnxruntime-example PRIVATE ${ONNXRUNTIME_LIBRARY})

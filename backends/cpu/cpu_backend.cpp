@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/machine.h"
+#include "backends/cpu/onednn/algorithms.h"
 #include "backends/cpu/rewrites/rewrites.h"
 #include "runtime/graph/domains.h"
 #include "twinrun/error.h"
@@ -56,7 +57,10 @@ bool is_fused_away(const KernelRequest& request) {
 class CpuBackend final : public Backend {
  public:
   BackendInfo info() const override {
-    return {.name = "cpu", .available = true, .description = "oneDNN, OpenBLAS and Highway", .details = machine_};
+    return {.name = "cpu",
+            .available = true,
+            .description = cpu::kHasOnednn ? "oneDNN, OpenBLAS and Highway" : "OpenBLAS and Highway",
+            .details = machine_};
   }
 
   std::vector<RewritePass> rewrites(const Precisions& precisions) const override {

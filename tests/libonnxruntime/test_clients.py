@@ -176,3 +176,8 @@ import ctypes, glob, importlib.util
 (file,) = glob.glob(folder + "/capi/libonnxruntime.so*")
 print(ctypes.CDLL(file).OrtGetApiBase() != 0)"""
     assert twinrun("exec", "--", sys.executable, "-c", program).stdout == "True\n"
+
+
+def test_the_example_reads_the_same_digit_on_both():
+    example = [BIN / "twinrun-onnxruntime-example", ROOT / "models/digits/model.onnx"]
+    assert int(twinrun("exec", "--", *example).stdout) == int(call(*example))
