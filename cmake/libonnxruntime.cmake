@@ -29,7 +29,7 @@ function(twinrun_add_stand_in target root folder file)
   target_compile_definitions(${target} PRIVATE TWINRUN_PREFIX="${prefix}"
                              TWINRUN_LIBRARY="$<TARGET_SONAME_FILE_NAME:twinrun>")
   # They go into programs that have no C++ runtime and no sanitizer.
-  target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-sanitize=all)
+  target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-threadsafe-statics -fno-sanitize=all)
   target_link_options(${target} PRIVATE -fno-sanitize=all)
   target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
   add_dependencies(twinrun-command ${target})

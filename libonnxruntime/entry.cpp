@@ -9,10 +9,23 @@
 
 namespace {
 
+struct Places {
+  /// There the Python package has the copy whose C++ runtime does not clash with a program's own.
+  OwnPath in_build_folder{TWINRUN_PREFIX "python/twinrun/lib/" TWINRUN_LIBRARY};
+  OwnPath installed{TWINRUN_PREFIX "lib/" TWINRUN_LIBRARY};
+};
+
+/// Another library's initializer may ask before this one's has run.
+const Places& places() {
+  static const Places found;
+  return found;
+}
+
+[[gnu::constructor]] void find_places() { places(); }
+
 const OrtApiBase* open_twinrun() {
-  // In a build folder, the Python package has the copy whose C++ runtime does not clash with a program's own.
-  void* library = dlopen(OwnPath(TWINRUN_PREFIX "python/twinrun/lib/" TWINRUN_LIBRARY).text, RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) library = dlopen(OwnPath(TWINRUN_PREFIX "lib/" TWINRUN_LIBRARY).text, RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(places().in_build_folder.text, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) library = dlopen(places().installed.text, RTLD_NOW | RTLD_LOCAL);
   void* entry = library != nullptr ? dlsym(library, "twinrun_onnxruntime_api") : nullptr;
   if (entry != nullptr) return reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
   fprintf(stderr, "twinrun: %s\ntwinrun: link to libonnxruntime.so where it is installed; a copy cannot work\n",

@@ -18,7 +18,9 @@ bool names_onnxruntime(const char* path) {
 
 using Opener = void* (*)(const char*, int) noexcept;
 
-[[gnu::noinline]] void* open_stand_in(Opener open, int flags) noexcept {
+[[gnu::noinline]] void* open_stand_in(Opener open, const char* path, int flags) noexcept {
+  // The program may go on to open a library that needs this one by name, as Java's binding does.
+  if (open(path, RTLD_LAZY | RTLD_LOCAL) == nullptr) dlerror();
   return open(OwnPath("../onnxruntime/libonnxruntime.so").text, flags);
 }
 
@@ -30,7 +32,7 @@ extern "C" {
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 [[gnu::visibility("default")]] void* dlopen(const char* path, int flags) noexcept {
   const auto open = reinterpret_cast<Opener>(dlsym(RTLD_NEXT, "dlopen"));
-  if (path != nullptr && names_onnxruntime(path)) return open_stand_in(open, flags);
+  if (path != nullptr && names_onnxruntime(path)) return open_stand_in(open, path, flags);
   // The loader searches the run path of the library that the call returns to.
   [[clang::musttail]] return open(path, flags);
 }

@@ -1,4 +1,4 @@
-// Sequences and maps. Their parts are copied, both in and out.
+// Sequences and maps. As in ONNX Runtime, a sequence shares the tensors that it is made of, and all else is copied.
 #include <algorithm>
 #include <numeric>
 
@@ -55,7 +55,7 @@ Value make_sequence(std::span<const OrtValue* const> parts) {
     const Value &item = part->value, &first = parts.front()->value;
     if (item.kind() != first.kind() || item.dtype() != first.dtype() || item.kind() == Value::Kind::sequence)
       throw Failure(ORT_FAIL, "a sequence holds tensors of one type, or maps of one type");
-    items.push_back(item.is_tensor() ? item.tensor().clone() : item);
+    items.push_back(item);
   }
   return Value::sequence(std::move(items));
 }

@@ -1,7 +1,5 @@
-// Environments, and the providers that they know. Nothing is logged, and nothing is sent anywhere.
+// Environments. Nothing is logged, and nothing is sent anywhere.
 #include "libonnxruntime/api/environment.h"
-
-#include <string_view>
 
 #include "libonnxruntime/api/status.h"
 #include "libonnxruntime/api/table.h"
@@ -20,19 +18,6 @@ OrtEnv* reference_environment(const OrtThreadingOptions* threading = nullptr) {
   return &environment;
 }
 
-void serve_providers(Table& api) {
-  serve(api.GetAvailableProviders, [](char*** names, int* count) {
-    static std::array<char*, 1> only{const_cast<char*>("CPUExecutionProvider")};
-    *names = only.data();
-    *count = 1;
-  });
-  accept(api.ReleaseAvailableProviders);
-  serve(api.SessionOptionsAppendExecutionProvider, [](OrtSessionOptions*, std::string_view name, auto...) {
-    if (name != "CPU" && name != "CPUExecutionProvider")
-      throw Failure(ORT_INVALID_ARGUMENT, message("the provider '{}' is not available; Twinrun runs on the CPU", name));
-  });
-}
-
 }  // namespace
 
 void serve_environments(Table& api) {
@@ -46,7 +31,7 @@ void serve_environments(Table& api) {
           *out = reference_environment(threading);
         });
   serve(api.CreateEnvWithOptions, [](const OrtEnvCreationOptions* options, OrtEnv** out) {
-    *out = reference_environment(options->threading_options);
+    *out = reference_environment(required(options).threading_options);
   });
   api.ReleaseEnv = [](OrtEnv* environment) {
     if (environment != nullptr) --environment->references;
@@ -55,12 +40,12 @@ void serve_environments(Table& api) {
          api.UpdateEnvWithCustomLogLevel);
 
   serve(api.CreateThreadingOptions, [](OrtThreadingOptions** out) { *out = new OrtThreadingOptions; });
-  serve(api.SetGlobalIntraOpNumThreads, [](OrtThreadingOptions* options, int threads) { options->threads = threads; });
+  serve(api.SetGlobalIntraOpNumThreads,
+        [](OrtThreadingOptions* options, int threads) { required(options).threads = threads; });
   accept(api.SetGlobalInterOpNumThreads, api.SetGlobalSpinControl, api.SetGlobalDenormalAsZero,
          api.SetGlobalIntraOpThreadAffinity, api.SetGlobalCustomCreateThreadFn, api.SetGlobalCustomJoinThreadFn,
          api.SetGlobalCustomThreadCreationOptions);
   serve_by_delete(api.ReleaseThreadingOptions);
-  serve_providers(api);
 }
 
 }  // namespace twinrun::c_api

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <map>
 #include <mutex>
 #include <nlohmann/json.hpp>
@@ -165,7 +166,13 @@ void Watcher::watch(const Run& run, const Session& session, const Model* model, 
     const json verdict = verdict_on(*model, named, outputs, options);
     write_file(folder_ / "checked/verdict.json", {verdict.dump(-1, ' ', false, json::error_handler_t::replace)});
   }
-  if (may_record) record(session, named);
+  try {
+    if (may_record) record(session, named);
+  } catch (const std::runtime_error& error) {
+    // The run itself has succeeded.
+    recorded_ = kMostRecordedRuns;
+    std::fprintf(stderr, "twinrun: the recording ends here: %s\n", error.what());
+  }
 }
 
 /// A recording adds to the sets that an earlier one has left.

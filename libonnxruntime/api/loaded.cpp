@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "api/model_access.h"
 #include "api/ports.h"
 #include "libonnxruntime/api/status.h"
 #include "runtime/core/log.h"
@@ -46,6 +47,24 @@ Value as_declared(const Value& value, const Port& port) {
   return is_scalar ? value.tensor().reshaped({}) : value;
 }
 
+/// ONNX Runtime lets a run leave those out.
+Inputs fillers_for_unread_inputs(const Model& model) {
+  const Graph& graph = graph_of(model);
+  Inputs fillers;
+  for (size_t i = 0; i < model.inputs().size(); ++i) {
+    const Port& port = model.inputs()[i];
+    const Wire* wire = graph.inputs()[i];
+    if (port.kind != Value::Kind::tensor || port.optional || port.dtype == DType::undefined ||
+        !wire->consumers.empty() || wire->uses_as_output > 0)
+      continue;
+    Shape shape;
+    for (const Dimension& axis : port.shape.value_or(std::vector<Dimension>()))
+      shape.push_back(std::max<int64_t>(axis.size, 0));
+    fillers[port.name] = Tensor(port.dtype, shape);
+  }
+  return fillers;
+}
+
 /// Programs mostly name ports in the model's own order.
 size_t position_of(const std::vector<Port>& ports, std::string_view name, size_t guess, auto find) {
   return guess < ports.size() && ports[guess].name == name ? guess : find(ports, name);
@@ -66,6 +85,7 @@ Loaded::Loaded(const ModelSource& source, const OrtSessionOptions& settings, int
 
   Model model = load_model(source, settings);
   metadata_ = model.metadata();
+  unread_inputs_ = fillers_for_unread_inputs(model);
   if (const std::vector<std::string>& stored = model.stored_inputs(); !stored.empty()) {
     stored_inputs_ = model.reload({.overridden_initializers = stored}).inputs();
     std::erase_if(stored_inputs_, [&](const Port& port) { return std::ranges::count(stored, port.name) == 0; });
@@ -132,10 +152,14 @@ void Loaded::run(std::span<const NamedValue> inputs, std::span<NamedValue> outpu
     const size_t position = position_of(session.inputs(), inputs[i].name, i, find_input);
     given[position] = as_declared(inputs[i].value, session.inputs()[position]);
   }
+  for (const auto& [name, filler] : unread_inputs_) {
+    Value& value = given[find_input(session.inputs(), name)];
+    if (value.kind() == Value::Kind::none) value = filler;
+  }
   std::vector<size_t> positions;
   for (const auto& [name, value] : outputs) {
     positions.push_back(position_of(session.outputs(), name, positions.size(), find_output));
-    if (value.is_tensor()) results[positions.back()] = value;
+    if (value.is_tensor()) results[positions.back()] = as_declared(value, session.outputs()[positions.back()]);
   }
 
   const auto run = [&] { run_profiled(session, given, results, options); };

@@ -56,6 +56,7 @@ class Loaded {
   std::unique_ptr<Watcher> watcher_;
   Metadata metadata_;
   std::vector<Port> stored_inputs_;
+  Inputs unread_inputs_;
   std::shared_ptr<Plan> plain_;
   std::atomic<std::shared_ptr<Plan>> overriding_;
 };

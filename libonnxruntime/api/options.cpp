@@ -43,11 +43,12 @@ void serve_edits(Table& api) {
         [](Options* options, const char* denotation, int64_t size) { options->edits.denoted_dims[denotation] = size; });
   serve(api.AddFreeDimensionOverrideByName,
         [](Options* options, const char* symbol, int64_t size) { options->edits.dims[symbol] = size; });
-  serve(api.AddInitializer,
-        [](Options* options, const char* name, const OrtValue* given) { add_initializer(*options, name, *given); });
+  serve(api.AddInitializer, [](Options* options, const char* name, const OrtValue* given) {
+    add_initializer(*options, name, required(given));
+  });
   serve(api.AddExternalInitializers,
         [](Options* options, const char* const* names, const OrtValue* const* given, size_t count) {
-          for (size_t i = 0; i < count; ++i) add_initializer(*options, names[i], *given[i]);
+          for (size_t i = 0; i < count; ++i) add_initializer(*options, names[i], required(given[i]));
         });
   serve(api.AddExternalInitializersFromFilesInMemory,
         [](Options* options, const char* const* names, char* const* contents, const size_t* sizes, size_t count) {

@@ -32,7 +32,7 @@ ModelSource source_in_memory(const void* bytes, size_t size) {
 void serve_session_creation(Table& api) {
   using Options = const OrtSessionOptions*;
   serve(api.CreateSession, [](const OrtEnv* environment, const char* file, Options options, OrtSession** out) {
-    *out = create_session(*environment, {file}, options);
+    *out = create_session(*environment, {&required(file)}, options);
   });
   serve(api.CreateSessionFromArray,
         [](const OrtEnv* environment, const void* bytes, size_t size, Options options, OrtSession** out) {
@@ -40,7 +40,7 @@ void serve_session_creation(Table& api) {
         });
   serve(api.CreateSessionWithPrepackedWeightsContainer,
         [](const OrtEnv* environment, const char* file, Options options, auto, OrtSession** out) {
-          *out = create_session(*environment, {file}, options);
+          *out = create_session(*environment, {&required(file)}, options);
         });
   serve(api.CreateSessionFromArrayWithPrepackedWeightsContainer,
         [](const OrtEnv* environment, const void* bytes, size_t size, Options options, auto, OrtSession** out) {

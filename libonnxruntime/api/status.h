@@ -25,6 +25,13 @@ OrtStatus* make_status(OrtErrorCode code, const char* text) noexcept;
 /// Inside a catch block.
 OrtStatus* status_of_exception() noexcept;
 
+/// For the arguments that ONNX Runtime checks too.
+template <class T>
+T& required(T* argument) {
+  if (argument == nullptr) throw Failure(ORT_INVALID_ARGUMENT, "an argument is null");
+  return *argument;
+}
+
 /// `body` has no captures and returns nothing. What it throws becomes the status.
 template <class... Arguments, class Body>
 void serve(OrtStatus* (*&slot)(Arguments...) noexcept, Body /*body*/) {
@@ -40,7 +47,7 @@ void serve(OrtStatus* (*&slot)(Arguments...) noexcept, Body /*body*/) {
 
 /// For a function that returns no status, and so does nothing if memory runs out.
 template <class... Arguments, class Body>
-void serve(void (*&slot)(Arguments...) noexcept, Body /*body*/) {
+void serve(void (*&slot)(Arguments...), Body /*body*/) {
   slot = [](Arguments... arguments) noexcept {
     try {
       Body{}(arguments...);

@@ -50,6 +50,19 @@ OrtStatus* refuse_later() noexcept {
   return refusal(name.data());
 }
 
+/// For a function that gives another table. C#'s binding reads one of those as it starts.
+template <Name Function, class Other, bool IsNoexcept>
+void set_table_of_refusals(const Other* (*&slot)() noexcept(IsNoexcept)) {
+  slot = []() noexcept {
+    static constexpr auto kRefusals = [] {
+      std::array<Table::Unserved, 256> table{};
+      table.fill(refuse<Function, OrtStatus*>);
+      return table;
+    }();
+    return reinterpret_cast<const Other*>(kRefusals.data());
+  };
+}
+
 void refuse_all(Table& api) {
 #define TWINRUN_REFUSE(name) set_refusal<#name>(api.name);
 #include "onnxruntime_functions.def"
@@ -61,6 +74,10 @@ void refuse_all(Table& api) {
   TWINRUN_REFUSE(SessionOptionsSetWeightlessSourceModelBuffer)
   TWINRUN_REFUSE(KernelContext_GetPreallocatedOutput)
 #undef TWINRUN_REFUSE
+  set_table_of_refusals<"OrtCompileApi">(api.GetCompileApi);
+  set_table_of_refusals<"OrtModelEditorApi">(api.GetModelEditorApi);
+  set_table_of_refusals<"OrtEpApi">(api.GetEpApi);
+  set_table_of_refusals<"OrtInteropApi">(api.GetInteropApi);
   [&]<size_t... Indices>(std::index_sequence<Indices...>) {
     api.later = {refuse_later<Indices>...};
   }(std::make_index_sequence<std::tuple_size_v<decltype(api.later)>>());
@@ -69,8 +86,8 @@ void refuse_all(Table& api) {
 Table make_table() {
   Table api{};
   refuse_all(api);
-  for (const auto fill : {serve_statuses, serve_environments, serve_memory, serve_types, serve_tensors, serve_strings,
-                          serve_containers, serve_options, serve_sessions, serve_metadata, serve_runs})
+  for (const auto fill : {serve_statuses, serve_environments, serve_providers, serve_memory, serve_types, serve_tensors,
+                          serve_strings, serve_containers, serve_options, serve_sessions, serve_metadata, serve_runs})
     fill(api);
   api.GetBuildInfoString = [] { return "Twinrun " TWINRUN_VERSION ", in the place of ONNX Runtime"; };
   return api;

@@ -32,6 +32,7 @@ struct Table : OrtApi {
 
 void serve_statuses(Table& api);
 void serve_environments(Table& api);
+void serve_providers(Table& api);
 void serve_memory(Table& api);
 void serve_types(Table& api);
 void serve_tensors(Table& api);

@@ -59,8 +59,8 @@ void serve_creation(Table& api) {
         });
   serve(api.CopyTensors, [](const OrtEnv*, const OrtValue* const* from, OrtValue* const* to, auto, size_t count) {
     for (size_t i = 0; i < count; ++i) {
-      const Tensor& source = from[i]->value.tensor();
-      Tensor& target = to[i]->value.tensor();
+      const Tensor& source = required(from[i]).value.tensor();
+      Tensor& target = required(to[i]).value.tensor();
       if (source.dtype() != target.dtype() || source.size() != target.size())
         throw UsageError(message("the tensors of pair {} differ in type or size", i));
       copy_contents(target, source);

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from support.checks import check_node, outputs_of
-from support.command import twinrun_json
+from support.command import cpu_details, twinrun_json
 from support.models import ints, parse, random
 from support.pieces import Piece, check_pieces
 
@@ -343,6 +343,8 @@ def test_group_norm(opset, parameters):
 
 
 def test_the_instruction_set_can_be_limited():
+    if "onednn" not in cpu_details():
+        pytest.skip("the limits are those of x86")
     limits = {"ONEDNN_MAX_CPU_ISA": "AVX2", "TWINRUN_MAX_CPU_ISA": "AVX2"}
     (details,) = (b["details"] for b in twinrun_json("backends", env=limits)["backends"] if b["name"] == "cpu")
     assert details["highway"].endswith(", AVX2")

@@ -56,6 +56,19 @@ TEST_F(Runs, AScalarMayComeAsAVector) {
             (Floats{3, 6}));
 }
 
+TEST_F(Runs, SuchAVectorTakesTheResultToo) {
+  Ort::Session session = open("(float s) => (float y) { y = Neg(s) }");
+  const Ort::Value given = tensor({1}, Floats{3});
+  Ort::Value result = tensor({1}, Floats{0});
+  session.Run(run_options, pointers_to({"s"}).data(), &given, 1, pointers_to({"y"}).data(), &result, 1);
+  EXPECT_EQ(elements(result), Floats{-3});
+}
+
+TEST_F(Runs, AnInputThatNothingReadsMayBeLeftOut) {
+  Ort::Session session = open("(float[N] x, int64[M, 3] unread) => (float[N] y) { y = Neg(x) }");
+  EXPECT_EQ(elements(run(session, {"x"}, list(tensor({1}, Floats{3})), {"y"})[0]), Floats{-3});
+}
+
 TEST_F(Runs, ASessionGoesOnAfterANodeFails) {
   Ort::Session session = open("(float[N] x, int64[1] s) => (float[M] y) { y = Reshape(x, s) }");
   const auto reshape = [&](int64_t size) {

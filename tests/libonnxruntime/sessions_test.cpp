@@ -131,6 +131,32 @@ TEST_F(Sessions, AProfileNamesNodesAndRuns) {
               testing::AllOf(testing::HasSubstr("model_run"), testing::HasSubstr("_kernel_time")));
 }
 
+TEST_F(Sessions, TheProcessorIsADevice) {
+  const Ort::ConstEpDevice device = environment.GetEpDevices().at(0);
+  EXPECT_STREQ(device.EpName(), "CPUExecutionProvider");
+  EXPECT_EQ(device.Device().Type(), OrtHardwareDeviceType_CPU);
+  EXPECT_EQ(device.EpOptions().GetValue("absent"), nullptr);
+  Ort::KeyValuePairs pairs;
+  pairs.Add("b", "1");
+  pairs.Add("a", "2");
+  pairs.Add("b", "3");
+  pairs.Remove("a");
+  EXPECT_THAT(pairs.GetKeyValuePairs(), testing::ElementsAre(testing::Pair("b", "3")));
+  options.AppendExecutionProvider_V2(environment, {device}, Ort::KeyValuePairs());
+  EXPECT_EQ(open(kAffine).GetInputCount(), 2);
+}
+
+TEST_F(Sessions, SomeNullArgumentsAreRefused) {
+  EXPECT_NE(code_of([&] { Ort::Session(environment, nullptr, options); }), ORT_OK);
+  EXPECT_NE(code_of([&] { options.AddInitializer("w", nullptr); }), ORT_OK);
+  EXPECT_FALSE(Ort::Status(Ort::GetApi().SetGlobalIntraOpNumThreads(nullptr, 1)).IsOK());
+}
+
+TEST(Environments, TheOtherTablesCanBeRead) {
+  EXPECT_NE(Ort::GetApi().GetCompileApi()->CompileModel, nullptr);
+  EXPECT_NE(Ort::GetApi().GetModelEditorApi()->CreateGraph, nullptr);
+}
+
 TEST(Environments, SessionsShareTheThreadsOfOne) {
   Ort::ThreadingOptions threading;
   threading.SetGlobalIntraOpNumThreads(2).SetGlobalInterOpNumThreads(1);

@@ -118,6 +118,31 @@ def test_exec_reaches_a_program_that_opens_the_library_by_its_own_path(opener, n
     )
 
 
+def test_a_binding_finds_the_library_that_was_opened_before_it(tmp_path):
+    source = 'extern "C" void* OrtGetApiBase(); void* base = OrtGetApiBase();'
+    binding = compiled(tmp_path, "binding.so", source, "-shared", "-fPIC", f"-L{PREFIX}/lib", "-lonnxruntime")
+    call("patchelf", "--remove-rpath", binding)
+    opens = "#include <dlfcn.h>\nint main(int, char** a) { return !dlopen(a[1], RTLD_NOW) || !dlopen(a[2], RTLD_NOW); }"
+    program = compiled(tmp_path, "program", opens, "-ldl")
+    assert twinrun("exec", "--", program, PREFIX / "lib/libonnxruntime.so", binding).stderr == ""
+
+
+def test_it_is_found_after_the_program_changes_its_folder(tmp_path):
+    (tmp_path / "link.so").symlink_to(STAND_IN)
+    source = OPENER.replace("  printf", '  if (chdir("/") != 0) return 1;\n  printf').replace(
+        "<cstdio>", "<cstdio>\n#include <unistd.h>"
+    )
+    assert call(compiled(tmp_path, "opener", source, "-ldl"), "./link.so", cwd=tmp_path).startswith("Twinrun")
+
+
+def test_exec_has_the_status_where_its_parent_ignores_children():
+    command = [BIN / "twinrun", "exec", "--", "sh", "-c", "exit 7"]
+    done = subprocess.run(
+        command, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN), capture_output=True
+    )
+    assert done.returncode == 7
+
+
 def test_a_link_works_and_a_copy_says_why_not(opener, tmp_path):
     (tmp_path / "link.so").symlink_to(STAND_IN)
     assert call(opener, tmp_path / "link.so").startswith("Twinrun")

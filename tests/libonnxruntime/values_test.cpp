@@ -139,6 +139,13 @@ TEST_F(Values, ASequenceOutlivesItsParts) {
   EXPECT_NE(code_of([&] { Ort::Value::CreateSequence(list(tensor({1}, Floats{1}), tensor({1}, Sizes{1}))); }), ORT_OK);
 }
 
+TEST_F(Values, ASequenceSharesItsTensors) {
+  std::vector<Ort::Value> parts = list(tensor({1}, Floats{1}));
+  const Ort::Value sequence = Ort::Value::CreateSequence(parts);
+  parts[0].At<float>({0}) = 7;
+  EXPECT_EQ(elements(sequence.GetValue(0, allocator)), Floats{7});
+}
+
 TEST_F(Values, AMapIsSortedByItsKeys) {
   Ort::Session session = open(R"((map(string, float) m) => (float[1, 3] y) {
       y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b", "c"]>(m) })");

@@ -122,7 +122,8 @@ def test_tied_embeddings_in_external_data(dtype, by_words, tmp_path):
     table, kind = random(9001, 40, dtype=dtype), "float" if dtype == np.float32 else "float16"
     rows, columns = ("table", "turned") if by_words else ("turned", "table")
     text = f"""(int64[N] ids, {kind}[1, T, 2] past, {kind}[1, 1, 2] key) => (y, present) {{
-        present = Concat<axis = 1>(past, key) turned = Transpose(table) x = Gather({rows}, ids) y = MatMul(x, {columns}) }}"""
+        present = Concat<axis = 1>(past, key) turned = Transpose(table)
+        x = Gather({rows}, ids) y = MatMul(x, {columns}) }}"""
     file = tmp_path / "model.onnx"
     onnx.save(parse(text, table=table if by_words else table.T.copy()), file, save_as_external_data=True)
     ids, key = np.arange(0, 9001, 500), random(1, 1, 2, dtype=dtype)

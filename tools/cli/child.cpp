@@ -60,6 +60,8 @@ pid_t start(const std::vector<std::string>& command) {
 
 int run_child(const std::vector<std::string>& command) {
   constexpr int kKilled = 128;
+  // Were it ignored, the program's status would be lost.
+  std::signal(SIGCHLD, SIG_DFL);
   const pid_t started = start(command);
   child = started;
   struct sigaction action{};

@@ -195,8 +195,10 @@ ExitStatus exec_command(ExecOptions& options) {
 
   Json models = models_in(folder.path());
   if (!fs::exists(folder.path() / "reached")) {
-    print_notice(
-        "the program loaded no model, since it never loaded Twinrun: it may have ONNX Runtime linked in statically");
+    print_notice(message("the program loaded no model, since it never loaded Twinrun: {}",
+                         audits_onnxruntime(options.session.backend)
+                             ? "this backend reaches only Python programs"
+                             : "it may have ONNX Runtime linked in statically"));
   } else if (models.empty() && options.watches_models()) {
     print_notice("the program loaded no model");
   }
