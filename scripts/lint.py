@@ -82,7 +82,7 @@ def parsing_flags(flags: Sequence[str]) -> Iterator[str]:
             value = next(remaining)
             if "cmake_pch" not in value:  # A precompiled header is in GCC's format.
                 yield from (flag, value)
-        elif flag.startswith(("-I", "-D", "-U", "-std=", "-fopenmp")) and flag not in TIDY_FLAGS:
+        elif flag.startswith(("-I", "-D", "-U", "-std=", "-fopenmp")):
             yield flag
 
 
@@ -105,7 +105,9 @@ def cross_unit(source: Path, units: dict[Path, Unit], tools: Path) -> Unit:
     target = "aarch64-conda-linux-gnu"
     flags = parsing_flags(units[ROOT / "backends/cpu/simd/rows.cpp"].arguments)
     search = [*toolchain_flags(f"{tools}/bin/{target}-g++"), f"-idirafter{sys.prefix}/include"]
-    return Unit(source, ["clang++", f"--target={target}", *flags, *search, "-w", "-c", str(source)])
+    return Unit(
+        source, ["clang++", f"--target={target}", *flags, *search, *TIDY_FLAGS, "-U__ARM_NEON", "-c", str(source)]
+    )
 
 
 def write_database(units: dict[Path, Unit], file: Path) -> None:

@@ -36,6 +36,7 @@ void serve_metadata(Table& api) {
   serve(api.ModelMetadataGetCustomMetadataMapKeys,
         [](Given metadata, OrtAllocator* allocator, char*** out, int64_t* count) {
           std::vector<Allocated<char>> keys;
+          keys.reserve(metadata->properties.size());
           for (const auto& [key, value] : metadata->properties) keys.push_back(copy_of(key, allocator));
           *out = allocate<char*>(allocator, keys.size()).release();
           *count = std::ssize(keys);

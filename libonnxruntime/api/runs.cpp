@@ -79,6 +79,7 @@ void list_bound_names(const OrtIoBinding* binding, OrtAllocator* allocator, char
 
 void list_bound_values(const OrtIoBinding* binding, OrtAllocator* allocator, OrtValue*** out, size_t* count) {
   std::vector<std::unique_ptr<OrtValue>> values;
+  values.reserve(binding->outputs.size());
   for (const Bound& output : binding->outputs) values.push_back(std::make_unique<OrtValue>(output.value));
   *out = allocate<OrtValue*>(allocator, values.size()).release();
   *count = values.size();
