@@ -1,6 +1,7 @@
 """Races language models against ONNX Runtime and llama.cpp: on a prompt, on the tokens after it, and at a long context.
 
-It exits with 1 if Twinrun parts from ONNX Runtime: in a token of float32, or by over 1% in the perplexity of 4 bits.
+It exits with 1 if Twinrun parts from ONNX Runtime: in a token of float32 or float16, or by over 1% in the
+perplexity of 4 bits.
 """
 
 import argparse
@@ -89,9 +90,15 @@ def decoding_row(race: Race, workers: dict[str, worker.Worker], context: int, fa
     times = in_turns(workers, "decode", TOKENS_IN_TURN, GENERATED // TOKENS_IN_TURN)
     ours, theirs = (workers[name].ask("tokens") for name in (TWINRUN, ONNXRUNTIME))
     same = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=True)) if a != b), len(ours))
-    if race.precision == "fp32" and same < len(ours):
-        faults.append(f"{race}: token {same} is not ONNX Runtime's")
-    return race.row(f"decoding from {context}", 1, times, f"the first {same} of {len(ours)} tokens are the same")
+    note = f"the first {same} of {len(ours)} tokens are the same"
+    if race.precision != "int4" and same < len(ours):
+        # In float16, two tokens can have the very same score.
+        workers[ONNXRUNTIME].ask("prompt", count=context)
+        gaps = [workers[ONNXRUNTIME].ask("follow", count=int(token))[0] for token in ours]
+        note += f"; after ours, {gaps.count(0)} have its best score"
+        if max(gaps) > 0:
+            faults.append(f"{race}: ONNX Runtime scores one of the tokens {max(gaps):.3g} below its best")
+    return race.row(f"decoding from {context}", 1, times, note)
 
 
 def compare_perplexity(race: Race, faults: list[str]) -> None:

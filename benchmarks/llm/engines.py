@@ -3,6 +3,7 @@
 prompt 0 COUNT   the milliseconds to the first token after COUNT tokens of the text
 decode 0 COUNT   the milliseconds of each of COUNT more greedy tokens
 tokens           those that it has picked since the prompt
+follow 0 TOKEN   how far that token's last score was below the best; it is then read
 surprise 0 COUNT the mean negative log-likelihood of the text's first COUNT tokens, each decoded in turn
 """
 
@@ -158,8 +159,10 @@ def _surprise(engine: Engine, text: list[int]) -> float:
 def main(name: str, file: str, threads: str, context: str, text_file: str) -> None:
     engine = ENGINES[name](Path(file), int(threads), int(context))
     text, picked = np.load(text_file)[0].tolist(), []
+    logits = np.zeros(0)
 
     def pick_after(tokens: Sequence[int]) -> float:
+        nonlocal logits
         start = time.perf_counter()
         logits = engine.read(tokens)
         ms = (time.perf_counter() - start) * 1000
@@ -175,6 +178,9 @@ def main(name: str, file: str, threads: str, context: str, text_file: str) -> No
             numbers = [pick_after(text[: int(count)])]
         elif command == "decode":
             numbers = [pick_after(picked[-1:]) for _ in range(int(count))]
+        elif command == "follow":
+            numbers = [float(logits.max() - logits[int(count)])]
+            pick_after([int(count)])
         elif command == "surprise":
             numbers = [_surprise(engine, text[: int(count)])]
         print(*numbers, flush=True)

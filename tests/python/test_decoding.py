@@ -134,6 +134,40 @@ def test_tied_embeddings_in_external_data(dtype, by_words, tmp_path):
         np.testing.assert_allclose(y, expected, atol=1e-5, rtol=1e-3 if dtype == np.float16 else 1e-5)
 
 
+def as_from_bfloat16(array):
+    return (array.view(np.uint32) & 0xFFFF0000).view(np.float32)
+
+
+@pytest.mark.parametrize("kernels", [{}, {"MatMul": "matmul.packed"}, {"MatMul": "matmul.paired"}])
+def test_tied_embeddings_that_came_from_bfloat16(kernels, tmp_path):
+    table = as_from_bfloat16(random(9001, 40))
+    text = """(int64[N] ids, float[1, T, 2] past, float[1, 1, 2] key) => (x, y, present) {
+        present = Concat<axis = 1>(past, key) turned = Transpose(table) x = Gather(table, ids) y = MatMul(x, turned) }"""
+    onnx.save(parse(text, table=table), tmp_path / "model.onnx", save_as_external_data=True)
+    feed = {"ids": np.arange(0, 9001, 500), "past": random(1, 1, 2), "key": random(1, 1, 2)}
+    x, y = twinrun.Session(tmp_path / "model.onnx", kernels=kernels).run(["x", "y"], feed)
+    np.testing.assert_array_equal(x, table[feed["ids"]])
+    np.testing.assert_allclose(y, np.float64(x) @ table.T, atol=1e-5)
+
+
+@pytest.mark.parametrize("last", [0.5, 0, 1 + 2**-8, 2**-130, np.inf])
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_float32_weights_are_held_in_16_bits_only_where_that_is_exact(last, transposed):
+    w, bias = as_from_bfloat16(random(257, 257)), random(257)
+    w[-1, -1] = last
+    model = parse(
+        f"(float[M, 257] x) => (y) {{ g = Gemm<transB = {transposed}>(x, w, bias) y = Relu(g) }}", w=w, bias=bias
+    )
+    session = twinrun.Session(model)
+    for rows in (1, 8, 9, 70):
+        x = random(rows, 257, seed=rows)
+        expected = np.maximum(np.float64(x) @ (w.T if transposed else w) + bias, 0)
+        np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, atol=3e-5)
+    report = twinrun.verify(model, {"x": x})
+    assert report.ok
+    assert ("matmul.halves" in [step.kernel for step in report.steps]) == (last in (0.5, 0))
+
+
 @pytest.mark.parametrize(("terms", "columns"), [(96, 130), (515, 200), (1100, 145)])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_float16_weights_take_any_number_of_rows(terms, columns, threads):

@@ -33,6 +33,15 @@ std::pair<PanelLayout, simd::MatrixView> second_operand(const MicroKernel& kerne
   return {{kernel, stored[0], stored[1]}, {nullptr, stored[1], 1}};
 }
 
+Offer make_narrowed_matmul(const KernelRequest& request) {
+  const MatMulSettings settings(request);
+  if (const std::string_view obstacle = obstacle_to_packing(request, settings); !obstacle.empty())
+    return refuse("{}", obstacle);
+  if (request.constant(1) == nullptr || !narrows_exactly(request, *request.constant(1)))
+    return refuse("needs large, constant weights that bfloat16 holds exactly");
+  return make_half_matmul(request, settings.perm_b == Shape{1, 0});
+}
+
 Offer make_packed_matmul(const KernelRequest& request) {
   const MatMulSettings settings(request);
   if (const std::string_view obstacle = obstacle_to_packing(request, settings); !obstacle.empty())
@@ -45,6 +54,9 @@ Offer make_packed_matmul(const KernelRequest& request) {
   if (weights == nullptr && !request.has_input(kFusedPanels))
     return refuse("needs weights that are constant, or packed for several matmuls");
   const bool transposed = settings.perm_b == Shape{1, 0};
+  // A table of embeddings can be packed only once, and its Gather has chosen the form.
+  if (weights != nullptr && holds_embeddings(*request.node().input(1)) && narrows_exactly(request, *weights))
+    return make_half_matmul(request, transposed);
   const PanelLayout panels = second_operand(*kernel, *request.type(1).shape(), transposed).first;
   const auto packed = weights != nullptr ? shared_panels(request, *kernel, *weights, transposed) : nullptr;
   const auto gemm = [=](const RunContext& r, const GemmRows& a, int64_t m, const Epilogue& epilogue) {
@@ -135,6 +147,7 @@ Offer make_openblas_matmul(const KernelRequest& request) {
 }  // namespace
 
 void add_matmul_kernels(KernelTable& table) {
+  table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.halves", kFloat32, make_narrowed_matmul});
   table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.paired", kFloat32, make_paired_matmul});
   table.add({"MatMul", "Gemm", "FusedMatMul"}, {"matmul.packed", {DType::f32, DType::i32}, make_packed_matmul});
   if constexpr (kHasOnednn)

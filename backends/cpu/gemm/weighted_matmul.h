@@ -23,6 +23,9 @@ Prepared prepare_weighted_matmul(const PrepareContext& c, int64_t k, int64_t col
   return {.run = run, .scratch_bytes = scratch_bytes, .shares_input = plan.overwritable_input()};
 }
 
+/// For constant weights of 16 bits, or of float32 that `narrows_exactly`.
+Kernel make_half_matmul(const KernelRequest& request, bool is_transposed);
+
 /// On a GEMM that goes by `RowSlabs`.
 template <class SlabGemm>
 Prepared prepare_slab_matmul(const PrepareContext& c, const std::shared_ptr<const SlabGemm>& gemm) {

@@ -1,5 +1,7 @@
 // Looks embeddings up in a table that is packed as a matmul's weights, so that a tied table is held once.
+#include <bit>
 #include <cstring>
+#include <functional>
 
 #include "backends/cpu/kernel_table.h"
 #include "backends/cpu/low_precision/packed_blocks.h"
@@ -23,24 +25,29 @@ Kernel embedding_kernel(int64_t length, const std::vector<int>& packed_inputs, c
   return {.prepare = prepare, .packed_inputs = packed_inputs};
 }
 
-template <class Element, class Panels>
-Kernel column_kernel(const Node& node, const std::shared_ptr<const Panels>& panels, const Element* first) {
+/// `convert` makes an element of the result from one of the panels.
+template <class Stored, class Panels, class Convert = std::identity>
+Kernel column_kernel(const Node& node, const std::shared_ptr<const Panels>& panels, const Stored* first,
+                     Convert convert = {}) {
+  using Element = std::remove_cvref_t<std::invoke_result_t<Convert, Stored>>;
   return embedding_kernel<Element>(panels->rows, {0}, [=, view = NodeView(node)](int64_t index, Element* row) {
     const int64_t column = checked_index(view, index, panels->columns);
     const Panel panel = panels->panel_of(column);
-    const Element* next = first + panel.offset + (column - panel.first_column);
-    for (int64_t i = 0; i < panels->rows; ++i) row[i] = next[i * panel.stride];
+    const Stored* next = first + panel.offset + (column - panel.first_column);
+    for (int64_t i = 0; i < panels->rows; ++i) row[i] = convert(next[i * panel.stride]);
   });
 }
 
 Offer make_column_gather(const KernelRequest& request) {
   const Tensor& table = *request.constant(0);
-  if (table.dtype() == DType::f32) {
+  if (table.dtype() == DType::f32 && !narrows_exactly(request, table)) {
     const auto panels = shared_panels(request, float32_micro_kernel(), table, request.has_attr("perm_b"));
     return column_kernel(request.node(), panels, panels->data());
   }
   const auto panels = shared_half_panels(request, float32_micro_kernel(), table, request.has_attr("perm_b"));
-  return column_kernel(request.node(), panels, panels->at({(*panels)[0], 0}));
+  const uint16_t* first = panels->at({(*panels)[0], 0});
+  if (table.dtype() != DType::f32) return column_kernel(request.node(), panels, first);
+  return column_kernel(request.node(), panels, first, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
 }
 
 Offer make_block_gather(const KernelRequest& request) {

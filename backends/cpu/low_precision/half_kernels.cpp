@@ -54,12 +54,14 @@ std::shared_ptr<const PairedGemm> paired_gemm_of(const std::shared_ptr<const Hal
   return PairedGemm::of(*weights, fill, {weights->dtype(), {weights, weights->at({(*weights)[0], 0})}});
 }
 
-Offer make_half_matmul(const KernelRequest& request) {
+}  // namespace
+
+Kernel make_half_matmul(const KernelRequest& request, bool is_transposed) {
   constexpr int64_t kLeastPairedRows = 32;
   const Tensor& stored = *request.constant(1);
-  const bool is_transposed = request.has_attr("perm_b");
+  const DType dtype = stored.dtype() == DType::f32 ? DType::bf16 : stored.dtype();
   const bool may_pair =
-      !holds_embeddings(*request.node().input(1)) && find_micro_kernel(DType::f32, stored.dtype()) != nullptr &&
+      !holds_embeddings(*request.node().input(1)) && find_micro_kernel(DType::f32, dtype) != nullptr &&
       obstacle_to_pairing(request, kLeastPairedRows, layout_of_stored(PairedGemm::kernel(), stored, is_transposed))
           .empty();
   const auto weights =
@@ -75,8 +77,10 @@ Offer make_half_matmul(const KernelRequest& request) {
                 .error_pattern = paired ? PairedGemm::kErrorPattern : ErrorPattern{}};
 }
 
-}  // namespace
-
-void add_half_kernels(KernelTable& table) { table.add({"HalfMatMul"}, {"matmul.halves", kFloat32, make_half_matmul}); }
+void add_half_kernels(KernelTable& table) {
+  table.add({"HalfMatMul"}, {"matmul.halves", kFloat32, [](const KernelRequest& request) -> Offer {
+                               return make_half_matmul(request, request.has_attr("perm_b"));
+                             }});
+}
 
 }  // namespace twinrun::cpu

@@ -1,5 +1,8 @@
 #include "backends/cpu/low_precision/shared_weights.h"
 
+#include <bit>
+#include <cmath>
+
 #include "backends/cpu/low_precision/convert_simd.h"
 #include "runtime/core/dtype.h"
 #include "runtime/core/own_pages.h"
@@ -13,8 +16,12 @@ std::string form_of(const MicroKernel& kernel, const Tensor& stored, bool is_tra
                  is_transposed ? "transposed" : "");
 }
 
-std::function<void(int64_t, Word*)> widening_packer(const PanelLayout& layout, const Tensor& stored,
-                                                    bool is_transposed) {
+std::function<void(int64_t, Word*)> float32_packer(const PanelLayout& layout, const Tensor& stored,
+                                                   bool is_transposed) {
+  if (stored.dtype() == DType::f32) {
+    const simd::MatrixView view{static_cast<const float*>(stored.data()), stored.shape()[1], 1};
+    return layout.packer_of(is_transposed ? view.transposed() : view);
+  }
   return
       [=, dtype = stored.dtype(), halves = static_cast<const uint16_t*>(stored.data())](int64_t index, Word* memory) {
         const Panel panel = layout[index];
@@ -61,6 +68,14 @@ bool holds_embeddings(const Wire& weights) {
   return std::ranges::any_of(weights.consumers, [](const Node* reader) { return reader->is("GatherColumns"); });
 }
 
+bool narrows_exactly(const KernelRequest& request, const Tensor& stored) {
+  constexpr int64_t kLeastElements = 1 << 16;
+  // Converting may flush denormal numbers, and change a NaN.
+  const auto fits = [](float x) { return (std::bit_cast<uint32_t>(x) & 0xFFFF) == 0 && (x == 0 || std::isnormal(x)); };
+  return stored.dtype() == DType::f32 && stored.size() >= kLeastElements && !request.is_reproducible() &&
+         std::ranges::all_of(stored.values<float>(), fits);
+}
+
 PanelLayout layout_of_stored(const MicroKernel& kernel, const Tensor& stored, bool is_transposed) {
   return {kernel, stored.shape()[is_transposed ? 1 : 0], stored.shape()[is_transposed ? 0 : 1]};
 }
@@ -69,8 +84,7 @@ std::shared_ptr<const PackedMatrix> shared_panels(const KernelRequest& request, 
                                                   const Tensor& stored, bool is_transposed) {
   return shared_weights<PackedMatrix>(request, stored, form_of(kernel, stored, is_transposed), [&] {
     const auto panels = std::make_shared<PackedMatrix>(layout_of_stored(kernel, stored, is_transposed));
-    const simd::MatrixView view{static_cast<const float*>(stored.data()), stored.shape()[1], 1};
-    const auto pack = panels->packer_of(is_transposed ? view.transposed() : view);
+    const auto pack = float32_packer(*panels, stored, is_transposed);
     fill_panels(request, *panels, stored, is_transposed, [=](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) pack(index, panels->data() + (*panels)[index].offset);
     });
@@ -80,10 +94,11 @@ std::shared_ptr<const PackedMatrix> shared_panels(const KernelRequest& request, 
 
 std::shared_ptr<const HalfPanels> shared_half_panels(const KernelRequest& request, const MicroKernel& kernel,
                                                      const Tensor& stored, bool is_transposed) {
-  return shared_weights<HalfPanels>(request, stored, form_of(kernel, stored, is_transposed), [&] {
+  return shared_weights<HalfPanels>(request, stored, "half " + form_of(kernel, stored, is_transposed), [&] {
     const PanelLayout layout = layout_of_stored(kernel, stored, is_transposed);
-    const auto panels = std::make_shared<HalfPanels>(layout, stored.dtype());
-    const auto widen = widening_packer(layout, stored, is_transposed);
+    const auto panels =
+        std::make_shared<HalfPanels>(layout, stored.dtype() == DType::f32 ? DType::bf16 : stored.dtype());
+    const auto widen = float32_packer(*panels, stored, is_transposed);
     fill_panels(request, layout, stored, is_transposed,
                 [=](int64_t begin, int64_t end) { panels->fill_some(begin, end, widen); });
     return panels;

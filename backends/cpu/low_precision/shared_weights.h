@@ -26,6 +26,10 @@ std::shared_ptr<const Packed> shared_weights(const KernelRequest& request, const
 /// Whether embeddings are looked up in the panels of this matrix, which must then be those for float32.
 bool holds_embeddings(const Wire& weights);
 
+/// Whether a large matrix of float32 is packed in bfloat16, since that holds all its numbers exactly. So it is where a
+/// checkpoint of bfloat16 has been exported in float32, and a decoder then reads half as much for each token.
+bool narrows_exactly(const KernelRequest& request, const Tensor& stored);
+
 PanelLayout layout_of_stored(const MicroKernel& kernel, const Tensor& stored, bool is_transposed);
 
 /// The panels of a constant matrix. Those of embeddings are filled only when the plan is complete.
