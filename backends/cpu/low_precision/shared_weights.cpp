@@ -1,7 +1,6 @@
 #include "backends/cpu/low_precision/shared_weights.h"
 
 #include <bit>
-#include <cmath>
 
 #include "backends/cpu/low_precision/convert_simd.h"
 #include "runtime/core/dtype.h"
@@ -69,11 +68,18 @@ bool holds_embeddings(const Wire& weights) {
 }
 
 bool narrows_exactly(const KernelRequest& request, const Tensor& stored) {
-  constexpr int64_t kLeastElements = 1 << 16;
-  // Converting may flush denormal numbers, and change a NaN.
-  const auto fits = [](float x) { return (std::bit_cast<uint32_t>(x) & 0xFFFF) == 0 && (x == 0 || std::isnormal(x)); };
-  return stored.dtype() == DType::f32 && stored.size() >= kLeastElements && !request.is_reproducible() &&
-         std::ranges::all_of(stored.values<float>(), fits);
+  constexpr int64_t kLeastElements = 1 << 16, kChunk = 4096;
+  if (stored.dtype() != DType::f32 || stored.size() < kLeastElements || request.is_reproducible()) return false;
+  const float* numbers = stored.values<float>().data();
+  uint32_t lost = 0;
+  for (int64_t first = 0; first < stored.size() && lost == 0; first += kChunk) {
+    for (int64_t i = first, end = std::min(first + kChunk, stored.size()); i < end; ++i) {
+      const uint32_t magnitude = std::bit_cast<uint32_t>(numbers[i]) << 1, exponent = magnitude >> 24;
+      // Converting may flush a denormal number, and change a NaN.
+      lost |= exponent == 0 || exponent == 0xFF ? magnitude : magnitude << 15;
+    }
+  }
+  return lost == 0;
 }
 
 PanelLayout layout_of_stored(const MicroKernel& kernel, const Tensor& stored, bool is_transposed) {
