@@ -23,6 +23,15 @@ def paired_product(x, w, *options):
     return outputs_of(matmul(w), {"x": x}, *PAIRED, *options)[0]
 
 
+def straying_column(terms):
+    """With the kernel's own signs, so that all its neighbouring products add up."""
+    state, signs = 1, []
+    for _ in range(terms):
+        state = (state * 1664525 + 1013904223) % 2**32
+        signs.append(-1 if state >> 31 else 1)
+    return np.float32(signs) * random(terms, low=0.5)
+
+
 def awkward_rows(terms):
     """Rows that strain the pairing, of which some must be multiplied term by term."""
     even, at = normal(terms, seed=1), np.arange(terms)
@@ -142,11 +151,12 @@ def test_a_row_has_the_same_bits_in_any_batch_and_on_any_threads():
 @pytest.mark.parametrize(
     "w",
     [
-        np.eye(256),
+        np.eye(256) * 0.1,
         np.tril(normal(256, 256)),
         normal(256, 256) * np.where(np.arange(256) < 40, 1e-6, 1)[:, None],
         np.where(np.eye(256) > 0, np.inf, normal(256, 256)),
         normal(256, 256) * 1e-30,
+        np.tile(straying_column(256)[:, None], 256),
     ],
 )
 def test_weights_with_structure_keep_the_usual_kernel(w):
@@ -154,6 +164,17 @@ def test_weights_with_structure_keep_the_usual_kernel(w):
     assert plan_of(model)[0]["kernel"] == "matmul.packed"
     with case_folder(model) as folder:
         assert "even sizes" in refusal("run", folder / "model.onnx", *PAIRED)
+
+
+@pytest.mark.parametrize("column", [0, 17, 100, 299])
+def test_one_straying_column_is_multiplied_term_by_term(column):
+    w, x = normal(256, 300), np.vstack([awkward_rows(256), np.zeros((1, 256), np.float32), normal(40, 256)])
+    w[:, column] = straying_column(256)
+    y = paired_product(x, w)
+    scale = np.linalg.norm(np.float64(x), axis=1, keepdims=True) * np.linalg.norm(w, axis=0)
+    error = np.abs(y - np.float64(x) @ w)
+    assert (error <= 40 * UNIT * scale).all()
+    assert np.sqrt(np.mean((error / np.maximum(scale, 1e-30))[-40:, column] ** 2)) < 0.6 * UNIT
 
 
 def test_it_is_not_reproducible():

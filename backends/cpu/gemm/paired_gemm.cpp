@@ -43,6 +43,9 @@ std::shared_ptr<const PairedGemm> PairedGemm::of(const PanelLayout& layout,
   const int64_t k = layout.rows;
   std::vector<float> squares(layout.count() * k);
   std::atomic<bool> is_even = true;
+  // With more, the usual kernel is as fast.
+  const int64_t most_strays = layout.count() * gemm->blocks_ / 4;
+  std::atomic<int64_t> strays = 0;
   parallel_for(layout.count(), k * kMostPanelWidth, [&](int64_t begin, int64_t end) {
     const DenormalsFlushed flushed;
     const int64_t words = gemm->block_words(), kept = gemm->kept_words();
@@ -53,8 +56,9 @@ std::shared_ptr<const PairedGemm> PairedGemm::of(const PanelLayout& layout,
       const Panel panel = gemm->kept_[index];
       for (int64_t number = 0; number < gemm->blocks_; ++number) {
         const int64_t first = gemm->first_term(number);
-        if (!simd::pair_panel(gemm->block(number), weights + first * panel.stride, panel.stride, paired,
-                              &squares[index * k + first]))
+        const simd::Evenness evenness = simd::pair_panel(gemm->block(number), weights + first * panel.stride,
+                                                         panel.stride, paired, &squares[index * k + first]);
+        if (evenness == simd::Evenness::has_structure || (evenness == simd::Evenness::strays && ++strays > most_strays))
           is_even = false;
         std::memcpy(gemm->kept_.data() + panel.offset + number * kept * panel.stride,
                     paired + (words - kept) * panel.stride, kept * panel.stride * sizeof(float));

@@ -78,7 +78,7 @@ void scale_row(const PairedBlock& block, const float* x, float* paired) {
   trailer[kScaleFactor] = factor;
 }
 
-bool scale_columns(const PairedBlock& block, const float* panel, int64_t stride, Whole part, float* paired) {
+Evenness scale_columns(const PairedBlock& block, const float* panel, int64_t stride, Whole part, float* paired) {
   // Between these mean squares, the product of a row's factor and a column's stays within float32.
   constexpr float kLeastSquare = 1e-35F, kMostSquare = 1e35F;
   // This limits the RMS of the partial sums of the column's own products, over its norm. That is 0.5 for even weights.
@@ -115,22 +115,24 @@ bool scale_columns(const PairedBlock& block, const float* panel, int64_t stride,
   part.store(hn::IfThenZeroElse(is_zero, factor), paired + (block.padded + kScaleFactor) * stride);
   const Vector most =
       hn::Mul(hn::Mul(hn::Mul(squares, scale), scale), splat(kMostStraying * kMostStraying * terms / 2));
-  const auto is_in_range = hn::And(hn::Gt(mean_square, splat(kLeastSquare)), hn::Lt(mean_square, splat(kMostSquare))),
-             is_even = hn::And(hn::Le(tiny, splat(kMostTiny)), hn::Le(straying, most));
-  return hn::AllTrue(kFloats, hn::Or(is_zero, hn::And(is_in_range, is_even)));
+  const auto is_in_range = hn::And(hn::Gt(mean_square, splat(kLeastSquare)), hn::Lt(mean_square, splat(kMostSquare)));
+  if (!hn::AllTrue(kFloats, hn::Or(is_zero, hn::And(is_in_range, hn::Le(tiny, splat(kMostTiny))))))
+    return Evenness::has_structure;
+  return hn::AllTrue(kFloats, hn::Or(is_zero, hn::Le(straying, most))) ? Evenness::even : Evenness::strays;
 }
 
-bool scale_panel(const PairedBlock& block, const float* panel, int64_t stride, float* paired, float* squares) {
-  for (Whole part{0}; part.at < stride; part.at += kLanes) {
-    if (!scale_columns(block, panel, stride, part, paired)) return false;
-  }
+Evenness scale_panel(const PairedBlock& block, const float* panel, int64_t stride, float* paired, float* squares) {
+  Evenness worst = Evenness::even;
+  for (Whole part{0}; part.at < stride; part.at += kLanes)
+    worst = std::max(worst, scale_columns(block, panel, stride, part, paired));
+  if (worst == Evenness::strays) paired[(block.padded + kOwnProducts) * stride] = NAN;
   for (int64_t k = 0; k < block.terms; ++k) {
     Vector sum = splat(0);
     for (Whole part{k * stride}; part.at < (k + 1) * stride; part.at += kLanes)
       sum = hn::MulAdd(part.load(paired), part.load(paired), sum);
     squares[k] = hn::ReduceSum(kFloats, sum);
   }
-  return true;
+  return worst;
 }
 
 template <DType Type>
@@ -174,7 +176,7 @@ void pair_row(const PairedBlock& block, const float* x, float* paired) {
   HWY_DYNAMIC_DISPATCH(scale_row)(block, x, paired);
 }
 
-bool pair_panel(const PairedBlock& block, const float* panel, int64_t stride, float* paired, float* squares) {
+Evenness pair_panel(const PairedBlock& block, const float* panel, int64_t stride, float* paired, float* squares) {
   return HWY_DYNAMIC_DISPATCH(scale_panel)(block, panel, stride, paired, squares);
 }
 

@@ -15,6 +15,7 @@ namespace twinrun::cpu::simd {
 
 /// What follows the terms of each K block, in a row of A and in a column of B.
 enum PairedTrailer : uint8_t {
+  /// NaN in a panel's first column has all rows multiplied by this block term by term.
   kOwnProducts,
   /// It undoes the scaling. It is negative for a row that is not scaled, and must be multiplied term by term.
   kScaleFactor,
@@ -33,9 +34,16 @@ struct PairedBlock {
 /// `x` may be `paired`.
 void pair_row(const PairedBlock& block, const float* x, float* paired);
 
+/// From best to worst.
+enum class Evenness : uint8_t {
+  even,
+  /// A column's own products would round badly. By chance, a large matrix has a few such blocks.
+  strays,
+  has_structure
+};
+
 /// For a panel of weights, whose rows are whole vectors. It sets `squares` to the sum of each scaled row's squares.
-/// Returns false if a column is too uneven for pairing.
-bool pair_panel(const PairedBlock& block, const float* panel, int64_t stride, float* paired, float* squares);
+Evenness pair_panel(const PairedBlock& block, const float* panel, int64_t stride, float* paired, float* squares);
 
 /// The same again for weights of 16 bits, given the trailer that `pair_panel` has made of them.
 void pair_halves(const PairedBlock& block, DType dtype, const uint16_t* panel, int64_t stride, const float* trailer,

@@ -81,7 +81,7 @@ HWY_NOINLINE void store_apart(const GemmBlock& p, std::span<const int16_t> rows,
   }
 }
 
-/// Multiplies the rows with these numbers, which are all scaled or all not.
+/// Multiplies the rows with these numbers. Only scaled ones can be paired.
 template <bool Pairs, int Rows, int Vectors>
 HWY_NOINLINE void multiply_rows(const GemmBlock& p, const int16_t* rows, Prefetcher& prefetcher) {
   constexpr int64_t kStride = Vectors * kLanes;
@@ -108,6 +108,12 @@ HWY_NOINLINE void multiply_rows(const GemmBlock& p, const int16_t* rows, Prefetc
   if constexpr (Pairs) {
     undo_pairing(tile, a, terms, trailer);
     if (rows[Rows - 1] - rows[0] == Rows - 1) return store_tile<PairedStore>(p, rows[0], tile);
+  } else {
+    // The factor of a row that is not scaled is -1.
+    HWY_UNROLL(8) for (int i = 0; i < Rows; ++i) {
+      const Vector factor = hn::Abs(splat(a[i][terms + kScaleFactor]));
+      HWY_UNROLL(4) for (int j = 0; j < Vectors; ++j) tile[i][j] = hn::Mul(tile[i][j], factor);
+    }
   }
   HWY_ALIGN float sums[Rows * kStride];
   for_each_in_tile(tile, &sums[0], kStride, Whole{kStride - kLanes},
@@ -143,8 +149,9 @@ void run_paired(const GemmBlock& p) {
   std::array<int16_t, kBlockRows> scaled, others;
   int64_t count = 0;
   const float* factor = as_floats(p.a.data) + p.k - kTrailerWords + kScaleFactor;
+  const bool may_pair = !std::isnan(as_floats(p.b)[(p.k - kTrailerWords + kOwnProducts) * Vectors * kLanes]);
   for (int16_t row = 0; row < p.m; ++row, factor += p.a.stride)
-    (*factor >= 0 ? scaled[count++] : others[row - count]) = row;
+    (may_pair && *factor >= 0 ? scaled[count++] : others[row - count]) = row;
   Prefetcher prefetcher(p.prefetch, tiles_for(count) + tiles_for(p.m - count), p.k / kStepsInGroup);
   multiply_evenly<true, Vectors>(p, scaled.data(), count, prefetcher);
   multiply_evenly<false, Vectors>(p, others.data(), p.m - count, prefetcher);
