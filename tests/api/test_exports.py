@@ -5,6 +5,9 @@ import subprocess
 
 from support.command import BIN, ROOT
 
+# For libonnxruntime.so.
+ENTRY = "twinrun_onnxruntime_api"
+
 
 def test_only_the_public_api_is_exported():
     nm = subprocess.check_output(["g++", "-print-prog-name=nm"], text=True).strip()
@@ -16,4 +19,4 @@ def test_only_the_public_api_is_exported():
     symbols = [symbol for symbol in listing.splitlines() if not symbol.startswith("__odr_asan")]
     assert len(symbols) > 100
     owners = {symbol: re.match(r"(?:[a-z ]+ for )?twinrun::(\w+)", symbol) for symbol in symbols}
-    assert [symbol for symbol, owner in owners.items() if not owner or owner[1] not in public] == []
+    assert [symbol for symbol, owner in owners.items() if not owner or owner[1] not in public] == [ENTRY]

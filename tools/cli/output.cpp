@@ -20,8 +20,9 @@ const char* kind_of(const std::exception& error) {
 bool lacks_memory(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return true;
   const auto* failure = dynamic_cast<const std::system_error*>(&error);
-  return failure != nullptr && failure->code() == std::errc::resource_unavailable_try_again &&
-         address_space_limit() > 0;
+  if (failure == nullptr) return false;
+  return failure->code() == std::errc::not_enough_memory ||
+         (failure->code() == std::errc::resource_unavailable_try_again && address_space_limit() > 0);
 }
 
 }  // namespace

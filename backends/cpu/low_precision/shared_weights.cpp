@@ -15,9 +15,8 @@ std::string form_of(const MicroKernel& kernel, const Tensor& stored, bool is_tra
                  is_transposed ? "transposed" : "");
 }
 
-std::function<void(int64_t, Word*)> float32_packer(const PanelLayout& layout, const Tensor& stored,
-                                                   bool is_transposed) {
-  if (stored.dtype() == DType::f32) {
+std::function<void(int64_t, Word*)> word_packer(const PanelLayout& layout, const Tensor& stored, bool is_transposed) {
+  if (byte_width(stored.dtype()) == sizeof(Word)) {
     const simd::MatrixView view{static_cast<const float*>(stored.data()), stored.shape()[1], 1};
     return layout.packer_of(is_transposed ? view.transposed() : view);
   }
@@ -90,7 +89,7 @@ std::shared_ptr<const PackedMatrix> shared_panels(const KernelRequest& request, 
                                                   const Tensor& stored, bool is_transposed) {
   return shared_weights<PackedMatrix>(request, stored, form_of(kernel, stored, is_transposed), [&] {
     const auto panels = std::make_shared<PackedMatrix>(layout_of_stored(kernel, stored, is_transposed));
-    const auto pack = float32_packer(*panels, stored, is_transposed);
+    const auto pack = word_packer(*panels, stored, is_transposed);
     fill_panels(request, *panels, stored, is_transposed, [=](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) pack(index, panels->data() + (*panels)[index].offset);
     });
@@ -104,7 +103,7 @@ std::shared_ptr<const HalfPanels> shared_half_panels(const KernelRequest& reques
     const PanelLayout layout = layout_of_stored(kernel, stored, is_transposed);
     const auto panels =
         std::make_shared<HalfPanels>(layout, stored.dtype() == DType::f32 ? DType::bf16 : stored.dtype());
-    const auto widen = float32_packer(*panels, stored, is_transposed);
+    const auto widen = word_packer(*panels, stored, is_transposed);
     fill_panels(request, layout, stored, is_transposed,
                 [=](int64_t begin, int64_t end) { panels->fill_some(begin, end, widen); });
     return panels;
