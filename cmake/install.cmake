@@ -15,7 +15,7 @@ if(SKBUILD)
   # A wheel cannot hold links.
   install(TARGETS twinrun LIBRARY DESTINATION lib NAMELINK_SKIP)
   install(TARGETS twinrun-python DESTINATION .)
-  set(bundle_options --opencl)
+  set(bundle_options --manylinux)
 else()
   install(TARGETS twinrun twinrun_plugin EXPORT twinrun LIBRARY DESTINATION lib)
   install(DIRECTORY include/twinrun DESTINATION include)

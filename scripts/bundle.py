@@ -60,7 +60,7 @@ class Bundler:
     root: Path
     memo: Path | None
     """For a build folder: remembers the libraries that have been copied, which are then not copied again."""
-    takes_opencl: bool
+    is_for_manylinux: bool
 
     def patchelf(self, *arguments: str | Path) -> str:
         return output_of(self.environment / "bin/patchelf", *arguments)
@@ -77,7 +77,7 @@ class Bundler:
         while pending:
             for name in self.patchelf("--print-needed", pending.pop()).split():
                 file = self.environment / "lib" / name
-                if name not in found and file.exists() and (self.takes_opencl or not name.startswith(OPENCL)):
+                if name not in found and file.exists() and (self.is_for_manylinux or not name.startswith(OPENCL)):
                     found[name] = file.resolve()
                     pending.append(file)
         return found
@@ -137,6 +137,10 @@ class Bundler:
     def bundle(self, installed: list[Path]) -> None:
         binaries = list(filter(is_binary, installed))
         libraries = self.find_libraries(binaries)
+        for program in binaries:
+            if self.is_for_manylinux and program.parent.name == "bin":
+                # The sysroot's start-up code marks every program as needing x86-64-v2.
+                output_of(self.strip, "--remove-section=.note.gnu.property", program)
         files = set(libraries.values())
         (self.root / LIBRARY_FOLDER).mkdir(parents=True, exist_ok=True)
         key = repr(sorted(files))
@@ -159,12 +163,12 @@ def main() -> None:
     parser.add_argument("--nm", type=Path, required=True)
     parser.add_argument("--strip", type=Path, required=True)
     parser.add_argument("--memo", type=Path, help="for a build folder: a file that spares later calls the copying")
-    parser.add_argument("--opencl", action="store_true", help="also OpenCL's loader, which manylinux lacks")
+    parser.add_argument("--manylinux", action="store_true", help="for a wheel, which also needs OpenCL's loader")
     parser.add_argument("root", type=Path, help="the installation's prefix")
     parser.add_argument("installed", type=Path, nargs="+", help="its files")
     arguments = parser.parse_args()
     Bundler(
-        arguments.environment, arguments.nm, arguments.strip, arguments.root, arguments.memo, arguments.opencl
+        arguments.environment, arguments.nm, arguments.strip, arguments.root, arguments.memo, arguments.manylinux
     ).bundle(arguments.installed)
 
 

@@ -40,14 +40,27 @@ double rms_of(const Value& value, bool is_radii = false) {
   return count > 0 ? static_cast<double>(std::sqrt(squares / count)) : 0;
 }
 
+void widen_to(Bounded& bound, const Bounded& other) {
+  if (!bound.radii.is_tensor() || !other.radii.is_tensor()) return;
+  std::vector<double> radii = to_doubles(bound.radii.tensor());
+  std::ranges::transform(radii, to_doubles(other.radii.tensor()), radii.begin(),
+                         [](double own, double least) { return std::isfinite(least) ? std::max(own, least) : own; });
+  bound.radii = tensor_from(bound.radii.dtype(), bound.radii.tensor().shape(), radii);
+}
+
 void use_expansion(ErrorContext& c) {
-  // Expansions of 16-bit floats work in float32, which is more than an implementation need do.
-  if (const Rounding rounding = c.rounding(); rounding.unit > rounding.working_unit) return c.use_coarse_rule();
   std::vector<Bounded> parts;
   try {
     parts = c.bound_nodes([](Expansion& e) { return expand(e); });
   } catch (const ModelError&) {
     return c.use_coarse_rule();
+  }
+  // Expansions of 16-bit floats work in float32, which is more than an implementation need do. But none can be asked
+  // to do better, as where a mask of -10,000 swallows a whole row's scores.
+  if (const Rounding rounding = c.rounding(); rounding.unit > rounding.working_unit) {
+    c.use_coarse_rule();
+    for (int i = 0; i < c.output_count(); ++i) widen_to(c.bound(i), parts[i]);
+    return;
   }
   // The values stay the reference kernel's, so that they test the expansion too.
   c.run_reference();

@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from support.checks import case_folder
 from support.command import twinrun, twinrun_json
 from support.faulty import faulty, with_inputs
-from support.models import ints, quantized, random
+from support.models import ints, parse, quantized, random
 
 BF16 = {"TWINRUN_EMULATE_BF16": "1"}
 
@@ -280,3 +281,15 @@ def test_a_transposed_convolution_may_overflow_in_a_partial_sum(taps, saved, tmp
     model = saved("(float[1, 1, 3] x) => (y) { y = ConvTranspose(x, w) }", w=np.float32([[taps]]))
     np.save(tmp_path / "x.npy", np.full((1, 1, 3), -3.4e38, np.float32))
     assert twinrun_json("verify", model, "--input-dir", tmp_path)["first_wrong"] is None
+
+
+def test_float16_attention_may_lose_what_float32_does_under_a_large_mask():
+    model = parse(
+        "(float16[1, 1, 1, 1] q) => (y) { y = Attention(q, k, v, mask) }",
+        opset=23,
+        k=np.float16([-0.00753, -0.00095]).reshape(1, 1, 2, 1),
+        v=np.float16([0.3022, -0.293]).reshape(1, 1, 2, 1),
+        mask=np.full((1, 1, 1, 2), -10000, np.float16),
+    )
+    with case_folder(model, [({"q": np.full((1, 1, 1, 1), 0.4944, np.float16)}, [])]) as folder:
+        assert twinrun_json("verify", folder / "model.onnx", "--input-dir", folder / "test_data_set_0")["ok"]
