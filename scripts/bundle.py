@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -103,6 +104,8 @@ class Bundler:
         return copy
 
     def relink(self, file: Path, libraries: dict[str, Path], renames: Path) -> None:
+        if self.is_for_manylinux:
+            output_of(sys.executable, "-I", Path(__file__).with_name("symbol_versions.py"), file)
         folders = [os.path.relpath(self.root / folder, file.parent) for folder in ("lib", LIBRARY_FOLDER)]
         needed = [name for name in self.patchelf("--print-needed", file).split() if name in libraries]
         replacements = [part for name in needed for part in ("--replace-needed", name, private_name(libraries[name]))]

@@ -58,7 +58,7 @@ std::string encoded(nb::handle item) {
   const nb::object bytes = nb::isinstance<nb::bytes>(item)
                                ? nb::borrow(item)
                                : checked(PyUnicode_AsEncodedString(nb::str(item).ptr(), "utf-8", kBadText));
-  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+  return {PyBytes_AsString(bytes.ptr()), static_cast<size_t>(PyBytes_Size(bytes.ptr()))};
 }
 
 Tensor borrowed(DType dtype, Shape shape, const DenseArray& array) {
