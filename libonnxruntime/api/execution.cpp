@@ -13,7 +13,6 @@
 
 #include "runtime/core/text.h"
 #include "serializer/files.h"
-#include "twinrun/builder.h"
 #include "twinrun/error.h"
 #include "twinrun/inputs.h"
 #include "twinrun/verify.h"
@@ -134,7 +133,7 @@ std::unique_ptr<Watcher> Watcher::of(const ModelSource& source, const ModelEdits
     std::ranges::replace_if(stem, [](unsigned char c) { return c > 127 || (std::isalnum(c) == 0 && c != '-'); }, '_');
     recording /= message("{}-{}", stem, brief);
     fs::create_directories(recording);
-    if (claim(folder / "saved")) save(model, recording / "model.onnx");
+    if (claim(folder / "saved")) save_model(source, edits, model, recording / "model.onnx");
   }
   return std::make_unique<Watcher>(folder, recording);
 }

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 
+#include "libonnxruntime/api/source.h"
 #include "twinrun/session.h"
 
 namespace twinrun::c_api {
@@ -15,12 +16,6 @@ void tell_exec_of_loading() noexcept;
 
 /// The command's options come before the program's own. It also loads the command's plug-ins.
 SessionOptions with_options_of_exec(SessionOptions options);
-
-/// What a session was loaded from: a file, or else bytes.
-struct ModelSource {
-  std::filesystem::path file;
-  std::span<const std::byte> bytes;
-};
 
 /// Counts, verifies and records the runs of one session.
 class Watcher {

@@ -1,7 +1,5 @@
 #include "libonnxruntime/api/loaded.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "api/model_access.h"
@@ -10,7 +8,6 @@
 #include "runtime/core/log.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/late_step.h"
-#include "twinrun/builder.h"
 #include "twinrun/error.h"
 
 namespace twinrun::c_api {
@@ -32,13 +29,6 @@ Model load_model(const ModelSource& source, const OrtSessionOptions& settings) {
   } catch (const ModelError& error) {
     throw Failure(ORT_INVALID_GRAPH, error.what());
   }
-}
-
-/// Such a file is only a cache, so it gets the model as it is. Its name need not tell a format.
-void save_as_optimized(const Model& model, const fs::path& file) {
-  const fs::path named = file.extension() == ".onnx" ? file : fs::path(message("{}.{}.onnx", file.native(), getpid()));
-  save(model, named);
-  fs::rename(named, file);
 }
 
 /// ONNX Runtime does not check the rank of an input that is declared a scalar, and programs rely on that.
@@ -90,7 +80,8 @@ Loaded::Loaded(const ModelSource& source, const OrtSessionOptions& settings, int
     stored_inputs_ = model.reload({.overridden_initializers = stored}).inputs();
     std::erase_if(stored_inputs_, [&](const Port& port) { return std::ranges::count(stored, port.name) == 0; });
   }
-  if (!settings.optimized_file.empty()) save_as_optimized(model, settings.optimized_file);
+  // Such a file is only a cache.
+  if (!settings.optimized_file.empty()) save_model(source, settings.edits, model, settings.optimized_file);
   watcher_ = Watcher::of(source, settings.edits, model);
   // A run may need another plan, and by then the files may have changed. Else the weights go as they are packed.
   const bool keeps_model = !stored_inputs_.empty() || (watcher_ && watcher_->needs_model());

@@ -10,8 +10,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from support.command import BIN, ROOT, call, refusal, twinrun, twinrun_json
+from support.models import ints, parse
 
 CLIENT = BIN / "twinrun-onnxruntime-client"
 STAND_IN = BIN.parent / "lib/twinrun/onnxruntime/libonnxruntime.so"
@@ -158,6 +160,15 @@ def test_a_native_run_is_verified_and_recorded(tmp_path):
     (case,) = runs.iterdir()
     assert np.load(case / "test_data_set_0/input_0.npy").tolist() == [[1, 2], [3, 4]]
     assert twinrun_json("verify", case)["ok"]
+
+
+def test_a_recording_has_the_files_own_nodes(tmp_path):
+    text = "(float[1, 1, 8, 8] image) => (int64[1] digit) {"
+    text += " m = MeanVarianceNormalization(image) f = Reshape(m, all) digit = ArgMax(f) }"
+    onnx.save(parse(text, all=ints(64)), tmp_path / "model.onnx")
+    twinrun("exec", "--record", tmp_path / "runs", "--", BIN / "twinrun-onnxruntime-example", tmp_path / "model.onnx")
+    (recorded,) = tmp_path.glob("runs/*/model.onnx")
+    assert onnx.load(recorded).graph.node[0].op_type == "MeanVarianceNormalization"
 
 
 def test_a_wrong_native_run_names_its_node(tmp_path):
