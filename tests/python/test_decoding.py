@@ -142,7 +142,8 @@ def as_from_bfloat16(array):
 def test_tied_embeddings_that_came_from_bfloat16(kernels, tmp_path):
     table = as_from_bfloat16(random(9001, 40))
     text = """(int64[N] ids, float[1, T, 2] past, float[1, 1, 2] key) => (x, y, present) {
-        present = Concat<axis = 1>(past, key) turned = Transpose(table) x = Gather(table, ids) y = MatMul(x, turned) }"""
+        present = Concat<axis = 1>(past, key) turned = Transpose(table)
+        x = Gather(table, ids) y = MatMul(x, turned) }"""
     onnx.save(parse(text, table=table), tmp_path / "model.onnx", save_as_external_data=True)
     feed = {"ids": np.arange(0, 9001, 500), "past": random(1, 1, 2), "key": random(1, 1, 2)}
     x, y = twinrun.Session(tmp_path / "model.onnx", kernels=kernels).run(["x", "y"], feed)
