@@ -1,6 +1,7 @@
 #include "api/ports.h"
 
 #include "runtime/core/text.h"
+#include "runtime/execution/device.h"
 #include "runtime/execution/overlaps.h"
 #include "runtime/graph/type.h"
 #include "twinrun/error.h"
@@ -18,7 +19,8 @@ bool accepts(const Port& port, const Value& value) {
 }
 
 bool lacks_memory(const Tensor& tensor) {
-  return tensor.dtype() == DType::undefined || (tensor.data() == nullptr && tensor.size() > 0);
+  return tensor.dtype() == DType::undefined ||
+         (tensor.data() == nullptr && tensor.size() > 0 && device_of(tensor) == nullptr);
 }
 
 }  // namespace

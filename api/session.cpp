@@ -15,6 +15,7 @@
 #include "runtime/core/machine.h"
 #include "runtime/core/storage.h"
 #include "runtime/core/threads.h"
+#include "runtime/execution/device.h"
 #include "runtime/execution/late_step.h"
 #include "twinrun/error.h"
 
@@ -34,7 +35,7 @@ std::vector<Feedback> growable_caches(const Model& model, const SessionOptions& 
   std::vector<Feedback> feedback;
   for (const auto [input, output, axis] : kv_caches(graph_of(model))) {
     if (std::ranges::count(feedback, input, &Feedback::input) == 0 && first_backend(options)->make_append(axis))
-      feedback.push_back({input, output, with_outermost(axis)});
+      feedback.push_back({input, output, {with_outermost(axis)}});
   }
   return feedback;
 }
@@ -78,7 +79,7 @@ class IndependentPlan {
 };
 
 std::optional<Precision> precision_named(std::string_view name) {
-  for (const Precision precision : {Precision::f32, Precision::i16, Precision::bf16}) {
+  for (const Precision precision : {Precision::f32, Precision::i16, Precision::f16, Precision::bf16}) {
     if (name == to_text(arithmetic_of(precision))) return precision;
   }
   return std::nullopt;
@@ -97,7 +98,7 @@ std::vector<std::string> notices_for(const Precisions& precisions, const Session
                                      std::span<const std::shared_ptr<const Backend>> backends) {
   const Backend& backend = *backends.front();
   std::vector<std::string> notices;
-  for (const Arithmetic arithmetic : {Arithmetic::i16, Arithmetic::bf16, Arithmetic::int8}) {
+  for (const Arithmetic arithmetic : {Arithmetic::i16, Arithmetic::f16, Arithmetic::bf16, Arithmetic::int8}) {
     const bool is_wanted =
         arithmetic == precisions.preferred || std::ranges::any_of(precisions.layers, [&](const auto& layer) {
           return layer.second.arithmetic == arithmetic;
@@ -130,8 +131,8 @@ Session compile_session(Model model, const SessionOptions& options, const Compil
   impl->outputs = model.outputs();
   impl->threads = options.threads > 0 ? options.threads : available_cores();
   impl->feedback = hooks.feedback;
-  for (const auto& [input, output, layout] : hooks.optional_feedback)
-    impl->caches.push_back({input, output, outermost_axis(layout)});
+  for (const auto& [input, output, placement] : hooks.optional_feedback)
+    impl->caches.push_back({input, output, outermost_axis(placement.layout)});
   impl->seed = options.seed;
   impl->first_run = hooks.first_run;
   impl->limits = options.limits;
@@ -163,6 +164,31 @@ std::vector<Value> Session::run(const Inputs& inputs, const OutputBuffers& buffe
 
 void Session::run(std::span<const Value> inputs, std::span<Value> outputs) const {
   run_session(*this, inputs, outputs, {});
+}
+
+Tensor DeviceTensor::to_host() const { return device_of(tensor_) != nullptr ? downloaded(tensor_) : tensor_.clone(); }
+
+DeviceTensor Session::to_device(const Tensor& tensor) const {
+  check_inputs({{.name = "tensor"}}, std::vector<Value>{tensor});
+  if (tensor.dtype() == DType::string) throw UsageError("strings cannot lie on a device");
+  const Device* device = impl_->backends.front()->device();
+  if (device == nullptr) return DeviceTensor(tensor.clone());
+  DeviceTensor placed(device->uploaded(tensor));
+  // Another thread may be the one that uses it.
+  device->wait();
+  return placed;
+}
+
+std::vector<Value> Session::run_bound(const Inputs& inputs, const DeviceBinding& bound) const {
+  std::vector<Value> given = in_order(impl_->inputs, inputs), results(impl_->outputs.size());
+  for (const auto& [name, tensor] : bound.inputs) {
+    if (inputs.contains(name)) throw UsageError(message("the input '{}' is both given and bound", name));
+    given[find_input(impl_->inputs, name)] = tensor.tensor_;
+  }
+  for (const auto& [name, tensor] : bound.outputs) results[find_output(impl_->outputs, name)] = tensor.tensor_;
+  run(given, results);
+  for (const auto& [name, tensor] : bound.outputs) results[find_output(impl_->outputs, name)] = {};
+  return results;
 }
 
 const std::vector<GrowingCache>& Session::caches() const { return impl_->caches; }
@@ -219,10 +245,10 @@ void run_session(const Session& session, std::span<const Value> inputs, std::spa
   check_buffers(impl.outputs, outputs);
   std::vector<Value> staged;
   if (!impl.feedback.empty()) staged.assign(inputs.begin(), inputs.end());
-  for (const auto& [input, output, layout] : impl.feedback)
-    staged[input] = from_plain(staged[input].tensor(), {layout});
+  for (const auto& [input, output, placement] : impl.feedback)
+    staged[input] = from_plain(staged[input].tensor(), placement);
   impl.run(staged.empty() ? inputs : staged, outputs, terms, /*for_caller=*/true);
-  for (const auto& [input, output, layout] : impl.feedback) outputs[output] = to_plain(outputs[output], {layout});
+  for (const auto& [input, output, placement] : impl.feedback) outputs[output] = to_plain(outputs[output], placement);
 }
 
 const CompiledGraph& compiled_graph_of(const Session& session) { return Internals::of(session).compiled; }

@@ -52,6 +52,7 @@ std::vector<Value> run_and_keep(StatefulSession& session, const Inputs& inputs, 
 
 constexpr Arithmetic arithmetic_of(Precision precision) {
   return precision == Precision::i16    ? Arithmetic::i16
+         : precision == Precision::f16  ? Arithmetic::f16
          : precision == Precision::bf16 ? Arithmetic::bf16
                                         : Arithmetic::f32;
 }

@@ -9,6 +9,7 @@
 #include "api/session_access.h"
 #include "runtime/core/forks.h"
 #include "runtime/core/storage.h"
+#include "runtime/execution/device.h"
 #include "runtime/execution/late_step.h"
 #include "twinrun/error.h"
 
@@ -74,7 +75,8 @@ struct StatefulSession::Impl {
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] < 0) shape[axis] = size_of_symbol((*port.shape)[axis].symbol, inputs, given);
     }
-    return {port.dtype, shape};
+    const Tensor zeros(port.dtype, shape);
+    return feedback[state].placement.device != nullptr ? from_plain(zeros, feedback[state].placement) : zeros;
   }
 
   SessionOptions options;
@@ -96,7 +98,11 @@ StatefulSession::StatefulSession(Model model, const Bindings& bindings, const Se
     if (std::ranges::count(impl->feedback, feedback.input, &Feedback::input) > 0)
       throw UsageError(message("two outputs are bound to '{}'", input));
     const std::optional<CacheAppend> append = cache_append_of(graph_of(model), feedback);
-    if (append && first_backend(options)->make_append(append->axis)) feedback.layout = with_outermost(append->axis);
+    if (append && first_backend(options)->make_append(append->axis))
+      feedback.placement.layout = with_outermost(append->axis);
+    const Type& present = graph_of(model).outputs()[feedback.output].wire->type;
+    if (present.is_tensor() && present.dtype != DType::undefined && present.dtype != DType::string)
+      feedback.placement.device = first_backend(options)->device();
     impl->feedback.push_back(feedback);
     impl->first_shapes.push_back(first_shape_of(model, feedback));
   }
@@ -146,9 +152,9 @@ std::vector<Value> Internals::run(StatefulSession& session, const Inputs& inputs
     outputs.push_back(with_copies(results[place], TensorStorage::is_shared));
   for (const Feedback& bound : impl.feedback) states.push_back(with_copies(results[bound.output], is_shared_state));
   if (whole != nullptr) {
-    for (const auto& [input, output, layout] : impl.feedback) {
-      fed[input] = to_plain(fed[input], {layout});
-      results[output] = to_plain(results[output], {layout});
+    for (const auto& [input, output, placement] : impl.feedback) {
+      fed[input] = to_plain(fed[input], placement);
+      results[output] = to_plain(results[output], placement);
     }
     *whole = {std::move(fed), std::move(results), impl.options, impl.feedback, number};
   }
@@ -159,13 +165,16 @@ std::vector<Value> Internals::run(StatefulSession& session, const Inputs& inputs
 Tensor StatefulSession::state(std::string_view input) const {
   const size_t index = impl_->find(input);
   if (!states_[index].is_tensor()) throw UsageError(message("'{}' has no state before the first run", input));
-  return to_plain(states_[index], {impl_->feedback[index].layout}).tensor().clone();
+  return to_plain(states_[index], impl_->feedback[index].placement).tensor().clone();
 }
 
 void StatefulSession::set_state(std::string_view input, const Tensor& value) {
   const size_t index = impl_->find(input);
   check_inputs({impl_->port_of(index)}, std::vector<Value>{value});
-  states_[index] = from_plain(value, {impl_->feedback[index].layout}).clone();
+  const Placement placement = impl_->feedback[index].placement;
+  states_[index] = from_plain(value.clone(), placement);
+  // Another thread may be the one that runs next.
+  if (placement.device != nullptr) placement.device->wait();
 }
 
 void StatefulSession::reset() { std::ranges::fill(states_, Value()); }

@@ -64,10 +64,14 @@ class CpuBackend final : public Backend {
   }
 
   std::vector<RewritePass> rewrites(const Precisions& precisions) const override {
-    return cpu::rewrite_passes([](const Node& node) { return !algorithms_for(node).empty(); }, precisions);
+    Precisions own = precisions;
+    if (own.preferred == Arithmetic::f16) own.preferred = Arithmetic::f32;
+    return cpu::rewrite_passes([](const Node& node) { return !algorithms_for(node).empty(); }, own);
   }
 
-  bool computes_in(Arithmetic arithmetic) const override { return arithmetic != Arithmetic::bf16 || cpu::runs_bf16(); }
+  bool computes_in(Arithmetic arithmetic) const override {
+    return arithmetic == Arithmetic::bf16 ? cpu::runs_bf16() : arithmetic != Arithmetic::f16;
+  }
 
   bool can_be_reproducible() const override { return true; }
 

@@ -1,11 +1,23 @@
 #include "device.h"
 
-#include <bit>
 #include <list>
 #include <utility>
 
 namespace twinrun::opencl {
 namespace {
+
+constexpr const char* kPrelude = R"(#pragma OPENCL FP_CONTRACT OFF
+#define BUFFER(name) global char* name, ulong name##_offset
+#define ADDRESS(name) (name + name##_offset)
+)";
+
+/// What a handle points to. Parts are offsets, since drivers differ in how they keep sub-buffers coherent.
+struct Place {
+  std::shared_ptr<std::remove_pointer_t<cl_mem>> memory;
+  size_t offset = 0;
+};
+
+const Place& place_of(void* handle) { return *static_cast<const Place*>(handle); }
 
 cl_context make_context(cl_device_id device) {
   cl_int status = CL_SUCCESS;
@@ -24,12 +36,6 @@ cl_command_queue make_queue(cl_context context, cl_device_id device) {
   return queue;
 }
 
-/// Up to an eighth more, so that tensors of about one size can share buffers.
-size_t pooled_size(size_t size) {
-  const size_t step = std::max<size_t>(256, std::bit_floor(size) / 8);
-  return (size + step - 1) / step * step;
-}
-
 cl_ulong end_of(const Event& event) {
   cl_ulong nanoseconds = 0;
   check(clGetEventProfilingInfo(event.get(), CL_PROFILING_COMMAND_END, sizeof(nanoseconds), &nanoseconds, nullptr),
@@ -40,66 +46,69 @@ cl_ulong end_of(const Event& event) {
 }  // namespace
 
 Device::Device(const ListedDevice& listed, const std::filesystem::path& cache_folder)
-    : is_gpu_(listed.is_gpu),
-      most_idle_bytes_(std::min<size_t>(property_of<cl_ulong>(listed.id, CL_DEVICE_GLOBAL_MEM_SIZE) / 4, 1UL << 30)),
+    : hardware_{listed.is_gpu, property_of<cl_uint>(listed.id, CL_DEVICE_MAX_COMPUTE_UNITS)},
       context_(make_context(listed.id)),
       queue_(make_queue(context_, listed.id)),
       programs_(context_, listed.id, listed.description, cache_folder) {}
 
-void* Device::allocate(size_t size) {
-  size = pooled_size(size);
-  const std::scoped_lock lock(buffers_mutex_);
-  if (const auto idle = idle_.extract(size)) {
-    idle_bytes_ -= size;
-    return idle.mapped();
-  }
+Memory Device::make_memory(cl_mem_flags flags, size_t size, void* first_bytes) const {
   cl_int status = CL_SUCCESS;
-  cl_mem buffer = clCreateBuffer(context_, CL_MEM_READ_WRITE, size, nullptr, &status);
+  Memory memory(clCreateBuffer(context_, flags, size, first_bytes, &status));
   check(status, "allocating " + std::to_string(size) + " bytes");
-  return buffer;
+  return memory;
 }
 
-void Device::release(void* buffer) {
-  size_t size = 0;
-  check(clGetMemObjectInfo(static_cast<cl_mem>(buffer), CL_MEM_SIZE, sizeof(size), &size, nullptr), "a query");
-  const std::scoped_lock lock(buffers_mutex_);
-  idle_.emplace(size, static_cast<cl_mem>(buffer));
-  if ((idle_bytes_ += size) > most_idle_bytes_) free_idle_buffers();
+void* Device::allocate(size_t size) { return new Place{make_memory(CL_MEM_READ_WRITE, size)}; }
+
+void* Device::part(void* buffer, size_t offset) {
+  return new Place{place_of(buffer).memory, place_of(buffer).offset + offset};
 }
 
-void Device::free_idle_buffers() {
-  for (const auto& [size, buffer] : std::exchange(idle_, {})) clReleaseMemObject(buffer);
-  idle_bytes_ = 0;
-}
-
-std::shared_ptr<void> Device::temporary(size_t size) {
-  if (size == 0) return nullptr;
-  return {allocate(size), [this](void* buffer) { plugin::guarded([&] { release(buffer); }); }};
-}
+void Device::release(void* buffer) { delete static_cast<Place*>(buffer); }
 
 // From a copy, since a blocking write would wait for all earlier work.
 void Device::write(void* buffer, const void* from, size_t size) {
-  auto copy = std::make_unique<std::string>(static_cast<const char*>(from), size);
+  auto staged = std::make_unique<std::string>(static_cast<const char*>(from), size);
+  const auto& [memory, offset] = place_of(buffer);
   cl_event event = nullptr;
-  check(clEnqueueWriteBuffer(queue_, static_cast<cl_mem>(buffer), CL_FALSE, 0, size, copy->data(), 0, nullptr, &event),
+  check(clEnqueueWriteBuffer(queue_, memory.get(), CL_FALSE, offset, size, staged->data(), 0, nullptr, &event),
         "a copy to the device");
   const Event owned(event);
-  const auto free_copy = [](cl_event, cl_int, void* staged) { delete static_cast<std::string*>(staged); };
-  check(clSetEventCallback(event, CL_COMPLETE, free_copy, copy.release()), "clSetEventCallback");
+  const auto free_copy = [](cl_event, cl_int, void* bytes) { delete static_cast<std::string*>(bytes); };
+  check(clSetEventCallback(event, CL_COMPLETE, free_copy, staged.release()), "clSetEventCallback");
   check(clFlush(queue_), "clFlush");
 }
 
 void Device::read(void* buffer, void* to, size_t size) {
-  check(clEnqueueReadBuffer(queue_, static_cast<cl_mem>(buffer), CL_FALSE, 0, size, to, 0, nullptr, nullptr),
+  const auto& [memory, offset] = place_of(buffer);
+  check(clEnqueueReadBuffer(queue_, memory.get(), CL_FALSE, offset, size, to, 0, nullptr, nullptr),
         "a copy from the device");
 }
 
+void Device::copy(void* to, void* from, size_t size) {
+  const Place &source = place_of(from), &target = place_of(to);
+  check(clEnqueueCopyBuffer(queue_, source.memory.get(), target.memory.get(), source.offset, target.offset, size, 0,
+                            nullptr, nullptr),
+        "a copy on the device");
+}
+
+// Mapping waits for all earlier work.
+gpu::Fault Device::take_fault() {
+  cl_mem memory = lane().fault.get();
+  cl_int status = CL_SUCCESS;
+  void* mapped =
+      clEnqueueMapBuffer(queue_, memory, CL_TRUE, CL_MAP_READ, 0, sizeof(cl_int), 0, nullptr, nullptr, &status);
+  check(status, "the device's work");
+  const auto fault = static_cast<gpu::Fault>(*static_cast<const cl_int*>(mapped));
+  check(clEnqueueUnmapMemObject(queue_, memory, mapped, 0, nullptr, nullptr), "clEnqueueUnmapMemObject");
+  if (fault != gpu::kNoFault) lane().fault.reset();
+  return fault;
+}
+
 void Device::wait() {
-  cl_int flag = 0;
-  if (const std::shared_ptr<void> buffer = std::exchange(lane().index_flag, {}))
-    read(buffer.get(), &flag, sizeof(flag));
+  const gpu::Fault fault = std::exchange(lane().may_have_fault, false) ? take_fault() : gpu::kNoFault;
   check(clFinish(queue_), "the device's work");
-  require(flag == 0, "an index of a Gather is out of range");
+  require(fault == gpu::kNoFault, gpu::text_of(fault));
 }
 
 Device::Lane& Device::lane() const {
@@ -107,17 +116,11 @@ Device::Lane& Device::lane() const {
   return lanes[this];
 }
 
-void* Device::index_flag() {
-  std::shared_ptr<void>& flag = lane().index_flag;
-  if (!flag) {
-    constexpr cl_int kClear = 0;
-    flag = temporary(sizeof(kClear));
-    write(flag.get(), &kClear, sizeof(kClear));
-  }
-  return flag.get();
+std::pair<int64_t, int64_t> Device::count() {
+  return {std::exchange(lane().launches, 0), std::exchange(lane().bytes, 0)};
 }
 
-// Markers take in all the kernels of a CLBlast routine, which hands out only its last one's event.
+// Markers take in copies, and all kernels of a step.
 Event Device::mark() {
   cl_event event = nullptr;
   check(clEnqueueMarkerWithWaitList(queue_, 0, nullptr, &event), "clEnqueueMarkerWithWaitList");
@@ -132,19 +135,44 @@ double Device::stop_timer() {
   return static_cast<double>(end_of(stop) - end_of(start)) / 1e6;
 }
 
-void Device::launch(const std::string& source, int64_t count, const std::vector<Argument>& arguments) {
-  if (count == 0) return;
-  const std::scoped_lock lock(kernels_mutex_);
-  auto& kernel = kernels_[source];
-  if (!kernel) {
-    cl_int status = CL_SUCCESS;
-    kernel.reset(clCreateKernel(programs_.build(source).get(), "run", &status));
-    check(status, "clCreateKernel");
+cl_kernel Device::kernel_of(const std::string& source) {
+  constexpr size_t kMostKept = 1024;
+  if (const auto found = kernels_.find(source); found != kernels_.end()) return found->second.get();
+  if (kernels_.size() == kMostKept) kernels_.clear();
+  cl_int status = CL_SUCCESS;
+  Owned<cl_kernel, clReleaseKernel> kernel(clCreateKernel(programs_.build(kPrelude + source).get(), "run", &status));
+  check(status, "clCreateKernel");
+  return (kernels_[source] = std::move(kernel)).get();
+}
+
+void Device::start(const gpu::Launch& launch, const plugin::Call& call) {
+  if (launch.groups == 0) return;
+  Lane& own = lane();
+  if (launch.may_fault && !own.fault) {
+    cl_int none = gpu::kNoFault;
+    own.fault = make_memory(CL_MEM_WRITE_ONLY | CL_MEM_ALLOC_HOST_PTR | CL_MEM_COPY_HOST_PTR, sizeof(none), &none);
   }
-  for (cl_uint index = 0; const Argument& argument : arguments)
-    check(clSetKernelArg(kernel.get(), index++, argument.bytes.size(), argument.bytes.data()), "clSetKernelArg");
-  const size_t group = kGroupSize, items = (count + group - 1) / group * group;
-  check(clEnqueueNDRangeKernel(queue_, kernel.get(), 1, nullptr, &items, &group, 0, nullptr, nullptr), "a kernel");
+  own.may_have_fault = own.may_have_fault || launch.may_fault;
+  ++own.launches;
+  own.bytes += launch.bytes;
+
+  const std::scoped_lock lock(kernels_mutex_);
+  cl_kernel kernel = kernel_of(launch.source);
+  cl_uint position = 0;
+  const auto pass = [&](const void* argument, size_t size) {
+    check(clSetKernelArg(kernel, position++, size, argument), "clSetKernelArg");
+  };
+  const auto pass_memory = [&](cl_mem memory) { pass(static_cast<const void*>(&memory), sizeof(cl_mem)); };
+  pass_memory(launch.may_fault ? own.fault.get() : nullptr);
+  pass(launch.numbers.data(), std::span(launch.numbers).size_bytes());
+  for (const int32_t value : launch.values) {
+    const auto* place = static_cast<const Place*>(call.value(value).data);
+    const cl_ulong offset = place != nullptr ? place->offset : 0;
+    pass_memory(place != nullptr ? place->memory.get() : nullptr);
+    pass(&offset, sizeof(offset));
+  }
+  const size_t group = launch.group_size, items = launch.groups * group;
+  check(clEnqueueNDRangeKernel(queue_, kernel, 1, nullptr, &items, &group, 0, nullptr, nullptr), "a kernel");
 }
 
 }  // namespace twinrun::opencl

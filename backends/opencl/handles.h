@@ -22,6 +22,7 @@ inline void check(cl_int status, std::string_view what) {
 template <class Object, auto Release>
 using Owned = std::unique_ptr<std::remove_pointer_t<Object>, std::integral_constant<decltype(Release), Release>>;
 using Program = Owned<cl_program, clReleaseProgram>;
+using Memory = Owned<cl_mem, clReleaseMemObject>;
 using Event = Owned<cl_event, clReleaseEvent>;
 
 /// The text that one of the clGet…Info functions gives.

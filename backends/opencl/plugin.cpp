@@ -1,5 +1,5 @@
 // The backend `opencl`, also named `gpu`.
-#include "operators.h"
+#include "device.h"
 
 namespace twinrun::opencl {
 namespace {
@@ -15,10 +15,7 @@ class Backend {
   explicit Backend(const plugin::Settings& options)
       : devices_(list_devices()),
         chosen_(choose_device(devices_, option(options, "device", ""))),
-        device_(chosen_, option(options, "cache", ProgramCache::default_folder())) {
-    for (const auto add : {add_moving_operators, add_products, add_row_operators, add_window_operators})
-      add(operators_);
-  }
+        device_(chosen_, option(options, "cache", ProgramCache::default_folder())) {}
 
   Device& device() { return device_; }
 
@@ -28,19 +25,16 @@ class Backend {
     return details;
   }
 
-  Offer offer(const plugin::GraphView& graph) const {
-    for (const TwinrunTensor& value : std::span(graph.raw().values, graph.raw().value_count))
-      require(value.rank <= kMostRank, "it takes up to eight axes");
-    const auto found = operators_.find(graph.node().op());
-    return found != operators_.end() ? found->second.offer(graph.node()) : offer_link(graph.node());
+  static plugin::Offer offer(const plugin::GraphView& graph) {
+    plugin::Offer made = gpu::offer(graph);
+    made.kernel += ".opencl";
+    return made;
   }
 
   plugin::Kernel compile(const plugin::GraphView& graph) {
-    const auto found = operators_.find(graph.node().op());
-    if (found == operators_.end()) return compile_chain(device_, graph);
-    return [this, run = found->second.run](const plugin::Call& call) {
-      require(call.node().output().rank >= 0, "the shape of its result is not known");
-      run(device_, call.node());
+    return [this, step = std::make_shared<const gpu::Step>(graph, device_.hardware())](const plugin::Call& call) {
+      const auto launches = step->launches(call);
+      for (const gpu::Launch& launch : *launches) device_.start(launch, call);
     };
   }
 
@@ -48,7 +42,6 @@ class Backend {
   std::vector<ListedDevice> devices_;
   ListedDevice chosen_;
   Device device_;
-  Operators operators_;
 };
 
 }  // namespace
@@ -57,10 +50,10 @@ class Backend {
 const TwinrunPlugin* twinrun_plugin() {
   using twinrun::opencl::Backend;
   static const TwinrunPlugin plugin = [] {
-    TwinrunPlugin made =
-        twinrun::plugin::make_plugin<Backend>("opencl", "a GPU or another OpenCL device, with CLBlast");
+    TwinrunPlugin made = twinrun::plugin::make_plugin<Backend>("opencl", "a GPU or another OpenCL device");
     made.alias = "gpu";
     made.device = twinrun::plugin::make_device<Backend>();
+    made.takes_fused_plan = 1;
     return made;
   }();
   return &plugin;

@@ -33,14 +33,14 @@ Shape sizes_of(const Dims& dims) {
   return sizes;
 }
 
-Description::Description(const Node& node, uint64_t host_inputs) : node_(node) {
-  if (is_partition(node)) {
+Description::Description(const Node& node, const HostInputs& host_inputs) : node_(node) {
+  if (is_group(node)) {
     const Graph& body = NodeView(node).graph_attr("body");
-    for (const Wire* input : body.inputs()) inputs_.push_back(value_of(input));
-    for (const Node& member : body.nodes()) add_node(member, 0);
+    for (const Node& member : body.nodes()) add_node(member, host_inputs ? host_inputs(member) : 0);
+    for (const Wire* input : body.inputs()) inputs_.push_back(value_of(input, positions_.contains({input, true})));
     for (const GraphOutput& output : body.outputs()) outputs_.push_back(value_of(output.wire));
   } else {
-    add_node(node, host_inputs);
+    add_node(node, host_inputs ? host_inputs(node) : 0);
     inputs_.assign(nodes_[0].inputs, nodes_[0].inputs + nodes_[0].input_count);
     outputs_.assign(nodes_[0].outputs, nodes_[0].outputs + nodes_[0].output_count);
   }
@@ -146,7 +146,7 @@ const char* Description::to_onnx(const TwinrunGraph* graph, const void** bytes, 
     const Node* node = &self.node_;
     if (const std::string* model = opaque_model_in(*node)) {
       self.exported_ = *model;
-    } else if (is_partition(*node)) {
+    } else if (is_group(*node)) {
       self.exported_ = serialize_graph(NodeView(*node).graph_attr("body"));
     } else {
       self.exported_ = serialize_graph(excerpt_of({&node, 1}, *self.ops_).graph);

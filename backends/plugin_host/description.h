@@ -1,6 +1,7 @@
 // Nodes as the C ABI shows them.
 #pragma once
 
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -15,11 +16,15 @@ namespace twinrun::plugin_host {
 /// Says why the node cannot cross the ABI, or nothing.
 std::string obstacle_of(const Node& node);
 
-/// A node, or the body of a Partition. It refers to the node.
+/// A bit for each input of a node that is wanted in host memory.
+using HostInputs = std::function<uint64_t(const Node&)>;
+
+/// A node, or the body of a group. It refers to the node.
 class Description {
  public:
-  /// An input in `host_inputs` is a value of its own, even where the node has the same wire as another input too.
-  explicit Description(const Node& node, uint64_t host_inputs = 0);
+  /// An input that is wanted on the host is a value of its own, even where the node has the same wire as another input
+  /// too.
+  explicit Description(const Node& node, const HostInputs& host_inputs = nullptr);
   Description(const Description&) = delete;
   Description& operator=(const Description&) = delete;
 

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "backends/common/device_plan/device_plan.h"
 #include "backends/common/simplifications.h"
 #include "backends/plugin_host/description.h"
 #include "backends/plugin_host/plugin_kernel.h"
-#include "runtime/core/shape.h"
+#include "runtime/execution/plan.h"
 #include "runtime/graph/partition.h"
 #include "twinrun/error.h"
 
@@ -21,20 +22,9 @@ ErrorPattern loosest_of(const ErrorPattern& a, const ErrorPattern& b) {
 struct Answer {
   std::string refusal, kernel;
   Grouping grouping = Grouping::refused;
-  uint64_t host_inputs = 0;
+  Part part;
   ErrorPattern error_pattern;
 };
-
-/// The runtime works these out once for each input shape, so no plug-in needs kernels for them.
-bool is_shape_arithmetic(const KernelRequest& request) {
-  constexpr int64_t kMostElements = 64;
-  const auto is_small = [](const Wire* wire) {
-    const std::optional<Shape> shape = wire != nullptr ? wire->type.shape() : Shape{};
-    return shape && element_count(*shape) <= kMostElements;
-  };
-  return request.node().def->reads_only_shapes ||
-         (request.depends_on_shapes_only() && std::ranges::all_of(request.node().outputs, is_small));
-}
 
 class PluginBackend final : public Backend {
  public:
@@ -57,13 +47,21 @@ class PluginBackend final : public Backend {
     return plugin_.cautious_option != nullptr ? message("{}.{}", name(), plugin_.cautious_option) : "";
   }
 
-  std::vector<RewritePass> rewrites(const Precisions& /*precisions*/) const override {
+  std::vector<RewritePass> rewrites(const Precisions& precisions) const override {
     if (is_opaque()) return {};
+    if (takes_fused_plan()) return device_plan([this](const Node& node) { return part_of(node); }, precisions);
     return {simplifications([this](const Node& node) { return node.def->is_view || ask(node).refusal.empty(); })};
   }
 
+  bool computes_in(Arithmetic arithmetic) const override {
+    return arithmetic == Arithmetic::f32 || (arithmetic == Arithmetic::f16 && takes_fused_plan());
+  }
+
+  const Device* device() const override { return instance_.device.get(); }
+
   Grouping grouping(const KernelRequest& request) const override {
     if (request.algorithm() == "reference") return Grouping::refused;
+    if (is_group(request.node())) return takes_fused_plan() ? Grouping::alone : Grouping::refused;
     return own_kernel(request) ? Grouping::alone : ask(request.node()).grouping;
   }
 
@@ -73,7 +71,7 @@ class PluginBackend final : public Backend {
     if (is_partition(node)) {
       const Answer last = ask(request.graph_attr("body").nodes().back());
       if (request.string_attr("backend") != name()) return refuse("{}", last.refusal);
-      Kernel kernel = make_plugin_kernel(instance_, node, last.kernel, 0);
+      Kernel kernel = make_plugin_kernel(instance_, node, last.kernel, nullptr);
       for (const Node& member : request.graph_attr("body").nodes()) {
         if (member.def->flops && !is_opaque())
           kernel.error_pattern = loosest_of(kernel.error_pattern, ask(member).error_pattern);
@@ -81,18 +79,48 @@ class PluginBackend final : public Backend {
       return kernel;
     }
     if (std::optional<Kernel> own = own_kernel(request)) return *own;
+    if (is_group(node)) return group_kernel(request);
     const Answer answer = ask(node);
     if (!answer.refusal.empty()) return refuse("{}", answer.refusal);
-    Kernel kernel = make_plugin_kernel(instance_, node, answer.kernel, answer.host_inputs);
+    Kernel kernel =
+        make_plugin_kernel(instance_, node, answer.kernel, [&](const Node&) { return answer.part.host_inputs; });
     kernel.error_pattern = answer.error_pattern;
     return kernel;
   }
 
  private:
+  bool takes_fused_plan() const { return plugin_.abi >= 2 && plugin_.takes_fused_plan != 0; }
+
+  Part part_of(const Node& node) const {
+    // Only its first input is data.
+    if (node.def->is_view && obstacle_of(node).empty())
+      return {node.input(0)->type.dims && node.output()->type.dims && bit_width(node.output()->type.dtype) >= 8
+                  ? Role::view
+                  : Role::alone,
+              ~uint64_t{1}};
+    return ask(node).part;
+  }
+
+  /// It has the name of its core, or else of the last of its nodes that does the most.
+  Offer group_kernel(const KernelRequest& request) const {
+    if (!takes_fused_plan()) return refuse("it takes no fused plan");
+    Answer lead;
+    for (const Node& member : request.graph_attr("body").nodes()) {
+      if (member.def->is_view) continue;
+      const Answer answer = ask(member);
+      if (!answer.refusal.empty()) return refuse("{}", answer.refusal);
+      if (answer.part.role >= lead.part.role) lead = answer;
+    }
+    Kernel kernel = make_plugin_kernel(instance_, request.node(), lead.kernel,
+                                       [this](const Node& member) { return part_of(member).host_inputs; });
+    kernel.error_pattern = lead.error_pattern;
+    return kernel;
+  }
+
   /// For a node that costs nothing in a run. A view stays where its input is.
   std::optional<Kernel> own_kernel(const KernelRequest& request) const {
     if (is_opaque()) return std::nullopt;
-    if (is_shape_arithmetic(request)) return Kernel{.name = "shapes"};
+    if (request.terms().is_size_arithmetic) return Kernel{.name = std::string(kShapesKernel)};
     if (!request.node().def->is_view || !obstacle_of(request.node()).empty()) return std::nullopt;
     Kernel view{.name = "view", .prepare = [](const PrepareContext&) { return Prepared{.shares_input = 0}; }};
     if (instance_.device && request.is_on_device(0)) {
@@ -114,9 +142,13 @@ class PluginBackend final : public Backend {
     Answer answer{.kernel = offer.kernel != nullptr ? offer.kernel : name(), .grouping = Grouping::alone};
     const TwinrunErrorPattern& pattern = offer.error_pattern;
     answer.error_pattern = loosest_of({}, {pattern.reach, pattern.most_ratio, pattern.growth, pattern.block});
-    if (instance_.device && !is_opaque()) answer.host_inputs = offer.host_inputs;
-    if (answer.host_inputs == 0 && offer.grouping == TWINRUN_IN_CHAINS) answer.grouping = Grouping::chains;
-    if (answer.host_inputs == 0 && offer.grouping == TWINRUN_IN_PARTITIONS) answer.grouping = Grouping::partitions;
+    const bool has_role = offer.grouping >= TWINRUN_AS_VIEW && offer.grouping <= TWINRUN_AS_PRODUCT;
+    const uint64_t host_inputs = instance_.device && !is_opaque() ? offer.host_inputs : 0;
+    answer.part = {
+        has_role ? static_cast<Role>(offer.grouping - TWINRUN_AS_VIEW + static_cast<int>(Role::view)) : Role::alone,
+        host_inputs};
+    if (host_inputs == 0 && offer.grouping == TWINRUN_IN_CHAINS) answer.grouping = Grouping::chains;
+    if (host_inputs == 0 && offer.grouping == TWINRUN_IN_PARTITIONS) answer.grouping = Grouping::partitions;
     return answer;
   }
 

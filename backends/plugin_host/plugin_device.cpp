@@ -12,15 +12,13 @@ std::shared_ptr<const Tensor> PluginDevice::resident(const Tensor& constant) con
   }
   lock.unlock();
   // It holds the original, so that no other constant can come to have that address.
-  const auto forget = [this, key, constant](const Tensor* copy) {
-    delete copy;
+  const auto forget = [this, key, constant](const Tensor* placed) {
+    delete placed;
     const std::scoped_lock guard(mutex_);
     if (const auto found = residents_.find(key); found != residents_.end() && found->second.expired())
       residents_.erase(found);
   };
-  Tensor copy = constant;
-  upload(constant, copy);
-  std::shared_ptr<const Tensor> shared(new Tensor(copy), forget);
+  std::shared_ptr<const Tensor> shared(new Tensor(uploaded(constant)), forget);
   lock.lock();
   residents_[key] = shared;
   return shared;
@@ -36,6 +34,12 @@ std::shared_ptr<void> PluginDevice::make_buffer(size_t size) const {
   return {handle, [this](void* buffer) { plugin_.device->release(backend_, buffer); }};
 }
 
+std::shared_ptr<void> PluginDevice::make_part(const std::shared_ptr<void>& whole, size_t offset) const {
+  void* handle = nullptr;
+  check(plugin_.device->part(backend_, whole.get(), offset, &handle));
+  return {handle, [this, whole](void* part) { plugin_.device->release(backend_, part); }};
+}
+
 void PluginDevice::write(void* buffer, const void* from, size_t size) const {
   check(plugin_.device->write(backend_, buffer, from, size));
 }
@@ -44,7 +48,19 @@ void PluginDevice::read(void* buffer, void* to, size_t size) const {
   check(plugin_.device->read(backend_, buffer, to, size));
 }
 
-void PluginDevice::wait() const { check(plugin_.device->wait(backend_)); }
+void PluginDevice::copy(void* to, void* from, size_t size) const {
+  check(plugin_.device->copy(backend_, to, from, size));
+}
+
+void PluginDevice::finish() const { check(plugin_.device->wait(backend_)); }
+
+void PluginDevice::count_launches() const {
+  if (plugin_.abi < 2 || plugin_.device->count == nullptr) return;
+  int64_t launches = 0, bytes = 0;
+  plugin_.device->count(backend_, &launches, &bytes);
+  Traffic::of_this_thread().launches += launches;
+  Traffic::of_this_thread().device_bytes += bytes;
+}
 
 void PluginDevice::start_timer() const {
   if (plugin_.device->start_timer != nullptr) check(plugin_.device->start_timer(backend_));

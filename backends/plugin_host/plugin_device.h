@@ -15,14 +15,20 @@ class PluginDevice final : public Device {
   /// A constant's copy on the device, which all kernels that read it share.
   std::shared_ptr<const Tensor> resident(const Tensor& constant) const;
 
-  void wait() const override;
+  /// Adds the kernels that the thread has started to its Traffic.
+  void count_launches() const;
+
+  bool has_parts() const override { return plugin_.abi >= 2 && plugin_.device->part != nullptr; }
   void start_timer() const override;
   std::optional<double> stop_timer() const override;
 
  private:
   std::shared_ptr<void> make_buffer(size_t size) const override;
+  std::shared_ptr<void> make_part(const std::shared_ptr<void>& whole, size_t offset) const override;
   void write(void* buffer, const void* from, size_t size) const override;
   void read(void* buffer, void* to, size_t size) const override;
+  void copy(void* to, void* from, size_t size) const override;
+  void finish() const override;
   void check(const char* failure) const;
 
   const TwinrunPlugin& plugin_;

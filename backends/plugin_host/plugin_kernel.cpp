@@ -16,7 +16,7 @@ bool suits(const Type& declared, DType dtype, const Shape& shape) {
 
 class Compiled {
  public:
-  Compiled(const Instance& instance, const Node& node, uint64_t host_inputs)
+  Compiled(const Instance& instance, const Node& node, const HostInputs& host_inputs)
       : instance_(instance), node_(node), description_(node, host_inputs) {
     for (const auto& [value, constant] : description_.constants()) {
       if (is_on_device(value)) residents_.emplace_back(value, instance.device->resident(constant));
@@ -32,16 +32,20 @@ class Compiled {
 
   bool takes_on_device(size_t input) const { return is_given(input) && is_on_device(description_.inputs()[input]); }
 
-  /// With the outputs' shapes known.
-  void run(const RunContext& r) const {
+  /// With the outputs' shapes known. `inner` has those of a FusedGroup's nodes.
+  void run(const RunContext& r, const std::vector<Shape>& inner) const {
     Call call(description_);
+    for (size_t i = 0; i < inner.size(); ++i) {
+      const int32_t value = description_.graph().nodes[i].outputs[0];
+      call.set(value,
+               {description_.graph().values[value].dtype, static_cast<int32_t>(inner[i].size()), inner[i].data()});
+    }
     set_inputs(call, [&](size_t input) -> const Tensor& { return r.input(static_cast<int>(input)); });
     for (int i = 0; i < std::ssize(node_.outputs); ++i) {
       if (node_.outputs[i] == nullptr) continue;
-      if (instance_.device) instance_.device->allocate(r.output(i));
       call.set(description_.outputs()[i], view_of(r.output(i), instance_.device != nullptr));
     }
-    call.check(instance_.plugin.run(kernel_, call.get()), instance_.plugin.name);
+    start(call);
   }
 
   std::vector<Value> compute(std::span<const Value* const> inputs) const {
@@ -57,11 +61,16 @@ class Compiled {
       return view_of(tensor, instance_.device != nullptr);
     });
     set_inputs(call, [&](size_t input) -> const Tensor& { return inputs[input]->tensor(); });
-    call.check(instance_.plugin.run(kernel_, call.get()), instance_.plugin.name);
+    start(call);
     return outputs;
   }
 
  private:
+  void start(const Call& call) const {
+    call.check(instance_.plugin.run(kernel_, call.get()), instance_.plugin.name);
+    if (instance_.device) instance_.device->count_launches();
+  }
+
   bool is_on_device(int32_t value) const { return instance_.device && !description_.is_for_host(value); }
   bool is_given(size_t input) const {
     const int32_t value = description_.inputs()[input];
@@ -90,15 +99,18 @@ class Compiled {
 
 }  // namespace
 
-Kernel make_plugin_kernel(const Instance& instance, const Node& node, std::string name, uint64_t host_inputs) {
+Kernel make_plugin_kernel(const Instance& instance, const Node& node, std::string name, const HostInputs& host_inputs) {
   const auto compiled = std::make_shared<const Compiled>(instance, node, host_inputs);
   Kernel kernel{.name = std::move(name),
                 .compute = [compiled](std::span<const Value* const> inputs) { return compiled->compute(inputs); },
                 .device = instance.device.get(),
                 .output_space = instance.device ? MemorySpace::device : MemorySpace::host};
   if (instance.plugin.is_opaque == 0) {
-    kernel.prepare = [compiled](const PrepareContext&) {
-      return Prepared{.run = [compiled](const RunContext& r) { compiled->run(r); }};
+    kernel.prepare = [compiled](const PrepareContext& c) {
+      std::vector<Shape> inner;
+      if (c.node().is("FusedGroup"))
+        infer_body(c, [&](const ShapeContext& member) { inner.push_back(member.output_shape()); });
+      return Prepared{.run = [compiled, inner](const RunContext& r) { compiled->run(r, inner); }};
     };
   }
   for (size_t i = 0; i < node.inputs.size(); ++i)

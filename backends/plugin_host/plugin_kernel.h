@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/plugin_host/description.h"
 #include "backends/plugin_host/plugin_device.h"
 #include "runtime/graph/op_registry.h"
 
@@ -14,7 +15,7 @@ struct Instance {
   std::unique_ptr<const PluginDevice> device;
 };
 
-/// Has the plug-in compile a node that it has taken, or a Partition of such nodes.
-Kernel make_plugin_kernel(const Instance& instance, const Node& node, std::string name, uint64_t host_inputs);
+/// Has the plug-in compile a node that it has taken, or a group of such nodes.
+Kernel make_plugin_kernel(const Instance& instance, const Node& node, std::string name, const HostInputs& host_inputs);
 
 }  // namespace twinrun::plugin_host

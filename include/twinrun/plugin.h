@@ -17,7 +17,7 @@ extern "C" {
 
 /// A later version only adds fields at the end of the structs that are never held in arrays, and Twinrun goes on
 /// loading plug-ins of every earlier one.
-#define TWINRUN_PLUGIN_ABI 1
+#define TWINRUN_PLUGIN_ABI 2
 
 /// Element types have ONNX's numbers; these are the common ones. Strings never cross the ABI.
 enum {
@@ -88,7 +88,8 @@ typedef struct TwinrunGraph {
 typedef struct TwinrunCall {
   const TwinrunGraph* graph;
   /// In the order of the graph's values: inputs and constants, and outputs with memory that is yet to be written.
-  /// An output whose rank is -1 has no memory, and must be made.
+  /// An output whose rank is -1 has no memory, and must be made. Under the fused plan, a group's inner values have
+  /// their shapes.
   const TwinrunTensor* values;
   /// Gives such an output its type, shape and memory.
   const char* (*make_output)(const struct TwinrunCall* call, int32_t value, int32_t dtype, int32_t rank,
@@ -102,7 +103,24 @@ enum {
   /// Up to 16 such nodes, each the only reader of the one before, with one output each and all of one shape.
   TWINRUN_IN_CHAINS = 1,
   /// As many such nodes as can run without waiting for another backend.
-  TWINRUN_IN_PARTITIONS = 2
+  TWINRUN_IN_PARTITIONS = 2,
+
+  /// The rest are for the fused plan, and for nodes of one output. A group there is one kernel with no value in memory
+  /// on the way: up to 40 nodes with 20 operands, and a Cast for each operand and result that lies in 16 bits. It holds
+  /// Reshape and its kin too, unasked.
+  ///
+  /// Its result is input 0 seen through strides, or widened. Each of its readers gets a copy of the node.
+  TWINRUN_AS_VIEW = 3,
+  /// Each element follows from those at the same position, after broadcasting.
+  TWINRUN_AS_ELEMENTWISE = 4,
+  /// Each element follows from a few at any position.
+  TWINRUN_AS_GATHER = 5,
+  /// The core of a group, which has at most one. Its operands may be computed as it reads them, and elementwise nodes
+  /// may follow it.
+  TWINRUN_AS_FOLD = 6,
+  /// A core that reads each element many times, so that only views come before it. Up to four matmuls of one value by
+  /// constant matrices share a group, with an output each.
+  TWINRUN_AS_PRODUCT = 7
 };
 
 /// For a kernel that rounds otherwise than a plain sum of each output's own terms does. `verify` widens its bounds by
@@ -122,7 +140,8 @@ typedef struct TwinrunOffer {
   /// The kernel's name in plans and reports. A chain or a partition has that of its last node.
   const char* kernel;
   int32_t grouping;
-  /// With a device: bit N asks for input N in host memory, as for axes or a shape. Such a node runs alone.
+  /// With a device: bit N asks for input N in host memory, as for axes or a shape. Such a node joins no chain and no
+  /// partition.
   uint64_t host_inputs;
   TwinrunErrorPattern error_pattern;
 } TwinrunOffer;
@@ -141,6 +160,15 @@ typedef struct TwinrunDevice {
   /// For profiles: the device's own time for the thread's work between the two calls. May be NULL.
   const char* (*start_timer)(void* backend);
   const char* (*stop_timer)(void* backend, double* milliseconds);
+
+  /// Since version 2, and both or neither may be NULL. With them a run's values lie in one arena, and a caller can bind
+  /// inputs and outputs to the device. A part stands for a buffer's bytes from `offset` on, which is a multiple of 256.
+  /// It goes to `release` before its buffer does.
+  const char* (*part)(void* backend, void* buffer, size_t offset, void** part);
+  const char* (*copy)(void* backend, void* to, void* from, size_t size);
+  /// Since version 2, for profiles: the kernels that the calling thread has started since it last asked, and the bytes
+  /// that they read and write. May be NULL.
+  void (*count)(void* backend, int64_t* launches, int64_t* bytes);
 } TwinrunDevice;
 
 /// An operator in a domain of the plug-in's own. Every backend can run it, and `reference` is what they are held to.
@@ -189,6 +217,10 @@ typedef struct TwinrunPlugin {
   int32_t is_opaque;
   /// "KEY=VALUE" that turns that optimizer off, which `verify` tries as a way round a fault. May be NULL.
   const char* cautious_option;
+
+  /// Since version 2. Not 0 to get the fused plan of docs/backends.md: the operators FusedConv, FusedMatMul and
+  /// FusedAttention of the domain "twinrun", and groups by the TWINRUN_AS_ roles.
+  int32_t takes_fused_plan;
 } TwinrunPlugin;
 
 __attribute__((visibility("default"))) const TwinrunPlugin* twinrun_plugin(void);

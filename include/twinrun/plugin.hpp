@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "twinrun/plugin.h"
@@ -212,18 +213,41 @@ TwinrunPlugin make_plugin(const char* name, const char* description) {
 }
 
 /// For a backend whose `device()` has the functions of TwinrunDevice, with results in place of out-parameters.
+/// It may lack `part` and `copy`, and `count`, which gives a pair.
 template <class Backend>
 const TwinrunDevice* make_device() {
   static constexpr auto kOf = [](void* backend) -> auto& { return static_cast<Backend*>(backend)->device(); };
-  static constexpr TwinrunDevice kDevice{
-      [](void* b, size_t size, void** buffer) { return guarded([&] { *buffer = kOf(b).allocate(size); }); },
-      [](void* b, void* buffer) { guarded([&] { kOf(b).release(buffer); }); },
-      [](void* b, void* to, const void* from, size_t size) { return guarded([&] { kOf(b).write(to, from, size); }); },
-      [](void* b, void* from, void* to, size_t size) { return guarded([&] { kOf(b).read(from, to, size); }); },
-      [](void* b) { return guarded([&] { kOf(b).wait(); }); },
-      [](void* b) { return guarded([&] { kOf(b).start_timer(); }); },
-      [](void* b, double* milliseconds) { return guarded([&] { *milliseconds = kOf(b).stop_timer(); }); }};
-  return &kDevice;
+  static const TwinrunDevice device = [] {
+    TwinrunDevice made{};
+    made.allocate = [](void* b, size_t size, void** buffer) {
+      return guarded([&] { *buffer = kOf(b).allocate(size); });
+    };
+    made.release = [](void* b, void* buffer) { guarded([&] { kOf(b).release(buffer); }); };
+    made.write = [](void* b, void* to, const void* from, size_t size) {
+      return guarded([&] { kOf(b).write(to, from, size); });
+    };
+    made.read = [](void* b, void* from, void* to, size_t size) {
+      return guarded([&] { kOf(b).read(from, to, size); });
+    };
+    made.wait = [](void* b) { return guarded([&] { kOf(b).wait(); }); };
+    made.start_timer = [](void* b) { return guarded([&] { kOf(b).start_timer(); }); };
+    made.stop_timer = [](void* b, double* milliseconds) {
+      return guarded([&] { *milliseconds = kOf(b).stop_timer(); });
+    };
+    if constexpr (requires(Backend& backend) { backend.device().part(nullptr, 0); }) {
+      made.part = [](void* b, void* buffer, size_t offset, void** part) {
+        return guarded([&] { *part = kOf(b).part(buffer, offset); });
+      };
+      made.copy = [](void* b, void* to, void* from, size_t size) {
+        return guarded([&] { kOf(b).copy(to, from, size); });
+      };
+    }
+    if constexpr (requires(Backend& backend) { std::get<1>(backend.device().count()); }) {
+      made.count = [](void* b, int64_t* launches, int64_t* bytes) { std::tie(*launches, *bytes) = kOf(b).count(); };
+    }
+    return made;
+  }();
+  return &device;
 }
 
 }  // namespace twinrun::plugin

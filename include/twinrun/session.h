@@ -15,9 +15,9 @@
 #pragma GCC visibility push(default)
 namespace twinrun {
 
-enum class Precision : uint8_t { f32, bf16, i16 };
+enum class Precision : uint8_t { f32, bf16, i16, f16 };
 
-/// Takes "f32", "bf16" or "i16".
+/// Takes "f32", "bf16", "i16" or "f16".
 std::optional<Precision> precision_named(std::string_view name);
 
 /// Settings for plug-ins. A key starts with the backend's name, as in {"opencl.device", "1"}.
@@ -36,8 +36,9 @@ struct SessionOptions {
   std::map<std::string, std::string> kernels;
   /// Seeds the random operators: two sessions with one seed make the same draws, run for run.
   uint64_t seed = 0;
-  /// Convolutions and matmuls with stored weights may round their operands to bfloat16, or scale them to int16. A
-  /// backend or a processor without that type stays in float32, and `Session::notices` says so.
+  /// Convolutions and matmuls with stored weights may round their operands to bfloat16, or scale them to int16. With
+  /// float16, a GPU stores their weights and results in that. A backend or a processor without that type stays in
+  /// float32, and `Session::notices` says so.
   Precision precision = Precision::f32;
   /// A settings file from `tune`, which gives each layer that it lists a precision.
   std::filesystem::path config;
@@ -51,6 +52,25 @@ struct SessionOptions {
 using Inputs = std::map<std::string, Value, std::less<>>;
 /// The caller's memory for some outputs, by their names.
 using OutputBuffers = std::map<std::string, Tensor, std::less<>>;
+
+/// A tensor in the memory of a session's device, from `Session::to_device`. Copies share it.
+class DeviceTensor {
+ public:
+  DType dtype() const { return tensor_.dtype(); }
+  const Shape& shape() const { return tensor_.shape(); }
+  /// A copy.
+  Tensor to_host() const;
+
+ private:
+  friend class Session;
+  explicit DeviceTensor(Tensor tensor) : tensor_(std::move(tensor)) {}
+  Tensor tensor_;
+};
+
+/// Some inputs and outputs, by their names.
+struct DeviceBinding {
+  std::map<std::string, DeviceTensor, std::less<>> inputs, outputs;
+};
 
 /// An input that comes out again with more behind it, as a decoder's KV cache does.
 struct GrowingCache {
@@ -79,6 +99,12 @@ class Session {
   /// Takes both in the order of `inputs()` and `outputs()`. An entry of `outputs` that holds a tensor is such a
   /// buffer. Any other entry is replaced.
   void run(std::span<const Value> inputs, std::span<Value> outputs) const;
+
+  /// A copy on the first backend's device. For a backend without one, it lies in host memory.
+  DeviceTensor to_device(const Tensor& tensor) const;
+  /// As `run`, but the bound inputs are read on the device, and the bound outputs are written there. Those are left
+  /// empty in the result, and must have its types and shapes. One tensor may be bound on both sides.
+  std::vector<Value> run_bound(const Inputs& inputs, const DeviceBinding& bound) const;
 
   /// Those that the backend can extend in place; none under a limit on memory.
   const std::vector<GrowingCache>& caches() const;

@@ -99,6 +99,9 @@ LoweredOperands::LoweredOperands(const ErrorContext& c, Bounded given_data, Boun
     weights_unit_ = Rounding(DType::bf16).unit;
     if (data.is_exact()) data.value = converted(converted(data.value.tensor(), DType::bf16), DType::f32);
     if (!data.is_exact()) data_unit_ = weights_unit_;
+  } else if (precision.arithmetic == Arithmetic::f16) {
+    if (weights.is_exact()) weights.value = converted(converted(weights.value.tensor(), DType::f16), DType::f32);
+    if (!weights.is_exact()) weights_unit_ = Rounding(DType::f16).unit;
   } else if (precision.arithmetic == Arithmetic::int8 && std::ssize(precision.scales) == c.shape(0)[data_axis]) {
     data = through_bytes(*c.setting().ops, data, precision, data_axis);
     weights = in_bytes(weights, precision.scales, weights_axis);

@@ -3,30 +3,10 @@
 
 #include "ops/common/error_rules.h"
 #include "ops/common/op.h"
-#include "runtime/graph/graph.h"
+#include "runtime/graph/partition.h"
 
 namespace twinrun {
 namespace {
-
-/// Calls `visit` with each node of the body, once its outputs have been inferred.
-std::vector<Type> infer_body(const ShapeContext& c, const std::function<void(const ShapeContext&)>& visit) {
-  const Graph& body = c.graph_attr("body");
-  std::unordered_map<const Wire*, Type> types;
-  for (int i = 0; i < c.input_count(); ++i) types[body.inputs()[i]] = c.type(i);
-  for (const Node& node : body.nodes()) {
-    std::vector<const Type*> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const Wire* wire : node.inputs)
-      inputs.push_back(wire == nullptr ? nullptr : wire->is_constant() ? &wire->type : &types.at(wire));
-    ShapeContext inner(node, inputs);
-    inner.infer();
-    visit(inner);
-    for (int i = 0; i < inner.output_count(); ++i) types[node.outputs[i]] = inner.output_type(i);
-  }
-  std::vector<Type> outputs;
-  for (const GraphOutput& output : body.outputs()) outputs.push_back(types.at(output.wire).without_value());
-  return outputs;
-}
 
 void partition_shape(ShapeContext& c) {
   if (c.flag_attr("opaque")) {
@@ -60,6 +40,21 @@ void partition_reference(ReferenceContext& c) {
   for (int i = 0; const Value& output : c.run_subgraph("body", inputs)) c.set_output(i++, output);
 }
 
+/// It needs no plan for its body, so it serves as a fallback too.
+void fused_group_reference(ReferenceContext& c) {
+  const Graph& body = c.graph_attr("body");
+  std::unordered_map<const Wire*, Value> values;
+  for (int i = 0; i < c.input_count(); ++i) values[body.inputs()[i]] = c.value(i);
+  for (const Node& node : body.nodes()) {
+    std::vector<const Value*> inputs;
+    inputs.reserve(node.inputs.size());
+    for (const Wire* wire : node.inputs)
+      inputs.push_back(wire == nullptr ? nullptr : wire->is_constant() ? &wire->type.value : &values.at(wire));
+    values[node.output()] = evaluate(node, inputs).front();
+  }
+  for (int i = 0; const GraphOutput& output : body.outputs()) c.set_output(i++, values.at(output.wire));
+}
+
 void partition_error(ErrorContext& c) {
   std::vector<Bounded> results = evaluate_bounded(c.graph_attr("body"), c.bounded_inputs(), c.setting());
   for (int i = 0; i < c.output_count(); ++i) c.set(i, std::move(results[i]));
@@ -68,15 +63,20 @@ void partition_error(ErrorContext& c) {
 }  // namespace
 
 void add_partition_ops(OpRegistry& ops) {
-  ops.add({.name = "Partition",
-           .domain = kTwinrunDomain,
-           .inputs = {0, kMany},
-           .outputs = {1, kMany},
-           .attributes = "body backend opaque",
-           .shape = partition_shape,
-           .reference = partition_reference,
-           .error = partition_error,
-           .flops = partition_flops});
+  OpDef group{.name = "Partition",
+              .domain = kTwinrunDomain,
+              .inputs = {0, kMany},
+              .outputs = {1, kMany},
+              .attributes = "body backend opaque",
+              .shape = partition_shape,
+              .reference = partition_reference,
+              .error = partition_error,
+              .flops = partition_flops};
+  ops.add(group);
+  group.name = "FusedGroup";
+  group.attributes = "body";
+  group.reference = fused_group_reference;
+  ops.add(group);
 }
 
 }  // namespace twinrun

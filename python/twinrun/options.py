@@ -13,7 +13,7 @@ class Options(TypedDict, total=False):
     """"cpu" by default. With "opencl,cpu", a node goes to the first that takes it."""
     threads: int
     """For each run. The default, 0, is every core that this process may use."""
-    precision: Literal["f32", "i16", "bf16"]
+    precision: Literal["f32", "i16", "bf16", "f16"]
     config: str | os.PathLike[str] | None
     """A settings file from `tune`."""
     fallback: bool
@@ -52,8 +52,9 @@ def completed(options: Options) -> Options:
     for name in options.keys() - DEFAULTS.keys():
         raise UsageError(f"there is no option '{name}'; there are {', '.join(DEFAULTS)}")
     whole = DEFAULTS | options
-    if whole["precision"] not in ("f32", "i16", "bf16"):
-        raise UsageError(f"precision '{whole['precision']}' is not supported; use f32, i16 or bf16, or tune for int8")
+    if whole["precision"] not in ("f32", "i16", "bf16", "f16"):
+        advice = "use f32, i16, bf16 or f16, or tune for int8"
+        raise UsageError(f"precision '{whole['precision']}' is not supported; {advice}")
     if isinstance(whole["disabled_rewrites"], str):
         whole["disabled_rewrites"] = [whole["disabled_rewrites"]]
     whole["backend_options"] = {key: str(value) for key, value in whole["backend_options"].items()}

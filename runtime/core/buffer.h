@@ -15,9 +15,12 @@ struct Buffer {
   const Device* device = nullptr;
   /// An address, or the device's handle. Its deleter frees the memory.
   std::shared_ptr<void> memory;
+  /// These two are for the host's memory.
   size_t capacity = 0;
   /// The bytes that some tensor holds. They never change, so tensors of several lengths can share one buffer.
   size_t used = 0;
+  /// A later step of the run will write over it.
+  bool is_in_arena = false;
 
   /// A buffer is the deleter of its tensors' owner, which is how a tensor leads back to it.
   void operator()(const void* /*owned*/) { memory.reset(); }

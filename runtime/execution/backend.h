@@ -25,6 +25,8 @@ struct RequestTerms {
   /// The algorithm that the user forces, or nothing.
   std::string_view algorithm;
   bool depends_on_shapes_only = false;
+  /// See `ShapeWork::is_size_arithmetic`.
+  bool is_size_arithmetic = false;
   /// See `SessionOptions::reproducible`.
   bool is_reproducible = false;
   /// Null where no kernel is made.
@@ -107,6 +109,9 @@ class Backend {
   /// A kernel for a Concat of two values along this axis, which appends the second to the first in place. Its first
   /// input and its output have that axis outermost.
   virtual std::optional<Kernel> make_append(int /*axis*/) const { return std::nullopt; }
+
+  /// Where it keeps values, or null for host memory.
+  virtual const Device* device() const { return nullptr; }
 
   /// Asked before any kernel is made. `make_kernel` then gets each group as one Partition.
   virtual Grouping grouping(const KernelRequest& /*request*/) const { return Grouping::unknown; }

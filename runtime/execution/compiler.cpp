@@ -101,7 +101,7 @@ struct Compiler {
                                           SharedWeights& shared) const {
     Plan plan = lower(std::move(graph), backends, options, hooks, feedback, shared);
     for (Step& step : plan.steps) {
-      if (!is_partition(*step.node)) add_subplans(step);
+      if (!is_group(*step.node)) add_subplans(step);
     }
     return std::make_shared<const Executor>(std::move(plan));
   }

@@ -59,7 +59,8 @@ class Executor::Workspace {
     for (size_t index : handed_over_) {
       Value& value = outputs[index];
       if (value.is_tensor()) {
-        if (TensorStorage::is_shared(value.tensor())) value = output_memory_.copy_of(value.tensor());
+        if (TensorStorage::is_shared(value.tensor()) && device_of(value) == nullptr)
+          value = output_memory_.copy_of(value.tensor());
         continue;
       }
       // The items of a shared sequence seem to have one owner, until they are put in a sequence of their own.
@@ -78,16 +79,27 @@ class Executor::Workspace {
     auto schedule = executor_.schedules_.get(next_key_, [&] {
       return std::make_shared<const Schedule>(make_schedule(plan_, executor_.lengths_.types_of(inputs)));
     });
-    if (!arena_ || schedule->arena_bytes > arena_bytes_) {
-      arena_.reset();
-      arena_ = allocate_bytes(schedule->arena_bytes);
-      arena_bytes_ = schedule->arena_bytes;
-    }
     values_ = schedule->initial_values;
-    for (const auto [slot, offset] : schedule->arena_slots)
-      TensorStorage::point_at(values_[slot].tensor(), arena_.get() + offset);
+    for (const auto& [device, arena] : schedule->arenas) {
+      device != nullptr ? place_on_device(*device, arena) : place_on_host(arena);
+    }
     key_ = next_key_;
     schedule_ = std::move(schedule);
+  }
+
+  void place_on_host(const Schedule::Arena& arena) {
+    if (!arena_ || arena.bytes > arena_bytes_) {
+      arena_.reset();
+      arena_ = allocate_bytes(arena.bytes);
+      arena_bytes_ = arena.bytes;
+    }
+    for (const auto [slot, offset] : arena.slots)
+      TensorStorage::point_at(values_[slot].tensor(), arena_.get() + offset);
+  }
+
+  void place_on_device(const Device& device, const Schedule::Arena& arena) {
+    const std::shared_ptr<void>& memory = output_memory_.on_devices.arena(device, arena.bytes);
+    for (const auto [slot, offset] : arena.slots) device.place(values_[slot].tensor(), memory, offset);
   }
 
   void run_steps(std::span<const Value> inputs, std::span<const Value> outputs, RunState& state) {
@@ -98,7 +110,8 @@ class Executor::Workspace {
     for (size_t i = 0; i < inputs.size(); ++i) values_[plan_.inputs[i]] = inputs[i];
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Slot root = schedule_->output_roots[i];
-      if (root >= 0 && outputs[i].is_tensor() && fits(outputs[i].tensor(), values_[plan_.outputs[i]])) {
+      if (root >= 0 && outputs[i].is_tensor() && fits(outputs[i].tensor(), values_[plan_.outputs[i]]) &&
+          executor_.ports_.can_write(i, outputs[i].tensor())) {
         TensorStorage::share(values_[root].tensor(), outputs[i].tensor());
       }
     }
@@ -144,7 +157,12 @@ class Executor::Workspace {
       return run_late_step(step, values_, memos_[&step - plan_.steps.data()], output_memory_, state, outcome);
     const Prepared& prepared = scheduled.prepared;
     for (Slot slot : scheduled.allocate) {
-      if (values_[slot].tensor().data() == nullptr) output_memory_.allocate(values_[slot].tensor());
+      Tensor& output = values_[slot].tensor();
+      if (const Device* device = plan_.slots[slot].placement.device) {
+        output_memory_.on_devices.allocate(*device, output);
+      } else if (output.data() == nullptr && device_of(output) == nullptr) {
+        output_memory_.allocate(output);
+      }
     }
     const RunContext context(values_.data(), step.inputs.data(), step.outputs.data(),
                              arena_.get() + schedule_->scratch_offset, &outcome);
@@ -167,8 +185,16 @@ class Executor::Workspace {
         throw UsageError(message("the output '{}' is {}, but the buffer given for it is {}",
                                  plan_.graph->outputs()[i].name, Type::of(result), Type::of(supplied)));
       }
-      if (supplied.data() != result.tensor().data()) copy_contents(supplied, result.tensor());
+      if (const Device* device = device_of(supplied); device != nullptr && device_of(result) == nullptr) {
+        device->transfer(result.tensor(), supplied);
+        device->wait();
+      } else if (supplied.data() != result.tensor().data()) {
+        copy_contents(supplied, result.tensor());
+      }
     }
+    // A run that ends in no download must report its own failures all the same.
+    const Step* last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
+    if (last != nullptr && last->kernel.device != nullptr && !last->downloads) last->kernel.device->wait();
   }
 
   const Executor& executor_;
@@ -185,11 +211,13 @@ class Executor::Workspace {
 };
 
 Executor::Executor(Plan plan)
-    : plan_(std::move(plan)), lengths_(*plan_.graph), overlaps_(plan_), schedules_(kCachedSchedules) {}
+    : plan_(std::move(plan)), lengths_(*plan_.graph), overlaps_(plan_), ports_(plan_), schedules_(kCachedSchedules) {}
 
 Executor::~Executor() = default;
 
 void Executor::run(std::span<const Value> inputs, std::span<Value> outputs, RunState& state, bool for_caller) const {
+  const std::vector<Value> moved = ports_.reachable(inputs);
+  if (!moved.empty()) inputs = moved;
   // An input is overwritten last, so that a run that fails leaves it as it was.
   std::vector<Value> apart = for_caller ? overlaps_.apart_from_inputs(outputs, inputs) : std::vector<Value>();
   run_apart(inputs, apart.empty() ? outputs : apart, state, for_caller);

@@ -11,7 +11,7 @@ namespace twinrun {
 struct Feedback {
   size_t input, output;
   /// That of both, so that the value passes from run to run as it lies.
-  Layout layout = Layout::plain;
+  Placement placement;
 };
 
 /// Whether a result may be the caller's own memory. One in a buffer that the run has extended is not.

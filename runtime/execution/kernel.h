@@ -143,8 +143,6 @@ struct Kernel {
             input < input_spaces.size() && input_spaces[input] == MemorySpace::device ? device : nullptr};
   }
   Placement output_placement() const { return {output_layout, output_space == MemorySpace::device ? device : nullptr}; }
-  /// Its outputs have no place in the arena.
-  bool allocates_outputs() const { return appends || output_space == MemorySpace::device; }
 };
 
 }  // namespace twinrun

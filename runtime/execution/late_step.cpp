@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "runtime/core/buffer.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/device.h"
 #include "runtime/execution/executor.h"
 #include "runtime/execution/schedule.h"
+#include "runtime/graph/op_registry.h"
 #include "runtime/graph/reference_context.h"
 
 namespace twinrun {
@@ -47,6 +49,10 @@ void run_unprepared(const Step& step, std::span<Value> values, RunState& state,
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (step.inputs[i] < 0) continue;
     const Value& value = values[step.inputs[i]];
+    if (step.node->def->reads_only_shapes) {
+      inputs[i] = &value;
+      continue;
+    }
     // `compute` takes values on its device as they are.
     const Placement placement = step.kernel.input_placement(i);
     const bool is_on_device = placement.device != nullptr;
@@ -97,6 +103,17 @@ LateMemo prepare_now(const Step& step, std::span<const Value> values, std::vecto
   return memo;
 }
 
+/// The tensor, or a copy if its place is soon taken by something else.
+Tensor out_of_arena(const Tensor& tensor, OutputMemory& memory) {
+  const Device* device = device_of(tensor);
+  if (device == nullptr) return TensorStorage::is_borrowed(tensor) ? tensor.clone() : tensor;
+  Tensor kept = tensor;
+  if (!buffer_of(tensor)->is_in_arena) return kept;
+  memory.on_devices.allocate(*device, kept);
+  device->transfer(tensor, kept);
+  return kept;
+}
+
 bool needs_any_copy(const Value& value, bool (*needs_copy)(const Tensor&)) {
   switch (value.kind()) {
     case Value::Kind::none: break;
@@ -145,9 +162,10 @@ void run_late_step(const Step& step, std::span<Value> values, LateMemo& memo, Ou
     if (step.outputs[i] < 0) continue;
     Tensor output = memo.outputs[i];
     if (i == 0 && prepared.shares_input >= 0) {
-      const Tensor& source = values[step.inputs[prepared.shares_input]].tensor();
-      TensorStorage::share(output, TensorStorage::is_borrowed(source) ? source.clone() : source);
-    } else if (!step.kernel.allocates_outputs()) {
+      TensorStorage::share(output, out_of_arena(values[step.inputs[prepared.shares_input]].tensor(), memory));
+    } else if (step.kernel.output_space == MemorySpace::device) {
+      memory.on_devices.allocate(*step.kernel.device, output);
+    } else if (!step.kernel.appends) {
       memory.allocate_late(output);
     }
     values[step.outputs[i]] = std::move(output);
@@ -165,7 +183,7 @@ void run_declined_step(const Step& step, std::span<Value> values, RunState& stat
   run_unprepared(step, values, state);
   require_fallback(step, "cannot take these lengths");
   outcome.ran_reference = true;
-  if (step.kernel.allocates_outputs()) return;
+  if (step.kernel.appends) return;
   copy_contents(place.tensor(), output.tensor());
   output = std::move(place);
 }

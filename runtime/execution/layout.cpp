@@ -27,17 +27,17 @@ Shape strides_of(const Shape& shape, Layout layout) {
 }
 
 Value to_plain(const Value& value, Placement from) {
-  if (from == Placement{}) return value;
+  if (from == Placement{} && device_of(value) == nullptr) return value;
   const Tensor& tensor = value.tensor();
-  if (from.device != nullptr) return downloaded(tensor);
+  if (from.layout == Layout::plain) return downloaded(tensor);
   Tensor plain = TensorStorage::uninitialized(tensor.dtype(), tensor.shape());
   copy_strided(plain, tensor.shape(), tensor, 0, strides_of(tensor.shape(), from.layout));
   return plain;
 }
 
 Tensor from_plain(const Tensor& tensor, Placement to) {
+  if (to.device != nullptr) return to.device->uploaded(tensor);
   Tensor placed = tensor;
-  if (to.device != nullptr) to.device->upload(tensor, placed);
   if (to.layout == Layout::plain) return placed;
   outermost_axis(to.layout) > 0 ? allocate_with_room(placed) : TensorStorage::reallocate(placed);
   copy_strided(placed, memory_order(tensor.shape(), to.layout), tensor, 0,

@@ -33,7 +33,7 @@ class Lowering {
         backends_(backends),
         options_(options),
         hooks_(hooks),
-        shape_only_(shape_only_nodes(*plan_.graph)),
+        shape_work_(*plan_.graph),
         has_interpreter_(
             std::ranges::any_of(backends, [&](const auto& each) { return name_of(*each) == kInterpreter; })) {}
 
@@ -51,9 +51,9 @@ class Lowering {
   Plan run(std::span<const Feedback> feedback) {
     std::vector<Placement> inputs(plan_.graph->inputs().size()), outputs(plan_.graph->outputs().size());
     for (const Feedback& bound : feedback) {
-      inputs[bound.input].layout = outputs[bound.output].layout = bound.layout;
+      inputs[bound.input] = outputs[bound.output] = bound.placement;
       const std::optional<CacheAppend> append = cache_append_of(*plan_.graph, bound);
-      if (!append || with_outermost(append->axis) != bound.layout) continue;
+      if (!append || Placement{with_outermost(append->axis)} != bound.placement) continue;
       if (append->node->is("Concat")) cache_axes_[append->node] = append->axis;
       if (append->node->is("If")) pass_through_branches(*append, plan_.graph->outputs()[bound.output].wire);
     }
@@ -87,7 +87,8 @@ class Lowering {
     };
     // The branches do not take the condition.
     branch_feedback_[append.node].push_back({position(append.node->inputs, append.past) - 1,
-                                             position(append.node->outputs, present), with_outermost(append.axis)});
+                                             position(append.node->outputs, present),
+                                             {with_outermost(append.axis)}});
   }
 
   Slot add_slot(const Wire* wire, Placement placement) {
@@ -117,12 +118,14 @@ class Lowering {
                                                            .outputs = {wire},
                                                            .sources = std::move(sources)});
     const bool downloads = from.device != nullptr;
-    if (downloads && plan_.steps.back().kernel.device == from.device) plan_.steps.back().ends_downloads = false;
+    if (downloads && !plan_.steps.empty() && plan_.steps.back().kernel.device == from.device)
+      plan_.steps.back().ends_downloads = false;
     plan_.steps.push_back({.node = &reorder,
                            .backend = name_of(backend),
                            .kernel = downloads              ? make_copy_kernel(*from.device, /*uploads=*/false)
                                      : to.device != nullptr ? make_copy_kernel(*to.device, /*uploads=*/true)
                                                             : backend.make_reorder(from.layout, to.layout),
+                           .uploads = to.device != nullptr,
                            .downloads = downloads,
                            .ends_downloads = downloads,
                            .inputs = {source},
@@ -166,7 +169,7 @@ class Lowering {
     for (const Wire* input : node.inputs)
       placements.push_back(input != nullptr ? plan_.slots[first_slot(input)].placement : Placement{});
     if (const Backend* backend = take_over(step, placements)) return *backend;
-    RequestTerms terms = terms_for(node, options_, hooks_, step.depends_on_shapes_only);
+    RequestTerms terms = terms_for(node, options_, hooks_, shape_work_);
     terms.shared_weights = shared_weights_;
     const KernelRequest request(node, placements, terms);
     for (const auto& backend : backends_) {
@@ -192,14 +195,16 @@ class Lowering {
   }
 
   void add_step(const Node& node) {
-    Step step{.node = &node, .may_fall_back = has_interpreter_, .depends_on_shapes_only = shape_only_.contains(&node)};
+    Step step{.node = &node,
+              .may_fall_back = has_interpreter_,
+              .depends_on_shapes_only = shape_work_.follows_from_shapes(node)};
     const Backend& backend = choose_kernel(step);
     if (const auto found = branch_feedback_.find(&node);
         found != branch_feedback_.end() && !step.kernel.prepare && !step.kernel.compute)
       step.feedback = found->second;
     const auto placement = [&](size_t index, size_t Feedback::* side, Placement usual) {
       const auto bound = std::ranges::find(step.feedback, index, side);
-      return bound != step.feedback.end() ? Placement{bound->layout} : usual;
+      return bound != step.feedback.end() ? bound->placement : usual;
     };
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       Wire* input = node.inputs[i];
@@ -254,7 +259,7 @@ class Lowering {
   const Backends& backends_;
   const SessionOptions& options_;
   const CompileHooks& hooks_;
-  std::unordered_set<const Node*> shape_only_;
+  ShapeWork shape_work_;
   std::unordered_map<const Wire*, WireState> wires_;
   std::unordered_map<const Backend*, std::string> backend_names_;
   std::unordered_map<const Node*, int> cache_axes_;

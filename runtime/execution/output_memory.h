@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "twinrun/tensor.h"
+#include "runtime/execution/device_memory.h"
 
 namespace twinrun {
 
@@ -12,12 +12,17 @@ namespace twinrun {
 /// pages cost more than filling them does. For one thread at a time.
 class OutputMemory {
  public:
-  void start_run() { next_ = 0; }
+  void start_run() {
+    next_ = 0;
+    on_devices.start_run();
+  }
   /// Gives a tensor that leaves the run memory that nothing else can reach.
   void allocate(Tensor& tensor);
   /// The same for the result of a late step. There may be many, so they share a few blocks.
   void allocate_late(Tensor& tensor);
   Tensor copy_of(const Tensor& tensor);
+
+  DeviceMemory on_devices;
 
  private:
   struct Block {

@@ -18,7 +18,7 @@ bool overlaps_any_part(const Tensor& buffer, const Value& value) {
 
 bool overlap(const Tensor& a, const Tensor& b) {
   const auto begin = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
-  if (a.size() == 0 || b.size() == 0) return false;
+  if (a.size() == 0 || b.size() == 0 || a.data() == nullptr || b.data() == nullptr) return false;
   return begin(a) <= begin(b) ? begin(b) - begin(a) < a.byte_size() : begin(a) - begin(b) < b.byte_size();
 }
 

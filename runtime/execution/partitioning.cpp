@@ -70,11 +70,11 @@ Group wish_for(const KernelRequest& request, const Backends& backends) {
 }  // namespace
 
 void partition(Graph& graph, const Backends& backends, const SessionOptions& options, const CompileHooks& hooks) {
-  const std::unordered_set<const Node*> shape_only = shape_only_nodes(graph);
+  const ShapeWork shape_work(graph);
   Grouper grouper;
   for (const Node& node : graph.nodes()) {
     const std::vector<Placement> placements(node.inputs.size());
-    const KernelRequest request(node, placements, terms_for(node, options, hooks, shape_only.contains(&node)));
+    const KernelRequest request(node, placements, terms_for(node, options, hooks, shape_work));
     Group wish = wish_for(request, backends);
     if (!hooks.groups_nodes) wish.grouping = Grouping::alone;
     grouper.add(node, wish);

@@ -16,6 +16,8 @@ class Executor;
 
 /// The names of the backend that has only reference kernels, and of those.
 inline constexpr std::string_view kInterpreter = "interpreter", kReferenceKernel = "reference";
+/// The name of a reference kernel that a backend leaves to the schedule, as arithmetic on sizes.
+inline constexpr std::string_view kShapesKernel = "shapes";
 
 struct Step {
   /// For a change of layout or a copy to or from a device, an Identity that stands for the node that needs it.
@@ -28,8 +30,8 @@ struct Step {
   bool may_fall_back = true;
   /// Its result follows from the input shapes alone.
   bool depends_on_shapes_only = false;
-  /// It starts a copy from its kernel's device. Copies in a row are waited for together, after the last.
-  bool downloads = false, ends_downloads = false;
+  /// It starts a copy to or from its kernel's device. Downloads in a row are waited for together, after the last.
+  bool uploads = false, downloads = false, ends_downloads = false;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   /// Of an If: the caches that pass through its branches in their own layouts.

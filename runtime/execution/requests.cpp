@@ -23,23 +23,11 @@ std::string_view forced_algorithm(const Node& node, const SessionOptions& option
 }  // namespace
 
 RequestTerms terms_for(const Node& node, const SessionOptions& options, const CompileHooks& hooks,
-                       bool depends_on_shapes_only) {
+                       const ShapeWork& shape_work) {
   return {.algorithm = forced_algorithm(node, options, hooks),
-          .depends_on_shapes_only = depends_on_shapes_only,
+          .depends_on_shapes_only = shape_work.follows_from_shapes(node),
+          .is_size_arithmetic = shape_work.is_size_arithmetic(node),
           .is_reproducible = options.reproducible};
-}
-
-std::unordered_set<const Node*> shape_only_nodes(const Graph& graph) {
-  std::unordered_set<const Node*> nodes;
-  const auto follows_from_shapes = [&](const Wire* wire) {
-    if (wire == nullptr) return true;
-    return wire->producer != nullptr ? nodes.contains(wire->producer) : wire->is_constant();
-  };
-  for (const Node& node : graph.nodes()) {
-    if (is_pure(node) && (node.def->reads_only_shapes || std::ranges::all_of(node.inputs, follows_from_shapes)))
-      nodes.insert(&node);
-  }
-  return nodes;
 }
 
 }  // namespace twinrun

@@ -7,6 +7,7 @@
 #include "runtime/core/shape.h"
 #include "runtime/core/storage.h"
 #include "runtime/execution/arena_planner.h"
+#include "runtime/execution/device.h"
 #include "runtime/graph/kernel_room.h"
 #include "runtime/graph/reference_context.h"
 
@@ -15,6 +16,8 @@ namespace {
 
 /// Values up to this size that follow from the input shapes are computed once, with the schedule.
 constexpr int64_t kMostFoldedElements = 1024;
+/// The same for a list of positions, which a device would otherwise be sent in each run.
+constexpr int64_t kMostFoldedPositions = 1 << 16;
 
 /// Whether folding the node only while its values are small would give a row other bits in a large batch: the reference
 /// kernel and the planned one round differently.
@@ -45,6 +48,7 @@ class Scheduler {
 
   Schedule finish() {
     place_values();
+    upload_known_values();
     return std::move(schedule_);
   }
 
@@ -70,6 +74,10 @@ class Scheduler {
     PrepareContext context(*step.node, inputs);
     context.infer();
     if (fold(step, context)) return;
+    if (step.uploads && inputs[0]->constant() != nullptr) {
+      types_[step.outputs[0]] = inputs[0]->without_value();
+      return known_uploads_.push_back(&step);
+    }
 
     ScheduledStep scheduled{.step = &step};
     const auto is_concrete = [](const Type* type) { return type == nullptr || type->shape(); };
@@ -87,8 +95,12 @@ class Scheduler {
       types_[slot] = context.output_type(static_cast<int>(i)).without_value();
       states_[slot].is_computed = true;
       const int shared = i == 0 ? scheduled.prepared.shares_input : -1;
-      if (!scheduled.is_late && !step.kernel.allocates_outputs())
+      if (scheduled.is_late || step.kernel.appends) continue;
+      if (const Device* device = device_at(slot); device == nullptr || device->has_parts()) {
         join_block(slot, shared >= 0 ? step.inputs[shared] : -1);
+      } else if (shared < 0) {
+        scheduled.allocate.push_back(slot);
+      }
     }
     for (Slot slot : step.inputs) {
       if (scheduled.is_late && slot >= 0 && states_[slot].block >= 0) blocks_[states_[slot].block].is_pinned = true;
@@ -99,17 +111,18 @@ class Scheduler {
 
   bool fold(const Step& step, const PrepareContext& context) {
     if (step.kernel.output_placement() != Placement{} || !is_pure(*step.node)) return false;
+    const int64_t most = step.kernel.name == kShapesKernel ? kMostFoldedPositions : kMostFoldedElements;
     bool outputs_known = true, outputs_small = true, inputs_known = true;
     for (int i = 0; i < context.output_count(); ++i) {
       if (!context.has_output(i)) continue;
       const std::optional<Shape> shape = context.output_type(i).shape();
       outputs_known = outputs_known && context.output_type(i).constant() != nullptr;
-      outputs_small = outputs_small && shape && element_count(*shape) <= kMostFoldedElements;
+      outputs_small = outputs_small && shape && element_count(*shape) <= most;
     }
     std::vector<const Value*> inputs;
     for (Slot slot : step.inputs) {
       const Tensor* known = slot >= 0 ? types_[slot].constant() : nullptr;
-      inputs_known = inputs_known && (slot < 0 || (known != nullptr && known->size() <= kMostFoldedElements));
+      inputs_known = inputs_known && (slot < 0 || (known != nullptr && known->size() <= most));
       inputs.push_back(slot >= 0 ? &types_[slot].value : nullptr);
     }
     const bool evaluates = inputs_known && outputs_small && !(plan_.is_reproducible && rounds_by_size(*step.node));
@@ -120,6 +133,8 @@ class Scheduler {
     }
     return true;
   }
+
+  const Device* device_at(Slot slot) const { return plan_.slots[slot].placement.device; }
 
   bool is_overwritable(Slot slot, const Step& step) const {
     const int block = slot >= 0 ? states_[slot].block : -1;
@@ -135,7 +150,9 @@ class Scheduler {
       block = states_[shared].block;
     } else {
       block = static_cast<int>(blocks_.size());
-      const size_t bytes = storage_bytes(types_[slot].dtype, *types_[slot].shape());
+      // A card reads memory in lines of up to this many bytes.
+      const size_t line = device_at(slot) != nullptr ? 256 : 1;
+      const size_t bytes = (storage_bytes(types_[slot].dtype, *types_[slot].shape()) + line - 1) / line * line;
       blocks_.push_back({slot, {bytes, position_, position_}, schedule_.steps.size()});
     }
     if (block < 0) return;
@@ -145,16 +162,31 @@ class Scheduler {
 
   bool leaves_the_run(const Block& block) const { return block.lifetime.last_step == position_; }
 
+  /// Returns each block's place in the arena of its device.
+  std::vector<size_t> plan_arenas() {
+    std::vector<size_t> offsets(blocks_.size());
+    schedule_.arenas[nullptr];
+    for (const Block& block : blocks_) schedule_.arenas[device_at(block.root)];
+    for (auto& [device, arena] : schedule_.arenas) {
+      std::vector<Lifetime> lifetimes;
+      for (const Block& block : blocks_)
+        lifetimes.push_back(leaves_the_run(block) || device_at(block.root) != device ? Lifetime{} : block.lifetime);
+      const ArenaLayout layout = plan_arena(lifetimes);
+      arena.bytes = layout.bytes;
+      for (size_t i = 0; i < blocks_.size(); ++i) {
+        if (device_at(blocks_[i].root) == device) offsets[i] = layout.offsets[i];
+      }
+    }
+    schedule_.scratch_offset = schedule_.arenas[nullptr].bytes;
+    schedule_.arenas[nullptr].bytes += scratch_bytes_;
+    return offsets;
+  }
+
   void place_values() {
-    std::vector<Lifetime> lifetimes;
+    const std::vector<size_t> offsets = plan_arenas();
     for (const Block& block : blocks_) {
-      lifetimes.push_back(leaves_the_run(block) ? Lifetime{} : block.lifetime);
       if (leaves_the_run(block)) schedule_.steps[block.scheduled_step].allocate.push_back(block.root);
     }
-    const ArenaLayout arena = plan_arena(lifetimes);
-    schedule_.scratch_offset = arena.bytes;
-    schedule_.arena_bytes = arena.bytes + scratch_bytes_;
-
     for (Slot slot = 0; slot < std::ssize(types_); ++slot) {
       const std::optional<Shape> shape = types_[slot].shape();
       const bool needs_shell = shape && types_[slot].constant() == nullptr;
@@ -162,7 +194,7 @@ class Scheduler {
                                                      : types_[slot].value);
       const int block = states_[slot].block;
       if (block >= 0 && !leaves_the_run(blocks_[block])) {
-        schedule_.arena_slots.push_back({slot, arena.offsets[block]});
+        schedule_.arenas[device_at(slot)].slots.push_back({slot, offsets[block]});
       } else if (states_[slot].is_computed) {
         schedule_.transient.push_back(slot);
       }
@@ -171,6 +203,13 @@ class Scheduler {
       schedule_.output_roots.push_back(states_[slot].block >= 0 ? blocks_[states_[slot].block].root : -1);
     }
     for (ScheduledStep& scheduled : schedule_.steps) list_released_slots(scheduled);
+  }
+
+  void upload_known_values() {
+    for (const Step* step : known_uploads_)
+      schedule_.initial_values[step->outputs[0]] = step->kernel.device->uploaded(*types_[step->inputs[0]].constant());
+    // Other threads will read them, and only one thread's work is in order.
+    for (const Step* step : known_uploads_) step->kernel.device->wait();
   }
 
   void list_released_slots(ScheduledStep& scheduled) const {
@@ -189,6 +228,7 @@ class Scheduler {
   std::vector<Type> types_;
   std::vector<SlotState> states_;
   std::vector<Block> blocks_;
+  std::vector<const Step*> known_uploads_;
   size_t scratch_bytes_ = 0;
   int position_ = 0;
   Schedule schedule_;

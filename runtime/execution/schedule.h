@@ -15,7 +15,7 @@ struct ScheduledStep {
   /// Its shapes depend on data, or it is a reference kernel: it is prepared, and makes its outputs, as it runs.
   bool is_late = false;
   Prepared prepared;
-  std::vector<Slot> allocate;  ///< Outputs that leave the run, so that they need memory of their own.
+  std::vector<Slot> allocate;  ///< Outputs that need memory of their own, as those do that leave the run.
   std::vector<Slot> release;   ///< Values outside the arena that end here.
 };
 
@@ -24,18 +24,22 @@ struct Schedule {
     Slot slot;
     size_t offset;
   };
+  struct Arena {
+    std::vector<ArenaSlot> slots;
+    size_t bytes = 0;
+  };
 
   /// Less the steps whose results are known from the shapes.
   std::vector<ScheduledStep> steps;
-  /// For each slot: its value if that is known, or else a tensor without memory if its shape is.
+  /// For each slot: its value if that is known, on a device too, or else a tensor without memory if its shape is.
   std::vector<Value> initial_values;
-  std::vector<ArenaSlot> arena_slots;
+  /// The host's is that of a null device, and ends with the kernels' scratch memory.
+  std::map<const Device*, Arena> arenas;
   /// For each output, the slot whose fresh memory it ends up in, or -1.
   std::vector<Slot> output_roots;
   /// The slots that must let go of their memory when a run ends.
   std::vector<Slot> transient;
   size_t scratch_offset = 0;
-  size_t arena_bytes = 0;
 };
 
 /// The inputs' sizes may be symbols. Steps that need those are late.

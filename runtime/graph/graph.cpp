@@ -68,7 +68,7 @@ void check_signature(const Node& node) {
   }
 }
 
-bool is_pure(const Node& node) { return !node.def->is_random && !node.has_subgraphs(); }
+bool is_pure(const Node& node) { return !node.def->is_random && (!node.has_subgraphs() || node.is("FusedGroup")); }
 
 Graph Graph::clone() const {
   Graph copy(*ops_, is_subgraph_);

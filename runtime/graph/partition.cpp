@@ -8,7 +8,7 @@
 
 namespace twinrun {
 
-Excerpt excerpt_of(std::span<const Node* const> nodes, const OpRegistry& ops) {
+Excerpt excerpt_of(std::span<const Node* const> nodes, const OpRegistry& ops, std::span<Wire* const> outputs) {
   Excerpt excerpt{Graph(ops, /*is_subgraph=*/true)};
   Graph& graph = excerpt.graph;
   const std::unordered_set<const Node*> members(nodes.begin(), nodes.end());
@@ -20,6 +20,7 @@ Excerpt excerpt_of(std::span<const Node* const> nodes, const OpRegistry& ops) {
         const Tensor* known = wire->type.constant();
         twins[wire] = known != nullptr ? graph.add_constant(wire->name, *known)
                                        : graph.add_input(wire->name, wire->type.without_value());
+        twins[wire]->origin = wire->origin;
         if (known == nullptr) excerpt.inputs.push_back(wire);
       }
       wire = twins[wire];
@@ -31,13 +32,34 @@ Excerpt excerpt_of(std::span<const Node* const> nodes, const OpRegistry& ops) {
     for (Wire* wire : original->outputs) {
       if (wire == nullptr) continue;
       twins[wire]->type = wire->type.without_value();
+      twins[wire]->origin = wire->origin;
       const auto is_member = [&](const Node* reader) { return members.contains(reader); };
-      if (wire->uses_as_output == 0 && std::ranges::all_of(wire->consumers, is_member)) continue;
+      const bool is_private = wire->uses_as_output == 0 && std::ranges::all_of(wire->consumers, is_member);
+      if (outputs.empty() ? is_private : std::ranges::count(outputs, wire) == 0) continue;
       graph.add_output(wire->name, twins[wire]);
       excerpt.outputs.push_back(wire);
     }
   }
   return excerpt;
+}
+
+std::vector<Type> infer_body(const ShapeContext& group, const std::function<void(const ShapeContext&)>& visit) {
+  const Graph& body = group.graph_attr("body");
+  std::unordered_map<const Wire*, Type> types;
+  for (int i = 0; i < group.input_count(); ++i) types[body.inputs()[i]] = group.type(i);
+  for (const Node& node : body.nodes()) {
+    std::vector<const Type*> inputs;
+    inputs.reserve(node.inputs.size());
+    for (const Wire* wire : node.inputs)
+      inputs.push_back(wire == nullptr ? nullptr : wire->is_constant() ? &wire->type : &types.at(wire));
+    ShapeContext inner(node, inputs);
+    inner.infer();
+    visit(inner);
+    for (int i = 0; i < inner.output_count(); ++i) types[node.outputs[i]] = inner.output_type(i);
+  }
+  std::vector<Type> outputs;
+  for (const GraphOutput& output : body.outputs()) outputs.push_back(types.at(output.wire).without_value());
+  return outputs;
 }
 
 void make_partition(Graph& graph, std::span<const Node* const> nodes, Attributes attributes) {

@@ -10,10 +10,10 @@
 namespace twinrun {
 
 /// From the finest to the coarsest.
-enum class Arithmetic : uint8_t { f32, i16, bf16, int8 };
+enum class Arithmetic : uint8_t { f32, i16, f16, bf16, int8 };
 
 inline std::string to_text(Arithmetic arithmetic) {
-  return std::array{"f32", "i16", "bf16", "int8"}.at(static_cast<size_t>(arithmetic));
+  return std::array{"f32", "i16", "f16", "bf16", "int8"}.at(static_cast<size_t>(arithmetic));
 }
 
 struct LayerPrecision {

@@ -69,13 +69,20 @@ Patch::Patch(Graph& graph, const Match& match)
 }
 
 void apply_rewrites(Graph& graph, const RewritePass& pass, std::vector<AppliedRewrite>& applied, size_t limit) {
+  std::list<Node>& nodes = graph.nodes();
   bool changed = !pass.empty();
   for (int sweep = 0; changed && sweep < kMostSweeps; ++sweep) {
     changed = false;
+    for (const Rewrite& rewrite : pass) {
+      if (rewrite.survey) rewrite.survey(graph);
+    }
     // A patch adds and removes nodes only up to its root, so the next node survives it.
-    for (auto next = graph.nodes().begin(); next != graph.nodes().end() && applied.size() < limit;) {
+    const bool goes_backward = pass.front().goes_backward;
+    for (auto next = goes_backward ? nodes.end() : nodes.begin();
+         next != (goes_backward ? nodes.begin() : nodes.end()) && applied.size() < limit;) {
       check_limits();
-      changed = try_node(graph, *next++, pass, applied) || changed;
+      changed = try_node(graph, goes_backward ? *std::prev(next) : *next++, pass, applied) || changed;
+      if (goes_backward) --next;
     }
     graph.remove_unused_nodes();
   }

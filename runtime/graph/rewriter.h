@@ -46,10 +46,20 @@ struct Rewrite {
   std::vector<Pattern> patterns;
   /// Checks the conditions first, and adds nodes only if they hold.
   std::function<Outcome(Patch&)> apply;
+  /// Sees the whole graph before each sweep.
+  std::function<void(const Graph&)> survey;
+  /// It meets each node after all that read it. It is alone in its pass, and puts one node in the root's place.
+  bool goes_backward = false;
 };
 
 /// Rewrites that are tried together, node by node, until none applies. Later passes see only their result.
 using RewritePass = std::vector<Rewrite>;
+
+inline RewritePass joined(std::initializer_list<RewritePass> parts) {
+  RewritePass pass;
+  for (const RewritePass& part : parts) pass.insert(pass.end(), part.begin(), part.end());
+  return pass;
+}
 
 struct AppliedRewrite {
   int number = 0;  ///< From 1, across the model and its subgraphs.

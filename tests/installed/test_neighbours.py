@@ -67,7 +67,7 @@ if __name__ == "__main__":
 def test_every_bundled_package_has_a_licence():
     folder = PACKAGE / "share/twinrun/licenses"
     names = [line.split("\t")[0] for line in (folder / "index.tsv").read_text().splitlines()[1:]]
-    assert {"onednn", "libopenblas", "libprotobuf", "libonnx", "llvm-openmp", "clblast"} <= set(names)
+    assert {"onednn", "libopenblas", "libprotobuf", "libonnx", "llvm-openmp"} <= set(names)
     assert [name for name in names if not any((folder / name).iterdir())] == []
 
 

@@ -39,6 +39,7 @@ class Profiler final : public TimingObserver {
       steps.push_back({StepInfo(step, values.backend_name(), values.kernel_name()),
                        step.outputs[0] >= 0 ? to_text(Type::of(values.raw_output(0))) : ""});
     }
+    uses_device = uses_device || step.kernel.device != nullptr;
     steps[entry->second].ms += ms - closed.nested;
     events.push_back({entry->second, closed.start, ms});
     if (counts_flops) steps[entry->second].flops += flops_of(values);
@@ -47,7 +48,7 @@ class Profiler final : public TimingObserver {
 
   std::vector<StepProfile> steps;
   std::vector<StepEvent> events;
-  bool counts_flops = true;
+  bool counts_flops = true, uses_device = false;
 
  private:
   struct Open {
@@ -80,6 +81,11 @@ Profile profile(const std::function<void(StepObserver*)>& run, size_t runs) {
   for (StepProfile& step : profiler.steps) step.ms /= static_cast<double>(runs);
   Profile result{std::move(profiler.steps), std::move(profiler.events)};
   if (parallel.ms > 0) result.serial_share = std::max(0.0, 1 - parallel.ms / static_cast<double>(runs) / result.ms());
+  if (profiler.uses_device) {
+    Traffic::of_this_thread() = {};
+    run(nullptr);
+    result.traffic = Traffic::of_this_thread();
+  }
   return result;
 }
 

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "runtime/execution/device.h"
 #include "tools/bench/step_info.h"
 #include "twinrun/session.h"
 
@@ -38,6 +40,8 @@ struct Profile {
   std::vector<StepEvent> last_run;
   /// Of the steps' time, that in which one thread works alone. Work in oneDNN and OpenBLAS counts as such.
   double serial_share = 1;
+  /// Of one run that nobody watches, after the first. Only where a step is on a device.
+  std::optional<Traffic> traffic;
 
   double ms() const;
   double flops() const;

@@ -57,6 +57,16 @@ Json figures_json(const BenchRow& row) {
 
 void add_profile(const Profile& profile, Json& json) {
   json["serial_share"] = profile.serial_share;
+  if (const std::optional<Traffic>& traffic = profile.traffic) {
+    json.update({{"launches", traffic->launches},
+                 {"device_bytes", traffic->device_bytes},
+                 {"uploads", traffic->uploads},
+                 {"uploaded_bytes", traffic->uploaded_bytes},
+                 {"downloads", traffic->downloads},
+                 {"downloaded_bytes", traffic->downloaded_bytes},
+                 {"waits", traffic->waits},
+                 {"allocations", traffic->allocations}});
+  }
   for (const StepProfile& step : profile.steps) {
     json["profile"].push_back(to_json(step.step));
     json["profile"].back().update({{"result", step.result}, {"ms", step.ms}, {"flops", step.flops}});

@@ -28,6 +28,17 @@ void print_profile(const BenchRow& row) {
   print(steps);
   print_line();
   print(operators);
+  if (const std::optional<Traffic>& traffic = profile.traffic) {
+    const auto megabytes = [](int64_t bytes) { return rounded(static_cast<double>(bytes) / 1e6); };
+    Table moved{"in one run", ">count", ">MB"};
+    moved.add({"launches", to_text(traffic->launches), megabytes(traffic->device_bytes)});
+    moved.add({"uploads", to_text(traffic->uploads), megabytes(traffic->uploaded_bytes)});
+    moved.add({"downloads", to_text(traffic->downloads), megabytes(traffic->downloaded_bytes)});
+    moved.add({"waits", to_text(traffic->waits), ""});
+    moved.add({"allocations", to_text(traffic->allocations), ""});
+    print_line();
+    print(moved);
+  }
   if (profile.serial_share < 1)
     print_line(message("One thread works alone for {}% of that time.", rounded(100 * profile.serial_share)));
 }

@@ -72,7 +72,8 @@ double parse_tolerance(std::string_view option, const std::string& text) {
 
 Precision parse_precision(const std::string& text) {
   if (const std::optional<Precision> precision = precision_named(lowercase(text))) return *precision;
-  throw UsageError(message("--precision '{}' is not supported; use f32, i16 or bf16, or twinrun tune for int8", text));
+  throw UsageError(
+      message("--precision '{}' is not supported; use f32, i16, bf16 or f16, or twinrun tune for int8", text));
 }
 
 std::vector<InputSources> input_variants(const Options& options) {

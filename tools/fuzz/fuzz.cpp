@@ -59,7 +59,7 @@ std::vector<Value> make_dynamic(Piece& piece, Dice& dice) {
 
 bool has_matmul(const Diagnosis& diagnosis) {
   return std::ranges::any_of(diagnosis.examination.verification.steps, [](const StepReport& step) {
-    return step.op.ends_with("Conv") || step.op.ends_with("MatMul");
+    return step.op.ends_with("Conv") || step.op.ends_with("MatMul") || step.op == "FusedGroup";
   });
 }
 
@@ -77,7 +77,7 @@ class Fuzzer {
     // An empty model has the options checked, so that a misspelt one does not pass as a graph that cannot be run.
     const Session session(assemble({}), options.session);
     const Backend& backend = first_backend_of(session);
-    for (const Precision precision : {Precision::i16, Precision::bf16}) {
+    for (const Precision precision : {Precision::i16, Precision::f16, Precision::bf16}) {
       if (backend.computes_in(arithmetic_of(precision))) lower_precisions_.push_back(precision);
     }
     for (const RewritePass& pass : backend.rewrites({})) {

@@ -5,17 +5,24 @@
 #include "runtime/core/elements.h"
 #include "runtime/execution/executor.h"
 #include "runtime/graph/op_registry.h"
+#include "runtime/graph/partition.h"
 
 namespace twinrun {
 namespace {
 
 /// What docs/precision.md promises of `--precision`.
-constexpr double kInt16Outputs = 4e-3, kBf16Outputs = 2e-2;
+constexpr double kInt16Outputs = 4e-3, kFloat16Outputs = 1e-2, kBf16Outputs = 2e-2;
+
+bool is_narrowed(const Wire* wire) {
+  return wire != nullptr && wire->type.dtype == DType::f16 && wire->origin != nullptr &&
+         wire->origin->type.dtype == DType::f32;
+}
 
 Arithmetic coarsest_in(const Plan& plan) {
   Arithmetic coarsest = Arithmetic::f32;
   for (const Step& step : plan.steps) {
     coarsest = std::max(coarsest, step.node->arithmetic);
+    if (std::ranges::any_of(step.node->outputs, is_narrowed)) coarsest = std::max(coarsest, Arithmetic::f16);
     for (const auto& [graph, executor] : step.subplans) coarsest = std::max(coarsest, coarsest_in(executor->plan()));
   }
   return coarsest;
@@ -32,6 +39,7 @@ Bounded retyped(const OpRegistry& ops, Bounded value, DType dtype) {
 }
 
 bool is_widened(const Node& node) {
+  if (node.is("FusedGroup")) return std::ranges::any_of(NodeView(node).graph_attr("body").nodes(), is_widened);
   const auto is_wide = [](const Wire* wire) {
     return wire != nullptr && wire->type.dtype == DType::f32 && wire->origin != nullptr &&
            is_half(wire->origin->type.dtype);
@@ -80,7 +88,8 @@ Value Encoding::decode(const OpRegistry& ops, const Value& held) const {
 double promised_error(const Plan& plan, double max_error) {
   const Arithmetic coarsest = coarsest_in(plan);
   if (coarsest == Arithmetic::f32) return 0;
-  return max_error > 0 ? max_error : coarsest == Arithmetic::i16 ? kInt16Outputs : kBf16Outputs;
+  if (max_error > 0) return max_error;
+  return coarsest == Arithmetic::i16 ? kInt16Outputs : coarsest == Arithmetic::f16 ? kFloat16Outputs : kBf16Outputs;
 }
 
 }  // namespace twinrun

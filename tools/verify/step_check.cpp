@@ -195,9 +195,10 @@ class StepChecker final : public Tracker {
     Finding finding = is_reference && is_untouched(step) ? Finding{} : check_meaning(step, outputs);
     const auto is_made_up = [&](const Wire* wire) { return wire != nullptr && !Encoding::of(*wire, precisions()); };
     std::optional<bool> is_in_kernel = false;
-    // A kernel in bf16 or int8 is held to float32 against its own node, which has the operands as they are rounded.
+    // A kernel in 16-bit floats or int8 is held to float32 against its own node, which has the operands as they are
+    // rounded.
     const bool lacks_bound = !finding.is_bounded && !is_partition(*step.node);
-    if (!is_reference && (finding.is_wrong() || lacks_bound || step.node->arithmetic >= Arithmetic::bf16 ||
+    if (!is_reference && (finding.is_wrong() || lacks_bound || step.node->arithmetic >= Arithmetic::f16 ||
                           std::ranges::any_of(step.node->outputs, is_made_up))) {
       std::optional<Finding> own = check_kernel(values, outputs);
       is_in_kernel = own ? std::optional(own->is_wrong()) : std::nullopt;

@@ -244,11 +244,12 @@ std::optional<SizeSource> first_with_size(std::span<Wire* const> wires, const Di
 }
 
 /// A size is read off the earliest value that has it. The layers then share it, and it keeps no copy alive.
-Outcome trace_size(Patch& p) {
+Outcome trace_size(bool in_any_model, Patch& p) {
   constexpr int kMostSteps = 16;
   const Node* shape = p.node().is("Shape") ? &p.node() : made_by(p.input(0), "Shape");
   const Type& result = p.node().output()->type;
-  if (shape == nullptr || !result.sizes || result.sizes->size() != 1 || result.rank() > 1 || !has_kv_cache(p.graph()))
+  if (shape == nullptr || !result.sizes || result.sizes->size() != 1 || result.rank() > 1 ||
+      !(in_any_model || has_kv_cache(p.graph())))
     return {};
   const Dim size = result.sizes->front();
   std::optional<SizeSource> source = first_with_size(p.graph().inputs(), size);
@@ -266,11 +267,11 @@ Outcome trace_size(Patch& p) {
 
 }  // namespace
 
-RewritePass decoder_lowerings() {
+RewritePass decoder_lowerings(bool traces_all_sizes) {
   using namespace pattern;
   return {{"fuse-attention", {op("Attention")}, fuse_attention_operator},
           {"share-rotary-angles", {op("RotaryEmbedding")}, gather_angles},
-          {"fold-shapes", {op("Shape"), op("Gather")}, trace_size}};
+          {"fold-shapes", {op("Shape"), op("Gather")}, std::bind_front(trace_size, traces_all_sizes)}};
 }
 
 RewritePass attention_operand_fusions() {

@@ -21,8 +21,8 @@ Rewrite activation_fusion();
 /// Joins the two matmuls of attention and what lies between them.
 Rewrite attention_fusion();
 /// Turns the Attention operator into the same fused node, and lets a decoder's layers share their sizes and angles.
-/// These must come before `decompose`.
-RewritePass decoder_lowerings();
+/// These must come before `decompose`. With `traces_all_sizes`, so do the layers of any other model.
+RewritePass decoder_lowerings(bool traces_all_sizes = false);
 /// Lets fused attention read its operands before they are transposed, widened or repeated.
 RewritePass attention_operand_fusions();
 

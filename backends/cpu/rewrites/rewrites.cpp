@@ -7,12 +7,6 @@ namespace twinrun::cpu {
 
 namespace {
 
-RewritePass joined(std::initializer_list<RewritePass> parts) {
-  RewritePass pass;
-  for (const RewritePass& part : parts) pass.insert(pass.end(), part.begin(), part.end());
-  return pass;
-}
-
 /// Such as an embedding table that also scores the words. Packing transposes it faster, and with no copy in between.
 bool transposes_large_weights(const Node& node) {
   constexpr int64_t kLeastElements = 1 << 16;

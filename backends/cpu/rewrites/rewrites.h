@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "backends/common/fusions/half_widening.h"
 #include "backends/common/fusions/matching.h"
 #include "runtime/graph/precisions.h"
 #include "runtime/graph/rewriter.h"
@@ -58,11 +59,5 @@ struct ByteParameters {
 
 /// Of a QuantizeLinear or DequantizeLinear between float32 and bytes, if it has one constant, positive scale.
 std::optional<ByteParameters> byte_parameters_of(const Node& node);
-
-/// Says that `retyped` holds the value of `wire` in another type, so that verification can follow it step by step.
-inline Wire* with_origin_of(const Wire* wire, Wire* retyped) {
-  retyped->origin = wire->origin;
-  return retyped;
-}
 
 }  // namespace twinrun::cpu

@@ -9,7 +9,7 @@
 #include "backends/cpu/rewrites/magnitudes.h"
 #include "backends/cpu/rewrites/rewrites.h"
 #include "runtime/core/elements.h"
-#include "runtime/execution/requests.h"
+#include "runtime/graph/shape_work.h"
 
 namespace twinrun::cpu {
 namespace {
@@ -122,7 +122,7 @@ class RowAnalysis {
   Findings run() {
     for (const GraphOutput& output : graph_.outputs()) uses_[output.wire] = every_row();
     // Those may be folded ahead of a run, which a mask among their inputs would prevent.
-    const std::unordered_set<const Node*> shape_only = shape_only_nodes(graph_);
+    const ShapeWork shape_work(graph_);
     Findings found;
     for (const Node& node : graph_.nodes() | std::views::reverse) {
       passed_.insert(&node);
@@ -133,7 +133,7 @@ class RowAnalysis {
           uses_[input].add(use_by(node, i));
       }
       if (is_candidate(node))
-        found[&node] = shape_only.contains(&node) ? every_row() : as_known_before(uses_[node.output()]);
+        found[&node] = shape_work.follows_from_shapes(node) ? every_row() : as_known_before(uses_[node.output()]);
     }
     return found;
   }

@@ -68,7 +68,7 @@ void add_plan_options(CLI::App& app, Options& o) {
                [&o](const std::string& name) { o.backends.push_back(name); });
   app.add_option("--threads", o.session.threads, "Default: every core that this process may use")
       ->check(between(1, 1024));
-  add_repeated(app, "--precision", "f32|i16|bf16", "The type of the arithmetic; it is never lowered unasked",
+  add_repeated(app, "--precision", "f32|i16|bf16|f16", "The type of the arithmetic; it is never lowered unasked",
                [&o](const std::string& text) { o.session.precision = parse_precision(text); });
   app.add_flag("--reproducible", o.session.reproducible,
                "The same bits on any number of threads, in any batch, on AVX2 and AVX-512");

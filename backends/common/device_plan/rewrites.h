@@ -1,0 +1,22 @@
+// The parts of the plan for a device.
+#pragma once
+
+#include <span>
+
+#include "backends/common/device_plan/device_plan.h"
+
+namespace twinrun {
+
+/// Turns Split and a nearest Resize into operators that a group can hold.
+RewritePass movement_lowerings();
+/// Joins the matmuls that multiply one value by different weights, as for queries, keys and values.
+Rewrite sibling_fusion(const PartOf& part_of);
+Rewrite group_fusion(const PartOf& part_of);
+/// Has steps keep their weights and results in 16 bits, where the model does. With `narrows_float32`, so do the
+/// products and folds of a float32 model.
+Rewrite half_storage(const PartOf& part_of, bool narrows_float32);
+
+/// Adds a FusedGroup of `members`, which are in running order and stay, and returns its outputs.
+std::vector<Wire*> add_group(Patch& p, std::span<const Node* const> members, std::span<Wire* const> outputs);
+
+}  // namespace twinrun
