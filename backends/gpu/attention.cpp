@@ -54,10 +54,12 @@ class Attention {
     w_.line("bool sees_a_key = false;");
     w_.block(code("for (int start = first_key; start < end_key; start += $)", kTileKeys), [&] {
       multiply_keys();
+      end_loop();
       write_scores();
       write_weights();
       multiply_values();
     });
+    end_loop();
     give_results();
     return w_.launch(product(tiles), group_size());
   }
@@ -65,6 +67,9 @@ class Attention {
  private:
   int64_t group_size() const { return tile_queries_ * lanes_; }
   int64_t lane_keys() const { return kTileKeys / lanes_; }
+
+  /// PoCL takes a branch that directly follows a loop with barriers to be the same for all work items.
+  void end_loop() { w_.line("barrier(CLK_LOCAL_MEM_FENCE);"); }
 
   /// `strides` has the batch of the result, unless neighbouring heads share each of its own.
   Code start_of(const Strides& strides, const Code& matrix, int64_t group = 1) {

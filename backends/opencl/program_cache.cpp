@@ -77,6 +77,10 @@ Program ProgramCache::load(const fs::path& file, const std::string& key) const {
 }
 
 void ProgramCache::store(const fs::path& file, const std::string& key, cl_program program) const {
+  std::error_code ignored;
+  fs::create_directories(folder_, ignored);
+  // Asking for the binary can take as long as building it did.
+  if (access(folder_.c_str(), W_OK | X_OK) != 0) return;
   size_t size = 0;
   if (clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof(size), &size, nullptr) != CL_SUCCESS || size == 0)
     return;
@@ -84,8 +88,6 @@ void ProgramCache::store(const fs::path& file, const std::string& key, cl_progra
   char* binary = content.data() + key.size();
   if (clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof(char*), static_cast<void*>(&binary), nullptr) != CL_SUCCESS)
     return;
-  std::error_code ignored;
-  fs::create_directories(folder_, ignored);
   const fs::path part = file.string() + "." + std::to_string(getpid());
   std::ofstream stream(part, std::ios::binary);
   stream << hash_of(content) << '\n' << content;

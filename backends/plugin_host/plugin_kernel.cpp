@@ -14,6 +14,16 @@ bool suits(const Type& declared, DType dtype, const Shape& shape) {
   return dtype == declared.dtype && (!declared.dims || std::ranges::equal(*declared.dims, shape, fits));
 }
 
+std::vector<Shape> inner_shapes(const ShapeContext& group) {
+  std::vector<Shape> shapes;
+  infer_body(group, [&](const ShapeContext& member) {
+    const std::optional<Shape> shape = member.output_type(0).shape();
+    if (!shape) throw NotYetKnown();
+    shapes.push_back(*shape);
+  });
+  return shapes;
+}
+
 class Compiled {
  public:
   Compiled(const Instance& instance, const Node& node, const HostInputs& host_inputs)
@@ -107,9 +117,7 @@ Kernel make_plugin_kernel(const Instance& instance, const Node& node, std::strin
                 .output_space = instance.device ? MemorySpace::device : MemorySpace::host};
   if (instance.plugin.is_opaque == 0) {
     kernel.prepare = [compiled](const PrepareContext& c) {
-      std::vector<Shape> inner;
-      if (c.node().is("FusedGroup"))
-        infer_body(c, [&](const ShapeContext& member) { inner.push_back(member.output_shape()); });
+      const std::vector<Shape> inner = c.node().is("FusedGroup") ? inner_shapes(c) : std::vector<Shape>();
       return Prepared{.run = [compiled, inner](const RunContext& r) { compiled->run(r, inner); }};
     };
   }

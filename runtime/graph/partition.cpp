@@ -35,11 +35,11 @@ Excerpt excerpt_of(std::span<const Node* const> nodes, const OpRegistry& ops, st
       twins[wire]->origin = wire->origin;
       const auto is_member = [&](const Node* reader) { return members.contains(reader); };
       const bool is_private = wire->uses_as_output == 0 && std::ranges::all_of(wire->consumers, is_member);
-      if (outputs.empty() ? is_private : std::ranges::count(outputs, wire) == 0) continue;
-      graph.add_output(wire->name, twins[wire]);
-      excerpt.outputs.push_back(wire);
+      if (outputs.empty() && !is_private) excerpt.outputs.push_back(wire);
     }
   }
+  excerpt.outputs.insert(excerpt.outputs.end(), outputs.begin(), outputs.end());
+  for (const Wire* wire : excerpt.outputs) graph.add_output(wire->name, twins[wire]);
   return excerpt;
 }
 
