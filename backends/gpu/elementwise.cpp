@@ -20,6 +20,7 @@ const Formulas kOnFloats{
     {"Atanh", "atanh(a)"},
     {"BatchNormalization", "(a - d) / sqrt(e + {epsilon=1e-5}) * b + c"},
     {"Ceil", "ceil(a)"},
+    {"Celu", "larger(a, 0) + smaller({alpha=1} * expm1(a / {alpha=1}), 0)"},
     {"Cos", "cos(a)"},
     {"Cosh", "cosh(a)"},
     {"Div", "a / b"},
@@ -34,6 +35,7 @@ const Formulas kOnFloats{
     {"IsNaN", "isnan(a) != 0"},
     {"LeakyRelu", "a < 0 ? {alpha=0.01} * a : a"},
     {"Log", "log(a)"},
+    {"Mish", "a * tanh(larger(a, 0) + log1p(exp(-fabs(a))))"},
     {"Mul", "a * b"},
     {"Neg", "-a"},
     {"PRelu", "a < 0 ? a * b : a"},
@@ -51,6 +53,7 @@ const Formulas kOnFloats{
     {"Swish", "a / (1 + exp(-{alpha=1} * a))"},
     {"Tan", "tan(a)"},
     {"Tanh", "tanh(a)"},
+    {"ThresholdedRelu", "a > {alpha=1} ? a : 0"},
 };
 constexpr std::string_view kGeluByTanh = "a / (1 + exp(-1.5957691216f * (a + 0.044715f * a * a * a)))";
 

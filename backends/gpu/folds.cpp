@@ -6,6 +6,13 @@ namespace {
 
 constexpr int64_t kRowsPerGroup = 64;
 
+/// The input's, but with an axis for the groups of a GroupNormalization, and one for all that a group holds.
+Sizes grouped_sizes(const NodeView& node) {
+  const Sizes sizes = node.input(0).sizes();
+  const int64_t groups = node.int_attr("num_groups", 0);
+  return groups > 0 ? Sizes{sizes[0], groups, product(sizes, 1) / groups} : sizes;
+}
+
 /// The loops over one row, which a work item has to itself, or shares with its group.
 class Row {
  public:
@@ -13,7 +20,7 @@ class Row {
   using Term = std::function<Code(const Code& v, const Code& position, const Code& at)>;
 
   Row(Writer& w, const NodeView& node, const std::vector<bool>& is_folded, bool may_share)
-      : w_(w), node_(node), kept_(Strides::dense(node.input(0).sizes())), folded_(kept_) {
+      : w_(w), node_(node), kept_(Strides::dense(grouped_sizes(node))), folded_(kept_) {
     for (size_t axis = 0; axis < is_folded.size(); ++axis) (is_folded[axis] ? kept_ : folded_).sizes[axis] = 1;
     const int64_t length = product(folded_.sizes), rows = product(kept_.sizes);
     // Neighbouring work items should read neighbouring elements. On a processor, sharing a row gains only precision.
@@ -113,9 +120,11 @@ void normalize(Writer& w, const NodeView& node, Row& row) {
   const Code variance = row.mean(code("$ * $", centred, centred));
   const Code deviation = w.let("float", code("sqrt($ + $)", variance, w.real(node.float_attr("epsilon", 1e-5))));
   const auto parameter = [&](size_t input, const Code& at) {
-    if (node.op() != "InstanceNormalization") return w.operand(node, input, at);
-    const Strides channels = Strides::dense(along_channels(node.input(input).size(), node.output().rank));
-    return w.element(node.raw().inputs[input], w.place(at, channels.broadcast_to(node.output().sizes())));
+    if (node.op() == "LayerNormalization" || node.op() == "RMSNormalization") return w.operand(node, input, at);
+    // There is one for each channel, or for each group.
+    const Sizes sizes = node.output().sizes();
+    const int64_t count = node.input(input).size();
+    return w.element(node.raw().inputs[input], w.place(at, {{sizes[0], count, product(sizes, 1) / count}, {0, 1, 0}}));
   };
   row.give_each([&](const Code& v, const Code& position, const Code& at) {
     const Code scaled = code("$ / $ * $", row.of(centred)(v, position, at), deviation, parameter(1, at));
@@ -158,6 +167,7 @@ const std::map<std::string, Body> kBodies{
     {"CumSum", running_sum},
     {"GlobalAveragePool", average},
     {"GlobalMaxPool", largest},
+    {"GroupNormalization", normalize},
     {"InstanceNormalization", normalize},
     {"LayerNormalization", normalize},
     {"LogSoftmax", softmax},
@@ -180,7 +190,7 @@ bool reduces(const NodeView& node) { return node.op().starts_with("Reduce"); }
 Offer offer_fold(const NodeView& node) {
   const std::string op = node.op();
   const bool takes_integers =
-      op.starts_with("Arg") || op.ends_with("Sum") != (op == "ReduceLogSum") || op == "ReduceMax" || op == "ReduceMin";
+      op.starts_with("Arg") || op == "CumSum" || op == "ReduceSum" || op == "ReduceMax" || op == "ReduceMin";
   const bool normalizes = op.ends_with("Normalization");
   require_reals(node, takes_integers && is_whole(node.input(0).dtype) ? 0 : normalizes ? 3 : 1);
   const char* kernel = normalizes ? "normalize" : op.ends_with("Softmax") ? "softmax" : "reduce";
@@ -189,7 +199,7 @@ Offer offer_fold(const NodeView& node) {
 
 std::vector<bool> folded_axes(const NodeView& node) {
   const std::string op = node.op();
-  const int rank = node.input(0).rank;
+  const auto rank = static_cast<int>(grouped_sizes(node).size());
   std::vector<bool> is_folded(rank);
   if (reduces(node) || op == "CumSum" || op.starts_with("Arg")) {
     const Sizes axes = op.starts_with("Arg") ? node.ints_attr("axis", {0}) : list_from(node, "axes", 1);
@@ -198,7 +208,7 @@ std::vector<bool> folded_axes(const NodeView& node) {
     return is_folded;
   }
   const bool is_softmax = op.ends_with("Softmax"), flattens = is_softmax && node.opset() < 13;
-  const bool is_spatial = op.starts_with("Global") || op.starts_with("Instance");
+  const bool is_spatial = op.starts_with("Global") || op.starts_with("Group") || op.starts_with("Instance");
   const int64_t first = is_spatial ? 2 : from_front(node.int_attr("axis", flattens ? 1 : -1), rank);
   for (int axis = 0; axis < rank; ++axis) is_folded[axis] = is_softmax && !flattens ? axis == first : axis >= first;
   return is_folded;

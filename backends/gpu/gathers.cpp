@@ -197,11 +197,47 @@ Code trilu(Writer& w, const NodeView& node, const Code& index) {
               w.element(node.raw().inputs[0], index));
 }
 
+/// A move between depth and space is a transposition of the image seen with six axes.
+Code shuffle_blocks(Writer& w, const NodeView& node, const Code& index) {
+  const Sizes x = node.input(0).sizes(), y = node.output().sizes();
+  const int64_t block = node.int_attr("blocksize", 1);
+  const Strides from = node.op() == "SpaceToDepth"
+                           ? Strides::dense({x[0], x[1], y[2], block, y[3], block}).permuted({0, 3, 5, 1, 2, 4})
+                       : node.string_attr("mode", "DCR") == "DCR"
+                           ? Strides::dense({x[0], block, block, y[1], x[2], x[3]}).permuted({0, 3, 4, 1, 5, 2})
+                           : Strides::dense({x[0], y[1], block, block, x[2], x[3]}).permuted({0, 1, 4, 2, 5, 3});
+  return w.element({node.raw().inputs[0], from}, index);
+}
+
+/// AppendToCache(fresh, starts, total, past?): each sequence's first `starts` entries of `past`, then `fresh`, then
+/// zeros.
+Code append_to_cache(Writer& w, const NodeView& node, const Code& index) {
+  constexpr size_t kStarts = 1, kTotal = 2, kPast = 3;
+  const Sizes y = node.output().sizes();
+  const int64_t fresh = node.input(0).shape[2], past = node.has_input(kPast) ? node.input(kPast).shape[2] : 0;
+  const std::vector<Code> at = w.coordinates(index, {y[0] * y[1], y[2], y[3]});
+  const Code start = w.element(node.raw().inputs[kStarts], w.let_int(code("$ / $", at[0], w.number(y[1]))));
+  const Code result = w.let(type_name(node.output().dtype), "0"), size = w.number(y[3]);
+  const auto take = [&](size_t input, const Code& length, const Code& token) {
+    const Code from = w.let_int(code("($ * $ + $) * $ + $", at[0], length, token, size, at[2]));
+    w.line("$ = $;", result, w.element(node.raw().inputs[input], from));
+  };
+  const int64_t latest = std::min(past, list_from(node, "", kTotal).front() - fresh);
+  w.block(code("if ($ < 0 || $ > $)", start, start, w.number(latest)), [&] { w.fail(kBeyondCache); });
+  if (past > 0) w.block(code("else if ($ < $)", at[1], start), [&] { take(kPast, w.number(past), at[1]); });
+  const Code length = w.number(fresh);
+  w.block(code("else if ($ < $ + $)", at[1], start, length), [&] { take(0, length, code("$ - $", at[1], start)); });
+  return result;
+}
+
 }  // namespace
 
 void add_gathers(Operators& operators) {
   operators["Concat"] = {.offer = offer_concat, .element = concat, .pieces = concat_by_parts};
   operators["Gather"] = {.offer = offer_gather, .view = picked_slice, .element = gather};
+  for (const char* op : {"DepthToSpace", "SpaceToDepth"})
+    operators[op] = {.offer = offer_copy<0>, .element = shuffle_blocks};
+  operators["twinrun::AppendToCache"] = {.offer = offer_copy<0b100>, .element = append_to_cache};
   operators["GatherElements"] = {.offer = offer_lookup, .element = gather_elements};
   operators["GatherND"] = {.offer = offer_lookup, .element = gather_nd};
   operators["Pad"] = {.offer = offer_pad, .element = pad};

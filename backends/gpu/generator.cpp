@@ -42,6 +42,7 @@ const Operator& operator_of(const NodeView& node) {
 }
 
 const char* text_of(Fault fault) {
+  if (fault == kBeyondCache) return "new tokens cannot follow the past ones at the stated lengths";
   return fault == kIndexOutOfRange ? "an index of a Gather is out of range" : "an integer is divided by zero";
 }
 

@@ -17,7 +17,7 @@ struct Hardware {
 };
 
 /// What a kernel writes into its first argument, an int, if the run must fail.
-enum Fault : uint8_t { kNoFault, kIndexOutOfRange, kDivisionByZero };
+enum Fault : uint8_t { kNoFault, kIndexOutOfRange, kDivisionByZero, kBeyondCache };
 const char* text_of(Fault fault);
 
 /// The kernel `run` takes the fault, then `numbers` as one struct, then a BUFFER for each of `values`.

@@ -13,10 +13,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kBuildOptions = "-w";
 constexpr const char* kExtension = ".twinrun-program";
 
 std::string hash_of(const std::string& bytes) { return std::to_string(std::hash<std::string>()(bytes)); }
+
+/// Otherwise a quotient may be off by 2.5 ULP, even where the type can hold it exactly.
+const char* build_options(cl_device_id device) {
+  const auto abilities = property_of<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG);
+  return (abilities & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0 ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+}
 
 /// Deletes the oldest programs until the rest are within the limit. The folder may hold other files too.
 void trim(const fs::path& folder) {
@@ -54,7 +59,7 @@ Program ProgramCache::build(const std::string& source) const {
   cl_int status = CL_SUCCESS;
   Program program(clCreateProgramWithSource(context_, 1, &text, nullptr, &status));
   check(status, "clCreateProgramWithSource");
-  if (clBuildProgram(program.get(), 1, &device_, kBuildOptions, nullptr, nullptr) != CL_SUCCESS) {
+  if (clBuildProgram(program.get(), 1, &device_, build_options(device_), nullptr, nullptr) != CL_SUCCESS) {
     std::string log = text_of(clGetProgramBuildInfo, program.get(), device_, CL_PROGRAM_BUILD_LOG);
     std::ranges::replace(log, '\n', ' ');
     throw std::runtime_error("the driver cannot compile a kernel: " + log);
@@ -72,7 +77,8 @@ Program ProgramCache::load(const fs::path& file, const std::string& key) const {
   const size_t size = content.size() - key.size();
   const auto* binary = reinterpret_cast<const unsigned char*>(content.data() + key.size());
   Program program(clCreateProgramWithBinary(context_, 1, &device_, &size, &binary, nullptr, nullptr));
-  if (program && clBuildProgram(program.get(), 1, &device_, kBuildOptions, nullptr, nullptr) != CL_SUCCESS) return {};
+  if (program && clBuildProgram(program.get(), 1, &device_, build_options(device_), nullptr, nullptr) != CL_SUCCESS)
+    return {};
   return program;
 }
 

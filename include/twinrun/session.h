@@ -67,9 +67,10 @@ class DeviceTensor {
   Tensor tensor_;
 };
 
+using DeviceTensors = std::map<std::string, DeviceTensor, std::less<>>;
 /// Some inputs and outputs, by their names.
 struct DeviceBinding {
-  std::map<std::string, DeviceTensor, std::less<>> inputs, outputs;
+  DeviceTensors inputs, outputs;
 };
 
 /// An input that comes out again with more behind it, as a decoder's KV cache does.

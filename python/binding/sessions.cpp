@@ -22,6 +22,14 @@ nb::list run(const Session& session, const Names& names, nb::handle feed, const 
   return to_python(unlocked([&] { return session.run(inputs, buffers); }, options), positions);
 }
 
+nb::list run_bound(const Session& session, nb::handle feed, DeviceTensors inputs, DeviceTensors outputs,
+                   const RunOptions* options) {
+  const Inputs given = to_inputs(feed, session.inputs());
+  const DeviceBinding bound{std::move(inputs), std::move(outputs)};
+  return to_python(unlocked([&] { return session.run_bound(given, bound); }, options),
+                   positions_of({}, session.outputs()));
+}
+
 nb::list run_with_state(StatefulSession& session, const Names& names, nb::handle feed, const RunOptions* options) {
   const std::vector<size_t> positions = positions_of(names, session.outputs());
   const Inputs inputs = to_inputs(feed, session.inputs());
@@ -154,7 +162,17 @@ void bind_sessions(nb::module_& module) {
           "terminate", [](const RunOptions& options) { return options.terminate.load(); },
           [](RunOptions& options, bool terminate) { options.terminate = terminate; });
 
+  nb::class_<DeviceTensor>(module, "DeviceTensor")
+      .def_prop_ro("shape", [](const DeviceTensor& tensor) { return nb::tuple(nb::cast(tensor.shape())); })
+      .def("numpy", [](const DeviceTensor& tensor) { return to_python(unlocked([&] { return tensor.to_host(); })); });
+
   bind_session<Session>(module, "Session")
+      .def("to_device",
+           [](const Session& session, nb::handle array) {
+             const Value value = to_value(array, {.name = "array"});
+             return unlocked([&] { return session.to_device(value.tensor()); });
+           })
+      .def("run_bound", run_bound, "input_feed"_a, "inputs"_a, "outputs"_a, "run_options"_a.none())
       .def("run", run, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none(), "buffers"_a.none() = nb::none())
       .def("release_memory", &Session::release_memory)
       .def("run_timed", run_with_times, "output_names"_a.none(), "input_feed"_a, "run_options"_a.none(),

@@ -1,7 +1,7 @@
 """Runs ONNX models fast, and shows that the answer is right."""
 
 from . import _openmp as _openmp
-from ._core import Metadata, Model, Port, RunOptions, __version__
+from ._core import DeviceTensor, Metadata, Model, Port, RunOptions, __version__
 from .benchmarking import Benchmark, bench
 from .builder import Expr, GraphBuilder
 from .errors import Error, FileError, ModelError, StoppedError, UsageError
@@ -15,6 +15,7 @@ __all__ = [
     "EXAMPLE_MODEL",
     "BackendInfo",
     "Benchmark",
+    "DeviceTensor",
     "Error",
     "Expr",
     "FileError",

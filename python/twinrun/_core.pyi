@@ -83,6 +83,11 @@ class _Runnable:
     @property
     def notices(self) -> list[str]: ...
 
+class DeviceTensor:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def numpy(self) -> NDArray[Any]: ...
+
 class Session(_Runnable):
     def run(
         self,
@@ -90,6 +95,14 @@ class Session(_Runnable):
         input_feed: _Feed,
         run_options: RunOptions | None,
         buffers: _Buffers = None,
+    ) -> list[Any]: ...
+    def to_device(self, array: Any, /) -> DeviceTensor: ...
+    def run_bound(
+        self,
+        input_feed: _Feed,
+        inputs: Mapping[str, DeviceTensor],
+        outputs: Mapping[str, DeviceTensor],
+        run_options: RunOptions | None,
     ) -> list[Any]: ...
     def release_memory(self) -> None: ...
     def run_timed(

@@ -61,6 +61,21 @@ class Session:
         """The named outputs, or all for None. Dense arrays of NumPy or DLPack are read in place, and never written."""
         return self._session.run(output_names, input_feed, run_options)
 
+    def to_device(self, array: Any) -> _core.DeviceTensor:
+        """A copy in the memory of the first backend's device, or in the host's if that has none."""
+        return self._session.to_device(array)
+
+    def run_bound(
+        self,
+        input_feed: Feed,
+        outputs: Mapping[str, _core.DeviceTensor] | None = None,
+        run_options: _core.RunOptions | None = None,
+    ) -> list[Any]:
+        """As `run(None, input_feed)`, which may hold DeviceTensors. The `outputs` are written in place, and give None."""
+        bound = {name: value for name, value in input_feed.items() if isinstance(value, _core.DeviceTensor)}
+        rest = {name: value for name, value in input_feed.items() if name not in bound}
+        return self._session.run_bound(rest, bound, dict(outputs or {}), run_options)
+
     def release_memory(self) -> None:
         """Gives back what was kept to make later runs quick."""
         self._session.release_memory()

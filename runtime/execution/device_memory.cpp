@@ -26,8 +26,9 @@ void DeviceMemory::start_run() {
 
 void DeviceMemory::allocate(const Device& device, Tensor& tensor) {
   if (tensor.size() == 0) return TensorStorage::release(tensor);
-  // Up to a quarter more, so that a cache can grow for a while.
-  const size_t step = std::max<size_t>(4096, std::bit_floor(tensor.byte_size()) / 4);
+  // Up to a quarter more, so that a cache can grow for a while. Without parts, a buffer may be taken to be as
+  // large as its tensor.
+  const size_t step = device.has_parts() ? std::max<size_t>(4096, std::bit_floor(tensor.byte_size()) / 4) : 1;
   const size_t bytes = (tensor.byte_size() + step - 1) / step * step;
   const auto [first, last] = std::ranges::equal_range(blocks_, bytes, {}, &Block::bytes);
   auto block = std::find_if(first, last, [&](const Block& own) { return own.device == &device && own.is_free(); });

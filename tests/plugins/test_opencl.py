@@ -5,25 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support.checks import case_folder, check, plan_of
+from support.checks import case_folder, plan_of
 from support.command import BIN, DIGITS, ROOT, refusal, twinrun, twinrun_json
+from support.devices import WHOLLY, check_on_device
 from support.models import ints, parse, random
-
-WHOLLY = ("--backend", "opencl", "--no-fallback")
-
-
-def check_on_device(text, shapes, opset=21, **weights):
-    model = parse(text, opset, **weights)
-    feeds = [
-        {
-            value.name: random(*shape, seed=seed)
-            for seed, (value, shape) in enumerate(zip(model.graph.input, each, strict=True))
-        }
-        for each in shapes
-    ]
-    check(model, feeds, rtol=1e-4, atol=1e-4, options=["--no-fallback"], backends=["opencl"])
-    return model
 
 
 def test_a_chain_is_one_kernel_for_all_shapes():
@@ -39,6 +26,46 @@ def test_products():
         nn = Gemm<alpha = 0.5, beta = -2.0>(a, b, c)  nt = Gemm<transB = 1>(a, a)  tn = Gemm<transA = 1>(b, b, c)
         stacks = MatMul(s, t)  rows = MatMul(s, a) }"""
     check_on_device(text, [[(33, 20), (20, 17), (2, 1, 5, 33), (3, 33, 4)]], c=random(17))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 70), (9, 9), (40, 40), (130, 200)])
+def test_each_size_of_tile(rows, columns):
+    check_on_device("(float[M, 75] a, float[75, N] b) => (y) { y = MatMul(a, b) }", [[(rows, 75), (75, columns)]])
+
+
+@pytest.mark.parametrize(("queries", "keys", "width", "causal"), [(1, 150, 20, 0), (37, 70, 136, 1)])
+def test_attention_over_several_tiles(queries, keys, width, causal):
+    text = f"""(float[2, 4, Q, 24] q, float[2, 2, K, 24] k, float[2, 2, K, W] v, float[Q, K] mask) => (y) {{
+        y = Attention<is_causal = {causal}>(q, k, v, mask) }}"""
+    shapes = [(2, 4, queries, 24), (2, 2, keys, 24), (2, 2, keys, width), (queries, keys)]
+    check_on_device(text, [shapes], opset=23)
+
+
+def test_convolutions_in_tiles_and_transposed():
+    text = """(float[N, 6, 11, 9] x) => (grouped, up) {
+        grouped = Conv<group = 2, pads = [1, 2, 0, 1], dilations = [1, 2]>(x, w, b)
+        up = ConvTranspose<group = 2, strides = [2, 3], pads = [1, 0, 0, 1]>(x, t) }"""
+    check_on_device(text, [[(2, 6, 11, 9)]], w=random(18, 3, 3, 2), b=random(18), t=random(6, 2, 3, 4))
+
+
+def test_resizing():
+    text = """(float[1, 2, H, W] x) => (near, smooth) {
+        near = Resize<nearest_mode = "floor">(x, , scales)  smooth = Resize<mode = "linear">(x, , , sizes) }"""
+    weights = {"scales": np.array([1, 1, 1.5, 0.7], np.float32), "sizes": ints(1, 2, 13, 4)}
+    check_on_device(text, [[(1, 2, 6, 10)], [(1, 2, 3, 5)]], **weights)
+
+
+def test_more_parts_than_a_kernel_has_arguments():
+    parts = ", ".join(["x", "z"] * 10)
+    text = f"""(float[2, N] x, float[2, 1] z) => (a, b) {{
+        y = Concat<axis = 1>({parts})  a, b = Split<axis = 1, num_outputs = 2>(y) }}"""
+    check_on_device(text, [[(2, 3), (2, 1)], [(2, 0), (2, 1)]])
+
+
+def test_an_integer_division_by_zero_fails_the_run():
+    model = parse("(int64[2] a, int64[2] b) => (y) { y = Div(a, b) }")
+    with case_folder(model, [({"a": ints(1, 5), "b": ints(1, 0)}, [ints(1, 0)])]) as folder:
+        assert "divided by zero" in twinrun_json("test", folder, *WHOLLY, status=1)["cases"][0]["message"]
 
 
 def test_convolutions_and_pools():
@@ -136,7 +163,18 @@ def test_the_core_links_neither_opencl_nor_onnxruntime():
 @pytest.mark.slow
 def test_fuzzing_finds_nothing(tmp_path):
     report = twinrun_json("fuzz", "--backend", "opencl", "--count", 2000, "--output-dir", tmp_path)
-    families = ["conv", "copy", "elementwise", "gather", "normalize", "pool", "reduce", "softmax"]
+    families = [
+        "attention",
+        "conv",
+        "copy",
+        "elementwise",
+        "gather",
+        "matmul",
+        "normalize",
+        "pool",
+        "reduce",
+        "softmax",
+    ]
     assert all(report["kernels"][f"{family}.opencl"] > 5 for family in families)
 
 

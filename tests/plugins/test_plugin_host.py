@@ -78,6 +78,23 @@ def test_verify_names_the_wrong_node_also_inside_a_partition(saved, grouping):
     assert (fault["nodes"], fault["workaround"]) == (["a"], "--kernel Neg=reference")
 
 
+def test_any_plugin_can_take_the_fused_plan_and_its_steps_are_checked(saved, monkeypatch):
+    monkeypatch.setenv("MOCK_FUSES", "1")
+    # `a` has readers on both sides of the Relu, so it must lie in memory.
+    fused = [step[2:] for step in steps(branches(), *ON_MOCK) if step[1] == "mock.sum"]
+    assert fused == [("a",), ("b", "c"), ("y",), ("z",)]
+    arguments = ("verify", saved(branches()), "--dim", "N=2", *ON_MOCK)
+    twinrun(*arguments)
+    fault = twinrun_json(*arguments, "--option", "mock.wrong=c", status=1)["first_wrong"]
+    assert (fault["nodes"], fault["kernel"]) == (["b", "c"], "mock.sum")
+
+
+def test_fields_that_an_earlier_abi_lacks_are_not_read(monkeypatch):
+    monkeypatch.setenv("MOCK_FUSES", "1")
+    monkeypatch.setenv("MOCK_ABI", "1")
+    assert "FusedGroup" not in [step["op"] for step in plan_of(branches(), *ON_MOCK)]
+
+
 @pytest.mark.parametrize(
     ("stage", "words"),
     [
@@ -95,7 +112,7 @@ def test_what_is_no_plugin_is_refused(tmp_path):
     assert "No such file" in refusal("backends", "--plugin", tmp_path / "absent.so")
     assert "invalid ELF header" in refusal("backends", "--plugin", DIGITS / "model.onnx")
     assert "no function twinrun_plugin" in refusal("backends", "--plugin", next(BIN.parent.rglob("libtwinrun_eigen*")))
-    assert "ABI version 2" in twinrun("backends", "--plugin", MOCK, env={"MOCK_ABI": "2"}, status=2).stderr
+    assert "ABI version 3" in twinrun("backends", "--plugin", MOCK, env={"MOCK_ABI": "3"}, status=2).stderr
     other = shutil.copy(MOCK, tmp_path / "other.so")
     assert "'mock' already" in refusal("backends", "--plugin", MOCK, "--plugin", other)
 

@@ -121,6 +121,7 @@ BenchmarkResult benchmark(const std::filesystem::path& model_file, const Benchma
   result.gflops = steps.flops() * runs_per_ms / 1e6;
   result.peak_gflops = measure_peak_gflops(std::min(settings.threads * options.concurrency, available_cores()));
   if (options.profile) result.profile = std::move(steps);
+  if (result.profile.uses_device) result.profile.traffic = traffic_of([&] { run_once(session, inputs.values); });
   // The model is read again, because holding it would have counted towards the peak memory.
   if (options.verify) {
     const Examiner examiner(model_for_inputs(Model::load(model_file, options.load), inputs.values),

@@ -36,6 +36,11 @@ Profile profile_generation(Generation generation, int64_t tokens) {
   return profile(run, std::max<int64_t>(tokens, 1));
 }
 
+Traffic traffic_of_last_step(Generation generation, int64_t tokens) {
+  for (int64_t step = 0; step < tokens; ++step) generation.step();
+  return traffic_of([&] { generation.step(); });
+}
+
 }  // namespace
 
 void time_generation(const std::filesystem::path& model_file, const BenchmarkOptions& options,
@@ -79,6 +84,7 @@ void time_generation(const std::filesystem::path& model_file, const BenchmarkOpt
   result.gflops = steps.flops() / result.latency_ms.median / 1e6;
   result.peak_gflops = measure_peak_gflops(std::min(settings.threads, available_cores()));
   if (options.profile) result.profile = std::move(steps);
+  if (result.profile.uses_device) result.profile.traffic = traffic_of_last_step({session, ports, prompt}, tokens);
   if (!options.verify) return;
   std::vector<Verification> runs;
   const VerifyOptions checking{.session = settings, .tolerance = options.tolerance, .steps = options.verifies_steps};

@@ -81,12 +81,14 @@ Profile profile(const std::function<void(StepObserver*)>& run, size_t runs) {
   for (StepProfile& step : profiler.steps) step.ms /= static_cast<double>(runs);
   Profile result{std::move(profiler.steps), std::move(profiler.events)};
   if (parallel.ms > 0) result.serial_share = std::max(0.0, 1 - parallel.ms / static_cast<double>(runs) / result.ms());
-  if (profiler.uses_device) {
-    Traffic::of_this_thread() = {};
-    run(nullptr);
-    result.traffic = Traffic::of_this_thread();
-  }
+  result.uses_device = profiler.uses_device;
   return result;
+}
+
+Traffic traffic_of(const std::function<void()>& run) {
+  Traffic::of_this_thread() = {};
+  run();
+  return Traffic::of_this_thread();
 }
 
 double Profile::ms() const {

@@ -40,7 +40,8 @@ struct Profile {
   std::vector<StepEvent> last_run;
   /// Of the steps' time, that in which one thread works alone. Work in oneDNN and OpenBLAS counts as such.
   double serial_share = 1;
-  /// Of one run that nobody watches, after the first. Only where a step is on a device.
+  bool uses_device = false;
+  /// Of a run that nobody watches, since a profile waits for each step.
   std::optional<Traffic> traffic;
 
   double ms() const;
@@ -54,5 +55,7 @@ class StepObserver;
 /// The mean of `runs` calls of `run`, which passes its observer on to a session.
 Profile profile(const std::function<void(StepObserver*)>& run, size_t runs);
 Profile profile(const Session& session, std::span<const Value> inputs, size_t runs);
+
+Traffic traffic_of(const std::function<void()>& run);
 
 }  // namespace twinrun

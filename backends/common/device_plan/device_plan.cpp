@@ -29,17 +29,41 @@ RewritePass conv_fusions_for(bool narrows_float32) {
   return pass;
 }
 
+Rewrite noting_halves(Rewrite widening, const std::shared_ptr<ModelValues>& model) {
+  widening.survey = [model](const Graph& graph) {
+    for (const Node& node : graph.nodes()) {
+      for (const Wire* result : node.outputs) {
+        if (holds_halves(result) && result->origin != nullptr) model->halves[result->origin] = result->type.dtype;
+      }
+    }
+  };
+  return widening;
+}
+
+RewritePass noting_merges(RewritePass pass, const std::shared_ptr<ModelValues>& model) {
+  Rewrite& merging = *std::ranges::find(pass, duplicate_merging().name, &Rewrite::name);
+  merging.apply = [model, merge = merging.apply](Patch& p) {
+    Outcome outcome = merge(p);
+    for (const Wire* twin : outcome.replacements) {
+      if (twin->origin != p.node().output()->origin) model->merged.insert({twin->origin, p.node().output()->origin});
+    }
+    return outcome;
+  };
+  return pass;
+}
+
 }  // namespace
 
 std::vector<RewritePass> device_plan(const PartOf& part_of, const Precisions& precisions) {
   const bool narrows_float32 = precisions.preferred == Arithmetic::f16;
+  const auto model = std::make_shared<ModelValues>();
   const auto has_kernel = [part_of](const Node& node) { return part_of(node).role != Role::refused; };
   const auto in_float32 = [](const Node&, const Wire& stored) {
     return converted(*stored.type.constant(), DType::f32);
   };
   return {joined({decoder_lowerings(/*traces_all_sizes=*/true),
-                  {half_widening({in_float32}), rounding_removal()},
-                  simplifications(has_kernel),
+                  {noting_halves(half_widening({in_float32}), model), rounding_removal()},
+                  noting_merges(simplifications(has_kernel), model),
                   slice_simplifications(),
                   movement_lowerings()}),
           compound_operators(),
@@ -47,7 +71,7 @@ std::vector<RewritePass> device_plan(const PartOf& part_of, const Precisions& pr
           joined({{constant_folding(), attention_fusion()}, attention_operand_fusions()}),
           {sibling_fusion(part_of)},
           {group_fusion(part_of)},
-          {half_storage(part_of, narrows_float32)}};
+          {half_storage(part_of, narrows_float32, model)}};
 }
 
 }  // namespace twinrun

@@ -171,7 +171,10 @@ Outcome fuse_siblings(const PartOf& part_of, Patch& p) {
 
 std::vector<Wire*> add_group(Patch& p, std::span<const Node* const> members, std::span<Wire* const> outputs) {
   Excerpt excerpt = excerpt_of(members, p.graph().ops(), outputs);
-  for (const Node* member : members) p.absorb(*member);
+  for (const Node* member : members) {
+    // A widening that several steps share stands for the first of them.
+    if (!is_added_cast(*member)) p.absorb(*member);
+  }
   const std::vector<Wire*> results =
       p.add_multiple("twinrun::FusedGroup", excerpt.inputs, static_cast<int>(outputs.size()),
                      {{"body", std::make_shared<const Graph>(std::move(excerpt.graph))}});

@@ -9,19 +9,12 @@
 #include "backends/common/fusions/matching.h"
 #include "ops/common/wiring.h"
 #include "runtime/core/elements.h"
-#include "runtime/core/minifloat.h"
 #include "runtime/graph/op_registry.h"
 #include "runtime/graph/partition.h"
 #include "runtime/graph/shape_work.h"
 
 namespace twinrun {
 namespace {
-
-/// The type of 16 bits in which the model has a float32 value, or `undefined`.
-DType half_origin_of(const Wire* wire) {
-  const bool is_wide = wire != nullptr && is_float32(wire) && wire->origin != nullptr;
-  return is_wide && is_half(wire->origin->type.dtype) ? wire->origin->type.dtype : DType::undefined;
-}
 
 bool has_float32_weights(const Node& node) {
   constexpr float kLargestHalf = 65504;
@@ -34,8 +27,8 @@ bool has_float32_weights(const Node& node) {
 
 class Storage {
  public:
-  Storage(Patch& p, const PartOf& part_of, const ShapeWork& shape_work, bool narrows_float32)
-      : p_(p), part_of_(part_of), shape_work_(shape_work), members_(members_of(p.node())) {
+  Storage(Patch& p, const PartOf& part_of, const ShapeWork& shape_work, bool narrows_float32, const ModelValues& model)
+      : p_(p), part_of_(part_of), shape_work_(shape_work), model_(model), members_(members_of(p.node())) {
     const auto is_core = [&](const Node* member) { return part_of_(*member).is_core(); };
     for (const Node* member : members_) {
       if (half_ == DType::undefined) half_ = half_origin_of(member->output());
@@ -69,6 +62,12 @@ class Storage {
   }
 
  private:
+  /// The type of 16 bits in which the model has a float32 value, or `undefined`.
+  DType half_origin_of(const Wire* wire) const {
+    const auto found = model_.halves.find(wire->origin);
+    return is_float32(wire) && found != model_.halves.end() ? found->second : DType::undefined;
+  }
+
   /// None for a node that is no kernel on the device.
   std::vector<const Node*> members_of(const Node& step) const {
     std::vector<const Node*> members;
@@ -101,7 +100,8 @@ class Storage {
   DType storage_of(const Wire* result) const {
     const bool is_asked = narrows_results_ && is_float32(result) && result->origin != nullptr;
     const DType stored = half_origin_of(result) != DType::undefined || !is_asked ? half_origin_of(result) : DType::f16;
-    if (stored == DType::undefined || result->uses_as_output > 0) return DType::undefined;
+    if (stored == DType::undefined || result->uses_as_output > 0 || model_.merged.contains(result->origin))
+      return DType::undefined;
     const auto widens = [&](const Node* reader) { return reads_on_device(*reader, result); };
     return std::ranges::all_of(result->consumers, widens) ? stored : DType::undefined;
   }
@@ -167,6 +167,7 @@ class Storage {
   Patch& p_;
   const PartOf& part_of_;
   const ShapeWork& shape_work_;
+  const ModelValues& model_;
   std::vector<const Node*> members_, copies_;
   /// The model's own type, if it has the step in 16 bits.
   DType half_ = DType::undefined;
@@ -177,11 +178,11 @@ class Storage {
 
 }  // namespace
 
-Rewrite half_storage(const PartOf& part_of, bool narrows_float32) {
+Rewrite half_storage(const PartOf& part_of, bool narrows_float32, const std::shared_ptr<const ModelValues>& model) {
   const auto shape_work = std::make_shared<std::optional<ShapeWork>>();
   return {.name = "store-halves",
           .patterns = {pattern::any()},
-          .apply = [=](Patch& p) { return Storage(p, part_of, shape_work->value(), narrows_float32).apply(); },
+          .apply = [=](Patch& p) { return Storage(p, part_of, shape_work->value(), narrows_float32, *model).apply(); },
           .survey = [=](const Graph& graph) { shape_work->emplace(graph); }};
 }
 

@@ -46,6 +46,7 @@ class Backend {
 
   Offer offer(const GraphView& graph) {
     require(graph.node().op() == "Neg" || graph.node().op() == "Add", "it only negates and adds");
+    if (std::getenv("MOCK_FUSES") != nullptr) return {"mock.sum", TWINRUN_AS_ELEMENTWISE};
     return {"mock.sum", options_["grouping"] == "partitions" ? TWINRUN_IN_PARTITIONS : TWINRUN_ALONE};
   }
 
@@ -86,6 +87,7 @@ class Backend {
 const TwinrunPlugin* twinrun_plugin() {
   static TwinrunPlugin plugin = make_plugin<Backend>("mock", "a device for tests");
   plugin.device = make_device<Backend>();
+  plugin.takes_fused_plan = std::getenv("MOCK_FUSES") != nullptr ? 1 : 0;
   if (const char* abi = std::getenv("MOCK_ABI")) plugin.abi = std::stoi(abi);
   return &plugin;
 }
