@@ -112,6 +112,7 @@ class TiledKernel {
   }
 
   void accumulate() {
+    w_.line("#pragma unroll");
     w_.block(code("for (int step = 0; step < $; ++step)", tile_.depth / tile_.turns()), [&] {
       w_.line("const int k = step * $ + turn;", tile_.turns());
       w_.line("local const float *a = a_tile + k * $ + first_row, *b = b_tile + k * $ + first_column;",
