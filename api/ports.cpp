@@ -1,6 +1,7 @@
 #include "api/ports.h"
 
 #include "runtime/core/text.h"
+#include "runtime/execution/bound_ports.h"
 #include "runtime/execution/device.h"
 #include "runtime/execution/overlaps.h"
 #include "runtime/graph/type.h"
@@ -84,7 +85,8 @@ void check_buffers(const std::vector<Port>& ports, std::span<const Value> output
     if (lacks_memory(outputs[i].tensor()))
       throw UsageError(message("the buffer for '{}' has no memory", ports[i].name));
     for (size_t other = 0; other < i; ++other) {
-      if (outputs[other].is_tensor() && overlap(outputs[i].tensor(), outputs[other].tensor()))
+      if ((outputs[other].is_tensor() && overlap(outputs[i].tensor(), outputs[other].tensor())) ||
+          BoundPorts::share_memory(outputs.subspan(other, 1), outputs.subspan(i, 1)))
         throw UsageError(message("the buffer for '{}' overlaps the output '{}'", ports[i].name, ports[other].name));
     }
   }

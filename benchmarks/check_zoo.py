@@ -18,7 +18,12 @@ from models.tables import print_table
 HEAVY_OPERATORS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "FusedConv", "FusedMatMul", "FusedAttention"}
 MAX_INTERPRETER_SHARE = 0.02
 IN_FLOAT16_TOO = {"minilm", "resnet50"}
-WHOLLY_ON_OPENCL = {"mnist_mlp_forward", "LSTM_forward", "resnet18", "mobilenetv2", "minilm"}
+WHOLLY_ON_OPENCL = {
+    *("minilm", "resnet18", "resnet50", "bert-base", "mobilenetv2", "vit-base", "detr-resnet50", "distilgpt2"),
+    *("t5-small", "whisper-tiny", "wav2vec2-base", "mnist_mlp_forward", "LSTM_forward"),
+}
+MOST_LAUNCHES = {"resnet50": 60, "mobilenetv2": 58, "bert-base": 90}
+ON_OPENCL = ("--backend", "opencl", "--no-fallback")
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,23 @@ def check_interpreter_share(job: Job) -> Finding:
 def check_opencl(job: Job) -> Finding:
     if job.model.name not in WHOLLY_ON_OPENCL or job.case != job.model.cases[0]:
         return Finding("-")
-    return Finding(f"{twinrun_command.cost('verify', job, '--backend', 'opencl', '--no-fallback').seconds:.1f} s")
+    return Finding(f"{twinrun_command.cost('verify', job, *ON_OPENCL).seconds:.1f} s")
+
+
+def check_launches(job: Job) -> Finding:
+    if job.model.name not in MOST_LAUNCHES or job.case != job.model.cases[0]:
+        return Finding("-")
+    ports = twinrun_command.report("inspect", job)
+    result = twinrun_command.report("bench", job, *ON_OPENCL, "--profile", "--runs", 1)["results"][0]
+    most = {
+        "launches": MOST_LAUNCHES[job.model.name],
+        "uploads": len(ports["inputs"]),
+        "downloads": len(ports["outputs"]),
+        "waits": 1,
+        "allocations": 0,
+    }
+    excess = [f"{result[key]} {key}, not {limit}" for key, limit in most.items() if result[key] > limit]
+    return Finding(str(result["launches"]), f"a run on opencl has {'; '.join(excess)}" if excess else None)
 
 
 def has_float16_form(job: Job) -> bool:
@@ -98,6 +119,7 @@ CHECKS = {
     "heavy fallbacks": check_plan,
     "interpreter time": check_interpreter_share,
     "verify on opencl": check_opencl,
+    "launches": check_launches,
     "on onnxruntime": check_onnxruntime,
 }
 

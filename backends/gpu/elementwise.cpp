@@ -30,7 +30,7 @@ const Formulas kOnFloats{
     {"Floor", "floor(a)"},
     {"Gelu", "0.5f * a * erfc(-M_SQRT1_2_F * a)"},
     {"HardSigmoid", "smaller(larger({alpha=0.2} * a + {beta=0.5}, 0), 1)"},
-    {"HardSwish", "a * smaller(larger(a / 6 + 0.5f, 0), 1)"},
+    {"HardSwish", "a * (smaller(larger(a + 3, 0), 6) / 6)"},
     {"IsInf", "isinf(a) && (a > 0 ? {detect_positive=1} : {detect_negative=1}) != 0"},
     {"IsNaN", "isnan(a) != 0"},
     {"LeakyRelu", "a < 0 ? {alpha=0.01} * a : a"},

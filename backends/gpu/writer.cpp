@@ -163,14 +163,20 @@ void Writer::finish(const NodeView& core, const Code& index, const Code& result)
   store(output, index, element(output, index));
 }
 
-/// A node that only picks elements reads no more than it gives.
-int64_t Writer::elements_read(int32_t value) const {
-  int64_t count = std::ranges::count(call_.outputs(), value) > 0 ? call_.value(value).size() : 0;
-  for (const auto& [result, node] : producers_) {
-    if (std::count(node.raw().inputs, node.raw().inputs + node.input_count(), value) == 0) continue;
-    count += role_of(node) >= TWINRUN_AS_FOLD ? call_.value(value).size() : elements_read(result);
+/// For each value. A node that only picks elements reads no more than it gives.
+Sizes Writer::elements_touched() const {
+  Sizes counts(call_.raw().value_count);
+  for (const int32_t output : call_.outputs()) counts[output] = call_.value(output).size();
+  for (size_t i = call_.node_count(); i-- > 0;) {
+    const NodeView node = call_.node(i);
+    for (const int32_t input : std::span(node.raw().inputs, node.input_count())) {
+      if (input < 0) continue;
+      const int64_t all = call_.value(input).size();
+      counts[input] =
+          role_of(node) >= TWINRUN_AS_FOLD ? all : std::min(all, counts[input] + counts[node.raw().outputs[0]]);
+    }
   }
-  return std::min(count, call_.value(value).size());
+  return counts;
 }
 
 Launch Writer::launch(int64_t groups, int64_t group_size) const {
@@ -178,6 +184,7 @@ Launch Writer::launch(int64_t groups, int64_t group_size) const {
   made.groups = narrow(groups);
   made.group_size = group_size;
   if (made.numbers.empty()) made.numbers.push_back(0);
+  const Sizes touched = elements_touched();
   Code parameters, pointers;
   for (size_t i = 0; i < made.values.size(); ++i) {
     const TensorView value = call_.value(made.values[i]);
@@ -185,7 +192,7 @@ Launch Writer::launch(int64_t groups, int64_t group_size) const {
     const Code type = code("global $$*", is_written ? "" : "const ", stored_type_name(value.dtype));
     parameters += code(", BUFFER(b$)", i);
     pointers += code("$ restrict x$ = ($)ADDRESS(b$);\n", type, i, type, i);
-    made.bytes += elements_read(made.values[i]) * plugin::bit_width(value.dtype) / 8;
+    made.bytes += touched[made.values[i]] * plugin::bit_width(value.dtype) / 8;
   }
   made.source = code(R"($typedef struct { int at[$]; } Numbers;
 kernel __attribute__((reqd_work_group_size($, 1, 1))) void run(global int* fault, const Numbers n$) {

@@ -76,7 +76,7 @@ class Writer {
   Code argument(int32_t bits);
   Code buffer(int32_t value);
   int32_t output_of(int32_t value) const;
-  int64_t elements_read(int32_t value) const;
+  Sizes elements_touched() const;
 
   const plugin::Call& call_;
   Hardware hardware_;

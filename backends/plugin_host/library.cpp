@@ -24,6 +24,7 @@ bool is_complete(const TwinrunPlugin& p) {
   const TwinrunDevice* d = p.device;
   const bool has_device_functions = d == nullptr || (d->allocate != nullptr && d->release != nullptr &&
                                                      d->write != nullptr && d->read != nullptr && d->wait != nullptr);
+  if (d != nullptr && p.abi >= 2 && (d->part == nullptr) != (d->copy == nullptr)) return false;
   return p.description != nullptr && p.open != nullptr && p.offer != nullptr && p.compile != nullptr &&
          p.run != nullptr && p.release != nullptr && has_device_functions;
 }

@@ -218,7 +218,7 @@ typedef struct TwinrunPlugin {
   /// "KEY=VALUE" that turns that optimizer off, which `verify` tries as a way round a fault. May be NULL.
   const char* cautious_option;
 
-  /// Since version 2. Not 0 to get the fused plan of docs/backends.md: the operators FusedConv, FusedMatMul and
+  /// Since version 2. Not 0 to get the fused plan of docs/gpu.md: the operators FusedConv, FusedMatMul and
   /// FusedAttention of the domain "twinrun", and groups by the TWINRUN_AS_ roles.
   int32_t takes_fused_plan;
 } TwinrunPlugin;

@@ -1,5 +1,8 @@
 #include "runtime/execution/bound_ports.h"
 
+#include <algorithm>
+
+#include "runtime/core/buffer.h"
 #include "runtime/execution/device.h"
 #include "runtime/graph/op_registry.h"
 
@@ -32,6 +35,15 @@ std::vector<Value> BoundPorts::reachable(std::span<const Value> inputs) const {
     moved[i] = downloaded(inputs[i].tensor());
   }
   return moved;
+}
+
+bool BoundPorts::share_memory(std::span<const Value> some, std::span<const Value> others) {
+  return std::ranges::any_of(others, [&](const Value& other) {
+    const auto is_same = [&](const Value& one) {
+      return device_of(one) != nullptr && buffer_of(one.tensor()) == buffer_of(other.tensor());
+    };
+    return device_of(other) != nullptr && std::ranges::any_of(some, is_same);
+  });
 }
 
 bool BoundPorts::can_write(size_t output, const Tensor& buffer) const {

@@ -16,6 +16,8 @@ class BoundPorts {
   std::vector<Value> reachable(std::span<const Value> inputs) const;
   /// Whether the step that makes this output can write it into `buffer`.
   bool can_write(size_t output, const Tensor& buffer) const;
+  /// Whether some tensor on a device is among both.
+  static bool share_memory(std::span<const Value> some, std::span<const Value> others);
 
  private:
   std::vector<const Device*> inputs_, outputs_;

@@ -115,7 +115,12 @@ class Executor::Workspace {
         TensorStorage::share(values_[root].tensor(), outputs[i].tensor());
       }
     }
+    const bool overwrites_input = BoundPorts::share_memory(inputs, outputs);
     for (const ScheduledStep& scheduled : schedule_->steps) {
+      const Device* const device = scheduled.step->kernel.device;
+      // An input is overwritten only once the work is known not to have failed.
+      if (overwrites_input && scheduled.step->downloads) wait_for_devices();
+      if (device != nullptr && std::ranges::count(busy_devices_, device) == 0) busy_devices_.push_back(device);
       StepOutcome outcome{.may_skip_rows = state.observer == nullptr || state.observer->lets_skip_rows(*scheduled.step),
                           .may_overwrite = executor_.overlaps_.may_overwrite(*scheduled.step, outputs, inputs)};
       const StepValues seen(plan_, *scheduled.step, values_.data(), outcome);
@@ -129,7 +134,7 @@ class Executor::Workspace {
         rethrow_at(*scheduled.step->node);
       }
       if (scheduled.step->ends_downloads || (scheduled.step->downloads && state.observer != nullptr))
-        scheduled.step->kernel.device->wait();
+        wait_for_devices();
       if (state.observer != nullptr) state.observer->after(seen);
       for (Slot slot : scheduled.release) release(values_[slot]);
       if (outcome.clipped && state.stops_at_clipping) {
@@ -137,6 +142,12 @@ class Executor::Workspace {
         return settle_devices();
       }
     }
+    // Work that leads to no download must report its failures to this run all the same.
+    wait_for_devices();
+  }
+
+  void wait_for_devices() {
+    for (; !busy_devices_.empty(); busy_devices_.pop_back()) busy_devices_.back()->wait();
   }
 
   /// When a run stops early, so that no copy lands in memory that is gone, and no later run inherits an error.
@@ -192,9 +203,6 @@ class Executor::Workspace {
         copy_contents(supplied, result.tensor());
       }
     }
-    // A run that ends in no download must report its own failures all the same.
-    const Step* last = plan_.steps.empty() ? nullptr : &plan_.steps.back();
-    if (last != nullptr && last->kernel.device != nullptr && !last->downloads) last->kernel.device->wait();
   }
 
   const Executor& executor_;
@@ -206,6 +214,7 @@ class Executor::Workspace {
   std::shared_ptr<std::byte> arena_;
   size_t arena_bytes_ = 0;
   OutputMemory output_memory_;
+  std::vector<const Device*> busy_devices_;
   /// The outputs of the last run for which the caller gave no buffer.
   std::vector<size_t> handed_over_;
 };

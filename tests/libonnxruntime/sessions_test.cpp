@@ -104,7 +104,9 @@ TEST_F(Sessions, OptionsEditTheModel) {
 TEST_F(Sessions, AStoredInputCanBeReplaced) {
   Ort::Session session = open("(float[1] x, float[1] w) => (float[1] y) <float[1] w = {3}> { y = Mul(x, w) }");
   EXPECT_EQ(session.GetInputNames(), Strings{"x"});
-  EXPECT_EQ(session.GetOverridableInitializerNames(), Strings{"w"});
+  // The header's own GetOverridableInitializerNames never frees them.
+  ASSERT_EQ(session.GetOverridableInitializerCount(), 1);
+  EXPECT_STREQ(session.GetOverridableInitializerNameAllocated(0, Ort::AllocatorWithDefaultOptions()).get(), "w");
   EXPECT_EQ(session.GetOverridableInitializerTypeInfo(0).GetTensorTypeAndShapeInfo().GetShape(), Sizes{1});
   EXPECT_EQ(elements(run(session, {"w", "x"}, list(tensor({1}, Floats{5}), tensor({1}, Floats{2})), {"y"})[0]),
             Floats{10});

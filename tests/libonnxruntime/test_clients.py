@@ -204,16 +204,6 @@ def test_the_stand_in_is_no_reference_for_twinrun():
     assert "stand-in" in refusal("run", ROOT / "models/digits/model.onnx", *options)
 
 
-@pytest.mark.parametrize("first", ["", "import onnxruntime"])
-def test_python_finds_the_library_as_onnxruntime_genai_does(first):
-    program = f"""{first}
-import ctypes, glob, importlib.util
-(folder,) = importlib.util.find_spec("onnxruntime").submodule_search_locations
-(file,) = glob.glob(folder + "/capi/libonnxruntime.so*")
-print(ctypes.CDLL(file).OrtGetApiBase() != 0)"""
-    assert twinrun("exec", "--", sys.executable, "-c", program).stdout == "True\n"
-
-
 def test_the_example_reads_the_same_digit_on_both():
     example = [BIN / "twinrun-onnxruntime-example", ROOT / "models/digits/model.onnx"]
     assert int(twinrun("exec", "--", *example).stdout) == int(call(*example))

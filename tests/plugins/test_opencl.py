@@ -107,6 +107,33 @@ def test_an_index_out_of_range_fails_that_run_alone():
     assert "out of range" in first["message"] and second["ok"]
 
 
+def test_a_fault_in_work_that_leads_to_no_download_fails_its_own_run():
+    model = parse("(float[N] x, int64[M] i) => (y) { g = Gather(x, i)  h = Concat<axis = 0>(g, x)  y = Shape(h) }")
+    with case_folder(model, [({"x": random(3), "i": ints(0, 99)}, [ints(5)])]) as folder:
+        assert "out of range" in twinrun_json("test", folder, *WHOLLY, status=1)["cases"][0]["message"]
+
+
+def test_a_group_with_many_paths_is_written_at_once():
+    sums = "  ".join(f"t{k} = Mean(t{k - 1}, t{k - 2}, t{k - 3})" for k in range(3, 36))
+    check_on_device(f"(float[8] t0, float[8] t1, float[8] t2) => (t35) {{ {sums} }}", [[(8,)] * 3])
+
+
+def test_matmuls_are_siblings_only_by_their_first_operand(saved):
+    text = "(float[3, 40] x) => (w, y) { w = MatMul(a, b)  y = MatMul(x, a) }"
+    twinrun("verify", saved(text, a=random(40, 40), b=random(40, 30)), *WHOLLY, "--disable-rewrite", "fold-constants")
+
+
+def test_fuzzing_without_fallback_draws_only_graphs_that_the_device_takes(tmp_path):
+    report = twinrun_json("fuzz", *WHOLLY, "--seed", 7, "--count", 5, "--output-dir", tmp_path)
+    assert report["graphs"] == 5 and report["kernels"]["download"] > 0 and "reference" not in report["kernels"]
+
+
+def test_a_hard_swish_is_exact_near_its_foot(saved):
+    text = "(float[64] x) => (y) { a = Add(x, three)  c = Clip(a, zero, six)  m = Mul(c, x)  y = Div(m, six) }"
+    model = saved(text, three=np.float32(3), zero=np.float32(0), six=np.float32(6))
+    twinrun("verify", model, *WHOLLY, "--range", "x=-3:-2.9")
+
+
 def test_the_embedded_model_verifies_by_the_other_name():
     report = twinrun_json("verify", DIGITS / "model.onnx", "--steps", "--backend", "GPU", "--no-fallback")
     assert {step["backend"] for step in report["steps"]} == {"opencl"}

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.models import parse, random
+from support.models import ints, parse, random
 
 import twinrun
 
@@ -43,6 +43,19 @@ def test_a_bound_output_of_another_shape_is_refused():
     session = twinrun.Session(parse("(float[N] x) => (y) { y = Neg(x) }"), backend="opencl")
     with pytest.raises(twinrun.UsageError, match=r"the output 'y' is float32\[3\]"):
         session.run_bound({"x": random(3)}, {"y": session.to_device(random(4))})
+
+
+@ON_EACH
+def test_a_failed_run_leaves_an_input_that_is_an_output_too(backend):
+    session = twinrun.Session(
+        parse("(float[2] x, int64[2] i) => (y, z) { y = Gather(x, i)  z = Neg(x) }"), backend=backend
+    )
+    held = session.to_device(random(2))
+    with pytest.raises(twinrun.ModelError):
+        session.run_bound({"x": held, "i": ints(1, 9)}, {"y": held})
+    np.testing.assert_array_equal(held.numpy(), random(2))
+    with pytest.raises(twinrun.UsageError, match="overlaps the output"):
+        session.run_bound({"x": random(2), "i": ints(1, 0)}, {"y": held, "z": held})
 
 
 def test_states_on_the_device_can_be_read_set_and_branched():

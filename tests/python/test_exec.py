@@ -279,3 +279,13 @@ def test_a_forked_child_runs_on_threads_after_scikit_learn_is_imported(execute):
             os._exit(0)
         print(os.wait()[1], os.environ["KMP_INIT_AT_FORK"])"""
     assert execute(program, prelude="import sklearn" + PRELUDE).stdout == "0 FALSE\n"
+
+
+@pytest.mark.parametrize("first", ["", "import onnxruntime"])
+def test_python_finds_the_library_as_onnxruntime_genai_does(first):
+    program = f"""{first}
+import ctypes, glob, importlib.util
+(folder,) = importlib.util.find_spec("onnxruntime").submodule_search_locations
+(file,) = glob.glob(folder + "/capi/libonnxruntime.so*")
+print(ctypes.CDLL(file).OrtGetApiBase() != 0)"""
+    assert twinrun("exec", "--", sys.executable, "-c", program).stdout == "True\n"

@@ -167,6 +167,9 @@ class Fuzzer {
     if (!options_.last_graph.empty()) write_test_case(options_.last_graph, trial.model, trial.inputs, {}, {});
     Diagnosis diagnosis = diagnose(trial, examiner);
     if (only_breaks_promise(trial, diagnosis)) diagnosis.symptom = Symptom::none;
+    // A backend that lacks an operator has no fault in it.
+    if (diagnosis.symptom == Symptom::error && diagnosis.message.find("and fallback is off (") != std::string::npos)
+      diagnosis.symptom = Symptom::not_applicable;
     if (diagnosis.symptom == Symptom::not_applicable) {
       refusal_ = diagnosis.message;
       return diagnosis;

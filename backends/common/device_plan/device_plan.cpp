@@ -62,9 +62,9 @@ std::vector<RewritePass> device_plan(const PartOf& part_of, const Precisions& pr
     return converted(*stored.type.constant(), DType::f32);
   };
   return {joined({decoder_lowerings(/*traces_all_sizes=*/true),
-                  {noting_halves(half_widening({in_float32}), model), rounding_removal()},
                   noting_merges(simplifications(has_kernel), model),
                   slice_simplifications(),
+                  {noting_halves(half_widening({in_float32}), model), rounding_removal()},
                   movement_lowerings()}),
           compound_operators(),
           joined({conv_fusions_for(narrows_float32), matmul_fusions(nullptr), {activation_fusion()}}),

@@ -154,7 +154,7 @@ Outcome fuse_siblings(const PartOf& part_of, Patch& p) {
   std::vector<Wire*> outputs{p.node().output()};
   for (const Node* reader : p.input(0)->consumers) {
     if (members.size() == kMostSiblings) break;
-    if (reader == &p.node() || !is_sibling(*reader)) continue;
+    if (reader->input(0) != p.input(0) || std::ranges::count(members, reader) > 0 || !is_sibling(*reader)) continue;
     members.push_back(reader);
     outputs.push_back(reader->output());
   }
