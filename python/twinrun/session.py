@@ -71,7 +71,7 @@ class Session:
         outputs: Mapping[str, _core.DeviceTensor] | None = None,
         run_options: _core.RunOptions | None = None,
     ) -> list[Any]:
-        """As `run(None, input_feed)`, which may hold DeviceTensors. The `outputs` are written in place, and give None."""
+        """As `run(None, input_feed)`, which may hold DeviceTensors. `outputs` are written in place, and give None."""
         bound = {name: value for name, value in input_feed.items() if isinstance(value, _core.DeviceTensor)}
         rest = {name: value for name, value in input_feed.items() if name not in bound}
         return self._session.run_bound(rest, bound, dict(outputs or {}), run_options)

@@ -47,7 +47,7 @@ def test_inverse_transforms_pass_above_the_noise_of_float32(backend):
 
 def test_the_manual_counts_the_cases_that_need_no_fallback_on_opencl():
     count = sum(not message for message in results(SUITE, "--backend", "opencl", "--no-fallback").values())
-    assert f"{count:,} pass with `--no-fallback`" in (ROOT / "docs/backends.md").read_text()
+    assert f"{count:,} pass with `--no-fallback`" in (ROOT / "docs/gpu.md").read_text()
 
 
 def tolerance_of(folder):

@@ -59,7 +59,8 @@ def test_a_failed_run_leaves_an_input_that_is_an_output_too(backend):
 
 
 def test_states_on_the_device_can_be_read_set_and_branched():
-    text = "(float[1, L] past, float[1, 1] x) => (present, sum) { present = Concat<axis = 1>(past, x)  sum = ReduceSum(present) }"
+    text = """(float[1, L] past, float[1, 1] x) => (present, sum) {
+        present = Concat<axis = 1>(past, x)  sum = ReduceSum(present) }"""
     session = twinrun.StatefulSession(parse(text), {"present": "past"}, backend="opencl", fallback=False)
     session.set_state("past", np.array([[1, 2]], np.float32))
     branch = session.branch()
