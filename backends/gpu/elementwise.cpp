@@ -111,9 +111,8 @@ Code cast_formula(int32_t from, int32_t to) {
 /// The one quotient that overflows would trap on a processor. A divisor of 0 has failed the run by then.
 Code division_formula(const NodeView& node) {
   const bool is_signed = !type_name(node.input(0).dtype).starts_with('u');
-  const Code quotient = is_signed ? "(b == 0 ? 0 : b == -1 ? -(ulong)a : a / b)" : "(b == 0 ? 0 : a / b)";
+  if (node.op() == "Div") return is_signed ? "(b == 0 ? 0 : b == -1 ? -(ulong)a : a / b)" : "(b == 0 ? 0 : a / b)";
   const Code rest = is_signed ? "(b == 0 || b == -1 ? 0 : a % b)" : "(b == 0 ? 0 : a % b)";
-  if (node.op() == "Div") return quotient;
   return !is_signed || node.int_attr("fmod", 0) != 0 ? rest
                                                      : code("$ + ($ != 0 && (a < 0) != (b < 0) ? b : 0)", rest, rest);
 }

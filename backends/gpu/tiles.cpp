@@ -3,26 +3,27 @@
 namespace twinrun::gpu {
 namespace {
 
-constexpr int64_t kGroupSize = 256;
-
 /// A work group computes one tile of the result. Each of its work items has a few sums in registers. Where the tile has
 /// too few for all, several items share each sum, and take turns along the depth.
 struct Tile {
-  int64_t rows, columns, depth, item_rows, item_columns;
+  int64_t rows, columns, depth, item_rows, item_columns, group_size = 256;
 
   int64_t items_across() const { return columns / item_columns; }
   int64_t items() const { return rows / item_rows * items_across(); }
-  int64_t turns() const { return kGroupSize / items(); }
+  int64_t turns() const { return group_size / items(); }
 };
 
 /// The largest that leaves no compute unit idle, and is not mostly padding.
 Tile tile_for(const Product& product, const Hardware& hardware) {
+  constexpr int64_t kBusyItems = 256;
   int64_t columns = 0;
   for (const Columns& part : product.parts) columns += part.count;
   if (product.rows <= 2) return {1, 32, 64, 1, 1};
-  for (const Tile& tile : {Tile{64, 64, 16, 4, 4}, Tile{32, 32, 32, 4, 4}}) {
+  for (const Tile& tile : {Tile{64, 64, 16, 8, 8, 64}, Tile{64, 64, 16, 4, 4}, Tile{32, 32, 32, 4, 4}}) {
     const int64_t tiles = product.matrices * tiles_of(product.rows, tile.rows) * tiles_of(columns, tile.columns);
-    if (tiles >= hardware.compute_units && 2 * product.rows > tile.rows && 2 * columns > tile.columns) return tile;
+    if (tiles * tile.group_size >= hardware.compute_units * kBusyItems && 2 * product.rows > tile.rows &&
+        2 * columns > tile.columns)
+      return tile;
   }
   return {16, 16, 64, 2, 2};
 }
@@ -53,7 +54,7 @@ class TiledKernel {
       w_.line("barrier(CLK_LOCAL_MEM_FENCE);");
     });
     give_sums();
-    return w_.launch(groups, kGroupSize);
+    return w_.launch(groups, tile_.group_size);
   }
 
  private:
@@ -93,7 +94,7 @@ class TiledKernel {
     const bool runs_deep = factor.runs_deep || width == 1;
     const int64_t fast_size = runs_deep ? tile_.depth : width, slow_size = runs_deep ? width : tile_.depth;
     const Code fast = w_.let_int(code("item % $", fast_size));
-    w_.loop(code("item / $", fast_size), std::to_string(slow_size), std::to_string(kGroupSize / fast_size),
+    w_.loop(code("item / $", fast_size), std::to_string(slow_size), std::to_string(tile_.group_size / fast_size),
             [&](const Code& slow) {
               const Code &across = runs_deep ? slow : fast, &along = runs_deep ? fast : slow;
               const Code line = w_.let_int(code("$ + $", first, across)),
@@ -131,7 +132,7 @@ class TiledKernel {
               column, row, column);
     });
     w_.line("barrier(CLK_LOCAL_MEM_FENCE);");
-    w_.loop("item", std::to_string(size), std::to_string(kGroupSize), [&](const Code& at) {
+    w_.loop("item", std::to_string(size), std::to_string(tile_.group_size), [&](const Code& at) {
       const Code row = w_.let_int(code("$ + $ / $", row_, at, tile_.columns)),
                  column = w_.let_int(code("$ + $ % $", column_, at, tile_.columns));
       const Code sum = w_.let("float", code("shared[$]", at));

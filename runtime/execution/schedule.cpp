@@ -169,6 +169,7 @@ class Scheduler {
     for (const Block& block : blocks_) schedule_.arenas[device_at(block.root)];
     for (auto& [device, arena] : schedule_.arenas) {
       std::vector<Lifetime> lifetimes;
+      lifetimes.reserve(blocks_.size());
       for (const Block& block : blocks_)
         lifetimes.push_back(leaves_the_run(block) || device_at(block.root) != device ? Lifetime{} : block.lifetime);
       const ArenaLayout layout = plan_arena(lifetimes);

@@ -81,7 +81,9 @@ void apply_rewrites(Graph& graph, const RewritePass& pass, std::vector<AppliedRe
     for (auto next = goes_backward ? nodes.end() : nodes.begin();
          next != (goes_backward ? nodes.begin() : nodes.end()) && applied.size() < limit;) {
       check_limits();
-      changed = try_node(graph, goes_backward ? *std::prev(next) : *next++, pass, applied) || changed;
+      Node& node = goes_backward ? *std::prev(next) : *next;
+      if (!goes_backward) ++next;
+      changed = try_node(graph, node, pass, applied) || changed;
       if (goes_backward) --next;
     }
     graph.remove_unused_nodes();

@@ -28,7 +28,7 @@ def test_products():
     check_on_device(text, [[(33, 20), (20, 17), (2, 1, 5, 33), (3, 33, 4)]], c=random(17))
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(1, 70), (9, 9), (40, 40), (130, 200)])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 70), (9, 9), (40, 40), (70, 70), (130, 200)])
 def test_each_size_of_tile(rows, columns):
     check_on_device("(float[M, 75] a, float[75, N] b) => (y) { y = MatMul(a, b) }", [[(rows, 75), (75, columns)]])
 
