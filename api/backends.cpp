@@ -60,6 +60,8 @@ class Catalogue {
     if (Entry* entry = loaded(name)) return *entry;
     std::vector<std::string> names;
     for (const Entry& entry : entries_) names.push_back(entry.name);
+    // Not in the order in which this process has loaded them.
+    std::ranges::sort(names);
     throw UsageError(message("there is no backend '{}'; use one of {}{}", name, join(names),
                              broken.empty() ? "" : "; " + broken[0].details.at("reason")));
   }

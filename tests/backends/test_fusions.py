@@ -55,6 +55,7 @@ def test_channel_constants_are_folded():
         after_conv("Conv Mul", "y = Mul(c, k)", k=random(4, 1)),
         after_conv("Conv Mul", "y = Mul(c, k)", k=random(1, 1, 4, 1, 1)),
         after_conv("Conv Mul", "y = Mul(c, k)", k=np.float32(np.inf)),
+        after_conv("Conv Mul", "y = Mul(c, k)", k=np.float32(0)),
         after_conv("Conv Mul", "y = Mul(c, k)", ", float[4,1,1] k"),
         after_conv("Conv Mul", "y = Mul(c, k)", outputs="y, c", k=random(4, 1, 1)),
         after_conv("Conv Add", "y = Add(c, k)", k=random(4)),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.checks import case_folder, plan_of
+from support.checks import case_folder, check, plan_of
 from support.command import BIN, DIGITS, ROOT, refusal, twinrun, twinrun_json
 from support.devices import WHOLLY, check_on_device
 from support.models import ints, parse, random
@@ -126,6 +126,13 @@ def test_matmuls_are_siblings_only_by_their_first_operand(saved):
 def test_fuzzing_without_fallback_draws_only_graphs_that_the_device_takes(tmp_path):
     report = twinrun_json("fuzz", *WHOLLY, "--seed", 7, "--count", 5, "--output-dir", tmp_path)
     assert report["graphs"] == 5 and report["kernels"]["download"] > 0 and "reference" not in report["kernels"]
+
+
+def test_a_product_with_zero_keeps_its_sign():
+    text = "(float[1, 1, 4] x) => (y) { c = Conv(x, one)  z = Mul(c, zero)  y = Reciprocal(z) }"
+    model = parse(text, one=np.ones((1, 1, 1), np.float32), zero=np.float32(0))
+    x = np.array([[[-2, -1, 1, 2]]], np.float32)
+    check(model, {"x": x}, x * np.float32(np.inf), backends=["cpu", "opencl"])
 
 
 def test_a_hard_swish_is_exact_near_its_foot(saved):

@@ -66,6 +66,8 @@ Outcome fold_channel_constant(NodeTest wants_recipe, Patch& p) {
   if (!broadcasts_into(to_dims(constant->shape()), to_dims(per_channel)))
     return decline("'{}' varies along more than the channels", p["constant"]->name);
   const PerChannel values = to_doubles(broadcast_to(*constant, per_channel));
+  if (p.node().is("Mul") && std::ranges::count(values, 0.0) > 0)
+    return decline("a factor of 0 would lose its product's sign");
   return p.node().is("Mul") ? with_affine(p, conv, values, PerChannel(channels, 0), wants_recipe)
                             : with_affine(p, conv, PerChannel(channels, 1), values, wants_recipe);
 }
