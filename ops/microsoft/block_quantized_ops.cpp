@@ -161,6 +161,8 @@ std::vector<Wire*> expand_matmul(Expansion& e) {
     Wire* shape = concat(e, {e.add("Shape", {e.input(0)}, {{"end", int64_t{-1}}}), e.ints({sizes_of(e).n})}, 0);
     return {e.add("Expand", {e.has_input(kBias) ? e.input(kBias) : e.scalar_like(e.input(0), 0), shape})};
   }
+  // A backend widens the node first, or folding would round the weights to 16 bits.
+  if (bit_width(known_dtype(e, e.input(0))) < 32) e.fail("its weights would be rounded to {}", e.input(0)->type.dtype);
   Wire* weights = e.add("twinrun::DequantizeNBits", {e.input(1), e.input(2), node.input(3), node.input(4)},
                         attributes_named(e, "K N accuracy_level bits block_size"));
   return {plus(e, e.add("MatMul", {e.input(0), weights}), node.input(kBias))};

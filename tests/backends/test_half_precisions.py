@@ -3,10 +3,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.checks import check, onnxruntime_outputs, outputs_of, plan_of
+from support.checks import case_folder, check, onnxruntime_outputs, outputs_of, plan_of
 from support.command import DIGITS, cpu_details, twinrun, twinrun_json
 from support.faulty import faulty
-from support.models import parse, random
+from support.models import parse, random, single_node
 
 BF16 = ("--precision", "bf16")
 WITHOUT_BF16 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "TWINRUN_EMULATE_BF16": "0"}
@@ -165,3 +165,27 @@ def test_masks_go_to_and_from_float16_without_the_interpreter():
     with np.errstate(over="ignore"):
         expected = [np.float16(i), np.float16(i > 0), h != 0, np.int32(h)]
     check(parse(text), {"i": i, "b": i > 0, "h": h}, expected, rtol=0, atol=0, options=["--no-fallback"])
+
+
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+def test_4_bit_weights_are_not_rounded_to_their_scales_type(backend):
+    x, scales = random(3, 64, dtype=np.float16), random(20, 2, dtype=np.float16)
+    fields = random(20, 2, 16, dtype=np.uint8, low=0, high=256)
+    sizes = {"K": 64, "N": 20, "bits": 4, "block_size": 32}
+    model, feeds = single_node("MatMulNBits", [x, fields, scales], constants=(1, 2), domain="com.microsoft", **sizes)
+    weights = (np.stack([fields & 15, fields >> 4], -1).reshape(20, 2, 32) - 8.0) * scales[..., None]
+    expected = (x @ weights.reshape(20, 64).T).astype(np.float16)
+    check(model, feeds, expected, rtol=2**-10, atol=2e-5, options=["--no-fallback"], backends=[backend])
+
+
+def test_attention_reads_keys_and_values_unrounded_where_no_cache_holds_them():
+    text = """(float16[1, 2, 5, 8] x) => (y) {
+        k = MatMul(x, a)  v = MatMul(x, b)  heads = Attention(x, k, v)  y = Transpose<perm = [0, 2, 1, 3]>(heads) }"""
+    x, (a, b) = random(1, 2, 5, 8, dtype=np.float16), random(2, 8, 8, dtype=np.float16)
+    model, wide = parse(text, 23, a=a, b=b), x.astype(np.float64)
+    shares = np.exp(wide @ (wide @ a).swapaxes(2, 3) / np.sqrt(8))
+    expected = (shares / shares.sum(-1, keepdims=True) @ (wide @ b)).swapaxes(1, 2).astype(np.float16)
+    check(model, {"x": x}, expected, rtol=2**-10, atol=1e-6, backends=["cpu"])
+    with case_folder(model) as folder:
+        for backend in ["cpu", "opencl"]:  # The latter stores them in 16 bits, and has bounds to match.
+            twinrun("verify", folder / "model.onnx", "--backend", backend)

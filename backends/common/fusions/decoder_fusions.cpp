@@ -1,5 +1,6 @@
 // Lets a decoder's attention read its KV cache as it is stored, and its layers share what follows from the positions.
 #include "backends/common/fused/fused.h"
+#include "backends/common/fusions/half_widening.h"
 #include "backends/common/fusions/matching.h"
 #include "ops/attention/attention.h"
 #include "ops/attention/cache.h"
@@ -144,6 +145,15 @@ struct Operand {
   }
 };
 
+/// Keys and values that no cache holds stay in float32, as between any other two steps.
+Outcome read_unrounded_keys(Patch& p) {
+  FusedNode fused(p.node());
+  for (int input : {1, 2}) {
+    if (Wire* wide = holds_halves(p.input(input)) ? unrounded(p.input(input)) : nullptr) fused.inputs[input] = wide;
+  }
+  return fused.inputs[1] != p.input(1) || fused.inputs[2] != p.input(2) ? fused.add_to(p) : Outcome{};
+}
+
 /// Keys and values before the copies that only widen, transpose or repeat them.
 Outcome read_stored_keys(Patch& p) {
   if (p.input(0)->type.rank() != 4 || p.flag_attr("skips_unseen_keys")) return {};
@@ -276,7 +286,8 @@ RewritePass decoder_lowerings(bool traces_all_sizes) {
 
 RewritePass attention_operand_fusions() {
   using namespace pattern;
-  return {{"read-stored-keys", {op("FusedAttention")}, read_stored_keys},
+  return {{"widen-halves", {op("FusedAttention")}, read_unrounded_keys},
+          {"read-stored-keys", {op("FusedAttention")}, read_stored_keys},
           {"remove-broadcast", {op("FusedAttention")}, read_shared_mask},
           {"fuse-attention-transpose", {op("FusedAttention", {op("Transpose")})}, fuse_query_transpose},
           {"fuse-attention-transpose", {op("Transpose", {op("FusedAttention").as("y")})}, fuse_result_transpose}};

@@ -92,8 +92,13 @@ Outcome widen(Patch& p, const Widening& widening) {
 
 }  // namespace
 
+Wire* unrounded(Wire* wire) {
+  Wire* wide = before_rounding(wire);
+  return wide == nullptr || wide->origin != nullptr ? wide : with_origin_of(wire, wide);
+}
+
 Wire* widened(Patch& p, Wire* wire, const Widening& widening) {
-  if (Wire* wide = before_rounding(wire)) return wide->origin != nullptr ? wide : with_origin_of(wire, wide);
+  if (Wire* wide = unrounded(wire)) return wide;
   const Tensor* stored = wire->type.constant();
   if (stored == nullptr) return with_origin_of(wire, cast(p, wire, DType::f32));
   Wire* constant = p.constant(widening.constant(p.node(), *wire));

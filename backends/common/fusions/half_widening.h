@@ -14,6 +14,8 @@ struct Widening {
 Rewrite half_widening(const Widening& widening);
 
 bool holds_halves(const Wire* wire);
+/// The float32 value that a rewrite has rounded to `wire`, to be read in its place. Null for any other wire.
+Wire* unrounded(Wire* wire);
 /// A value in 16 bits, in float32.
 Wire* widened(Patch& p, Wire* wire, const Widening& widening);
 /// Whether a rewrite has added this Cast. The model's own keep their rounding.
