@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -196,7 +198,15 @@ def test_the_core_links_neither_opencl_nor_onnxruntime():
 
 @pytest.mark.slow
 def test_fuzzing_finds_nothing(tmp_path):
-    report = twinrun_json("fuzz", "--backend", "opencl", "--count", 2000, "--output-dir", tmp_path)
+    # PoCL compiles on one core, and all graphs together can take longer than one command may.
+    graphs, in_part = 2000, 250
+
+    def kernels_from(first):
+        part = ["--first", first, "--count", in_part]
+        return Counter(twinrun_json("fuzz", "--backend", "opencl", *part, "--output-dir", tmp_path)["kernels"])
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        kernels = sum(pool.map(kernels_from, range(0, graphs, in_part)), Counter())
     families = [
         "attention",
         "conv",
@@ -209,7 +219,7 @@ def test_fuzzing_finds_nothing(tmp_path):
         "reduce",
         "softmax",
     ]
-    assert all(report["kernels"][f"{family}.opencl"] > 5 for family in families)
+    assert all(kernels[f"{family}.opencl"] > 5 for family in families)
 
 
 @pytest.mark.slow
